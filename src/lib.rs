@@ -1,0 +1,28 @@
+//! keyweir: a Redis sidecar proxy that finds hot and big keys and guards whole-collection reads.
+//!
+//! The library exists for the `keyweir` binary, its tests and its benchmarks; it is not a stable
+//! API. `docs/architecture.md` describes the layers.
+
+pub mod client;
+
+pub mod clock;
+
+pub mod command;
+
+pub mod key;
+
+pub mod net;
+
+pub mod policy;
+
+pub mod proxy;
+
+pub mod resp;
+
+pub mod rewrite;
+
+pub mod session;
+
+pub mod stats;
+
+pub mod topology;

@@ -1,0 +1,65 @@
+//! The wire format. Scanners find boundaries and leave the bytes where they are: they resume
+//! where they stopped, never recurse, and reserve no memory for a declared length.
+
+mod inline;
+mod oversized;
+mod reply;
+mod request;
+
+pub use inline::split_inline;
+pub use oversized::{OversizedRequest, Streamed};
+pub use reply::{Malformed, ReplyScanner, Shape};
+pub use request::{OwnedRequest, ProtocolError, Request, RequestScanner, Scanned};
+
+use redis_protocol::resp2::types::BorrowedFrame;
+
+/// Appends a request in the multibulk form.
+pub fn write_request<A: AsRef<[u8]>>(out: &mut Vec<u8>, args: &[A]) {
+    write_header(out, b'*', args.len());
+    for arg in args {
+        write_bulk(out, arg.as_ref());
+    }
+}
+
+/// Appends a bulk string.
+pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    write_header(out, b'$', bytes.len());
+    out.extend_from_slice(bytes);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Appends the line that opens an aggregate or a bulk string.
+pub fn write_header(out: &mut Vec<u8>, kind: u8, length: usize) {
+    out.push(kind);
+    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+/// An error reply. Control characters become spaces, so `text` cannot end the frame early.
+pub fn error_reply(text: &str) -> Vec<u8> {
+    let text = text.replace(char::is_control, " ");
+    let frame = BorrowedFrame::Error(&text);
+    let mut reply = vec![0; frame.encode_len(false)];
+    // Encoding fails only for want of room, and the room was just measured.
+    let _ = redis_protocol::resp2::encode::encode_borrowed(&mut reply, &frame, false);
+    reply
+}
+
+/// An argument as Redis's `string2ll` reads it: no sign but `-`, no leading zero, no `-0`.
+pub fn parse_integer(text: &[u8]) -> Option<i64> {
+    match text {
+        b"0" => Some(0),
+        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => str::from_utf8(text).ok()?.parse().ok(),
+        _ => None,
+    }
+}
+
+/// Whether `arg` is the option `word`, as Redis compares them: in any case, and only up to a NUL.
+pub fn is_option(arg: &[u8], word: &str) -> bool {
+    arg.split_at_checked(word.len()).is_some_and(|(head, rest)| {
+        head.eq_ignore_ascii_case(word.as_bytes()) && matches!(rest, [] | [0, ..])
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,75 @@
+//! What a session, or a recorded log, tells the statistics about each request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::client::Client;
+use crate::clock::Moment;
+use crate::command::Command;
+use crate::resp::{Request, Shape};
+
+/// What the statistics need from a request's arguments, which are gone when its reply comes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Intent {}
+
+impl Intent {
+    pub fn of(_command: Command, _request: &Request) -> Self {
+        Self {}
+    }
+}
+
+/// What the proxy did with a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    Forwarded,
+    /// Redis never ran it, and the reply is keyweir's error.
+    Refused,
+    /// The reply was gathered from SCAN pages.
+    Scanned,
+    /// Sent as UNLINK, or with ASYNC.
+    Unlinked,
+}
+
+/// One request, once its reply has passed or it is clear that none will be seen.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub at: Moment,
+    pub client: &'a Arc<Client>,
+    /// The upstream's number: 0 for `--upstream`, then the Cluster or Sentinel nodes.
+    pub node: u16,
+    pub db: u32,
+    pub command: Command,
+    pub intent: Intent,
+    pub handling: Handling,
+    pub bytes_in: u64,
+    /// `None` where it is not known: in a log, under CLIENT REPLY OFF, in a vast pipeline.
+    pub reply: Option<Reply<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reply<'a> {
+    pub shape: Shape,
+    /// From the request's arrival to the reply's end. `None` inside a transaction (EXEC has it),
+    /// and for time spent behind a command that blocks on purpose.
+    pub latency: Option<Duration>,
+    /// The first word of an error, such as `WRONGTYPE`. A script can make it anything.
+    pub error_code: Option<&'a [u8]>,
+}
+
+/// One key of a call.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyUse<'a> {
+    /// As [`crate::key::shorten`] leaves it.
+    pub name: &'a [u8],
+    pub write: bool,
+    /// The key's share of the request's bytes. The shares add up to the request.
+    pub bytes_in: u64,
+    /// The largest argument that goes with the key: its own value in MSET, and in a command with
+    /// one key the largest after it. Otherwise 0.
+    pub value_bytes: u64,
+    /// The key's share of the reply's bytes; 0 where the reply is not known.
+    pub bytes_out: u64,
+    /// The reply, or the part of it, that is about this key alone: the whole reply of a command
+    /// with one key, or its item of an MGET.
+    pub part: Option<Shape>,
+}
