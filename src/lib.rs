@@ -13,6 +13,8 @@ pub mod key;
 
 pub mod net;
 
+pub mod page;
+
 pub mod policy;
 
 pub mod proxy;
