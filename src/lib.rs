@@ -14,6 +14,7 @@ pub mod key;
 pub mod net;
 
 pub mod page;
+pub mod overview;
 
 pub mod policy;
 

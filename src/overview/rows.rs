@@ -1,0 +1,224 @@
+//! The rows of the API and of every `--json`. Their field names are a promise to users.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+
+/// A key that ranks high by requests or by bytes. The counts are what was certainly seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HotKey {
+    pub db: u32,
+    pub key: String,
+    pub group: Option<String>,
+    pub requests: u64,
+    pub reads: u64,
+    pub writes: u64,
+    pub misses: Option<u64>,
+    pub bytes_in: u64,
+    pub bytes_out: Option<u64>,
+    pub requests_per_second: f64,
+    pub bytes_per_second: f64,
+    /// The true number of requests is at most this much higher.
+    pub error_bound: u64,
+    /// The true bytes, in and out together, are at most this much higher.
+    pub bytes_error_bound: u64,
+    /// Since when the key has been ranked.
+    pub since: Option<Moment>,
+    pub node: Option<String>,
+    pub slot: Option<u16>,
+    pub clients: Vec<ClientShare>,
+    pub commands: Vec<CommandShare>,
+}
+
+/// A key that ranks high by bytes or by elements.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BigKey {
+    pub db: u32,
+    pub key: String,
+    /// The command that showed the size. A survey has none.
+    pub command: Option<String>,
+    /// On the wire; in a survey, in memory.
+    pub bytes: Option<u64>,
+    pub elements: Option<u64>,
+    /// As TYPE names it.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// As TTL gives it, so -1 is no expiry. Only a survey knows it.
+    pub ttl_seconds: Option<i64>,
+    pub last_seen: Option<Moment>,
+    pub node: Option<String>,
+    pub slot: Option<u16>,
+    pub clients: Vec<ClientShare>,
+}
+
+/// A family of keys. Traffic fills the counts, and a survey the last three figures.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub group: String,
+    pub requests: Option<u64>,
+    pub hits: Option<u64>,
+    pub misses: Option<u64>,
+    pub bytes_in: Option<u64>,
+    pub bytes_out: Option<u64>,
+    pub clients: Vec<ClientShare>,
+    pub commands: Vec<CommandShare>,
+    pub keys: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    pub keys_without_ttl: Option<u64>,
+}
+
+/// Something worth acting on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    /// `critical`, `warning` or `notice`.
+    pub severity: String,
+    /// The key, group, command or node.
+    pub subject: String,
+    pub db: Option<u32>,
+    pub evidence: String,
+    pub advice: String,
+    /// A policy rule that would help, ready to paste.
+    pub rule: Option<String>,
+    pub since: Option<Moment>,
+    pub clients: Vec<ClientShare>,
+}
+
+/// A rule of the policy in force, whether or not it has ever matched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub name: String,
+    pub action: String,
+    pub dry_run: bool,
+    pub matches: u64,
+    /// Requests of which all held but a condition that could not be decided, such as a size.
+    pub undecided: u64,
+    /// How often a `scan` stepped aside, by reason.
+    pub fallbacks: BTreeMap<String, u64>,
+    /// Newest first.
+    pub examples: Vec<RuleExample>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleExample {
+    pub at: Moment,
+    pub db: u32,
+    pub command: String,
+    pub key: Option<String>,
+    pub client: Who,
+}
+
+/// One command's traffic.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    /// In lower case: `get`, `config|set`, or `other`.
+    pub command: String,
+    pub requests: u64,
+    pub requests_per_second: f64,
+    pub errors: Option<u64>,
+    pub bytes_in: u64,
+    pub bytes_out: Option<u64>,
+    pub latency_microseconds: Option<Percentiles>,
+    pub reply_bytes: Option<Percentiles>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub max: u64,
+}
+
+/// One client's traffic.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    #[serde(flatten)]
+    pub who: Who,
+    pub requests: u64,
+    pub requests_per_second: f64,
+    pub errors: Option<u64>,
+    pub bytes_in: u64,
+    pub bytes_out: Option<u64>,
+    pub commands: Vec<CommandShare>,
+}
+
+/// One recent operation that was slow or large.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heavy {
+    pub at: Moment,
+    pub db: u32,
+    pub command: String,
+    pub key: Option<String>,
+    pub client: Who,
+    /// `forwarded`, `refused`, `scanned` or `unlinked`.
+    pub handling: String,
+    pub latency_microseconds: Option<u64>,
+    pub bytes_in: u64,
+    pub bytes_out: Option<u64>,
+    pub elements: Option<u64>,
+}
+
+/// A client. Its connections count as one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Who {
+    pub name: Option<String>,
+    pub user: Option<String>,
+    pub library: Option<String>,
+    pub address: Option<String>,
+}
+
+/// A client behind a key, a group or a finding. Lists of them have the busiest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientShare {
+    #[serde(flatten)]
+    pub who: Who,
+    pub requests: Option<u64>,
+}
+
+/// A command behind a key, a group or a client. Lists of them have the busiest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandShare {
+    pub command: String,
+    pub requests: u64,
+}
+
+/// All traffic of a stretch of time: the whole window, or one step of a chart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub start: Moment,
+    pub seconds: f64,
+    pub requests: u64,
+    pub errors: Option<u64>,
+    pub hits: Option<u64>,
+    pub misses: Option<u64>,
+    pub bytes_in: u64,
+    pub bytes_out: Option<u64>,
+    pub latency_microseconds: Option<Percentiles>,
+}
+
+/// A proxy that answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Proxy {
+    /// The admin address that was asked. `None` in a proxy's answer about itself.
+    pub address: Option<String>,
+    pub version: String,
+    pub started: Moment,
+    pub upstream: String,
+    pub upstream_up: bool,
+    pub client_connections: u64,
+    pub upstream_connections: u64,
+    /// `None` without a policy.
+    pub policy_hash: Option<String>,
+    pub policy_last_reload_successful: bool,
+}
+
+/// A proxy that did not answer, so that its traffic is missing from every figure.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unanswered {
+    pub address: String,
+    pub error: String,
+}
