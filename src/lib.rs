@@ -9,6 +9,8 @@ pub mod clock;
 
 pub mod command;
 
+pub mod glob;
+
 pub mod key;
 
 pub mod net;
@@ -20,6 +22,8 @@ pub mod policy;
 
 pub mod proxy;
 
+pub mod rate;
+
 pub mod resp;
 
 pub mod rewrite;
@@ -29,3 +33,5 @@ pub mod session;
 pub mod stats;
 
 pub mod topology;
+
+pub mod units;

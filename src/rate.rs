@@ -1,0 +1,213 @@
+//! Rates such as `100/s`, and the buckets that hold requests to them.
+//!
+//! A bucket is the time at which it will be full again. It does not hold its rate, so a reload may
+//! change the rate and keep the bucket. Nothing here takes a lock.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::units::{Count, Period};
+
+/// So many in each period, of which all may come at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    count: u64,
+    period_nanos: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(r#"{0:?} is not a rate; write one such as "100/s", "5/m" or "20/10s""#)]
+pub struct BadRate(String);
+
+impl Rate {
+    /// `None` for no requests at all, or a period under a millisecond or over a year.
+    pub fn new(count: u64, period: Duration) -> Option<Self> {
+        let periods = Duration::from_millis(1)..=Duration::from_secs(366 * 86_400);
+        let period_nanos = u64::try_from(period.as_nanos()).ok()?;
+        (count > 0 && periods.contains(&period)).then_some(Self { count, period_nanos })
+    }
+}
+
+impl FromStr for Rate {
+    type Err = BadRate;
+
+    fn from_str(text: &str) -> Result<Self, BadRate> {
+        let parse = || {
+            let (count, period) = text.split_once('/')?;
+            let period: Period = period.parse().or_else(|_| format!("1{period}").parse()).ok()?;
+            Self::new(count.trim().parse().ok()?, period.0)
+        };
+        parse().ok_or_else(|| BadRate(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let period = Period(Duration::from_nanos(self.period_nanos)).to_string();
+        let unit = period.strip_prefix('1').filter(|unit| unit.chars().all(char::is_alphabetic));
+        write!(formatter, "{}/{}", Count(self.count), unit.unwrap_or(&period))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Bucket {
+    /// In nanoseconds since the Unix epoch.
+    full_at: AtomicU64,
+    /// Requests, taken or not: a period's number (16 bits), its count and the one before (24 each).
+    demand: AtomicU64,
+}
+
+const MAX_DEMAND: u64 = (1 << 24) - 1;
+
+impl Bucket {
+    /// Takes one request's share. Fails, with the rate measured over the last period, if that
+    /// would exceed `rate`.
+    pub fn take(&self, rate: Rate, now: Moment) -> Result<(), Rate> {
+        let (now, period) = (nanos(now), rate.period_nanos);
+        let (current, previous) = self.count_demand(now / period);
+        let empty = now.saturating_add(period);
+        let share = period / rate.count;
+        let after = |full_at: u64| full_at.max(now).saturating_add(share);
+        let taken = |full_at| Some(after(full_at)).filter(|&after| after <= empty);
+        let Err(full_at) = self.full_at.try_update(Relaxed, Relaxed, taken) else { return Ok(()) };
+        if full_at > empty.saturating_add(period) {
+            // Left by a rate with a longer period, not by a thread whose clock is a little ahead.
+            self.full_at.fetch_min(empty, Relaxed);
+        }
+        let overlap = 1.0 - (now % period) as f64 / period as f64;
+        let estimate = current + (previous as f64 * overlap) as u64;
+        // An empty bucket proves more than `rate`, however unevenly the requests came.
+        Err(Rate { count: estimate.max(rate.count.saturating_add(1)), ..rate })
+    }
+
+    /// Whether forgetting the bucket would change no verdict.
+    pub fn is_full(&self, now: Moment) -> bool {
+        self.full_at.load(Relaxed) <= nanos(now)
+    }
+
+    /// The requests in this period and the last. Threads may lose a count, which only the text of
+    /// a refusal shows.
+    fn count_demand(&self, period: u64) -> (u64, u64) {
+        let packed = self.demand.load(Relaxed);
+        let (number, current) = (packed >> 48, packed >> 24 & MAX_DEMAND);
+        let (number, current, previous) = match period.wrapping_sub(number) as u16 {
+            0 | u16::MAX => (number, MAX_DEMAND.min(current + 1), packed & MAX_DEMAND),
+            1 => (period, 1, current),
+            _ => (period, 1, 0),
+        };
+        self.demand.store(number << 48 | current << 24 | previous, Relaxed);
+        (current, previous)
+    }
+}
+
+fn nanos(moment: Moment) -> u64 {
+    moment.0.saturating_mul(1000)
+}
+
+/// Buckets for any number of keys, in a table of fixed size that is made on first use.
+///
+/// A new key takes over the fullest of the few buckets that it may use. So a flood of cold keys
+/// does not free a hot one, and a crowded table errs only by letting requests through.
+#[derive(Debug, Default)]
+pub struct KeyedBuckets {
+    sets: OnceLock<Box<[Set]>>,
+    hasher: ahash::RandomState,
+}
+
+const SETS: usize = 8192;
+const WAYS: usize = 8;
+
+#[derive(Debug, Default)]
+struct Set {
+    owners: [AtomicU64; WAYS],
+    buckets: [Bucket; WAYS],
+}
+
+impl KeyedBuckets {
+    pub fn bucket(&self, key: impl std::hash::Hash) -> &Bucket {
+        let hash = self.hasher.hash_one(key);
+        let sets = self.sets.get_or_init(|| (0..SETS).map(|_| Set::default()).collect());
+        let Set { owners, buckets } = &sets[hash as usize % SETS];
+        if let Some(way) = owners.iter().position(|owner| owner.load(Relaxed) == hash) {
+            return &buckets[way];
+        }
+        let way = (0..WAYS).min_by_key(|&way| buckets[way].full_at.load(Relaxed)).unwrap_or(0);
+        owners[way].store(hash, Relaxed);
+        buckets[way].full_at.store(0, Relaxed);
+        buckets[way].demand.store(0, Relaxed);
+        &buckets[way]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(millis: u64) -> Moment {
+        Moment(1_800_000_000_000_000 + millis * 1000)
+    }
+
+    fn rate(text: &str) -> Rate {
+        text.parse().unwrap()
+    }
+
+    fn taken(bucket: &Bucket, text: &str, millis: u64) -> usize {
+        (0..1000).filter(|_| bucket.take(rate(text), at(millis)).is_ok()).count()
+    }
+
+    #[test]
+    fn reads_and_shows_rates() {
+        for (text, shown) in
+            [("100/s", "100/s"), ("5 / Min", "5/m"), ("2000/10s", "2,000/10s"), ("1/hour", "1/h")]
+        {
+            assert_eq!(rate(text).to_string(), shown);
+        }
+        for text in ["100", "0/s", "-1/s", "1/0s", "1/", "1.5/s", "1/100y", "1/x"] {
+            assert!(text.parse::<Rate>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn gives_one_periods_burst_and_then_the_rate() {
+        let bucket = Bucket::default();
+        assert_eq!([0, 250, 60_000].map(|millis| taken(&bucket, "100/s", millis)), [100, 25, 100]);
+        assert_eq!(taken(&Bucket::default(), "7/s", 0), 7);
+    }
+
+    #[test]
+    fn measures_the_rate_that_it_refuses() {
+        let bucket = Bucket::default();
+        let refusals = (0..2500).filter_map(|step| bucket.take(rate("100/s"), at(step * 2)).err());
+        assert!((495..=505).contains(&refusals.last().unwrap().count));
+    }
+
+    #[test]
+    fn a_new_rate_keeps_the_debt_for_one_period_at_most() {
+        let bucket = Bucket::default();
+        assert_eq!(taken(&bucket, "5/h", 0), 5);
+        assert_eq!([0, 1000].map(|millis| taken(&bucket, "10/s", millis)), [0, 10]);
+    }
+
+    #[test]
+    fn threads_share_a_bucket_exactly() {
+        let bucket = Bucket::default();
+        let total: usize = std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(|| taken(&bucket, "1500/s", 0)));
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+        });
+        assert_eq!(total, 1500);
+    }
+
+    #[test]
+    fn cold_keys_neither_free_a_hot_one_nor_pay_for_it() {
+        let (buckets, limit) = (KeyedBuckets::default(), rate("5/m"));
+        assert_eq!(taken(buckets.bucket("hot"), "5/m", 0), 5);
+        assert!((0..200_000).all(|key| buckets.bucket(key).take(limit, at(1)).is_ok()));
+        assert_eq!(taken(buckets.bucket("hot"), "5/m", 2), 0);
+    }
+}
