@@ -1,18 +1,13 @@
-//! TCP, Unix and TLS streams.
+//! TCP, Unix and TLS streams, and the ways to open them.
 
-use std::io;
+mod address;
+mod connector;
+mod listener;
+mod stream;
+mod tls;
 
-/// Implements `AsyncRead + AsyncWrite + Unpin`.
-pub type Stream = tokio::net::TcpStream;
-
-/// Opens connections to one upstream.
-#[derive(Debug)]
-pub struct Connector(pub String);
-
-impl Connector {
-    pub async fn connect(&self) -> io::Result<Stream> {
-        let stream = Stream::connect(&self.0).await?;
-        stream.set_nodelay(true)?;
-        Ok(stream)
-    }
-}
+pub use address::{Address, AddressError};
+pub use connector::{ConnectOptions, Connector};
+pub use listener::{Accepted, Acceptor, Listener};
+pub use stream::Stream;
+pub use tls::{ListenTls, TlsFiles, UpstreamTls};

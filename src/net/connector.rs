@@ -1,0 +1,171 @@
+//! Opening connections to one upstream.
+//!
+//! A name is looked up afresh for each connection, so a failover by DNS is followed at once.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+
+use super::stream::tune;
+use super::{Address, Stream, TlsFiles, UpstreamTls};
+
+#[derive(Clone, Debug)]
+pub struct ConnectOptions {
+    /// For the look-up, every address and the TLS handshake together.
+    pub timeout: Duration,
+    pub keepalive: Duration,
+    pub tls: TlsFiles,
+    /// The name that the certificate must bear, if it is not the address's host.
+    pub server_name: Option<String>,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(5),
+            keepalive: Duration::from_secs(60),
+            tls: TlsFiles::default(),
+            server_name: None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Connector {
+    address: Address,
+    options: ConnectOptions,
+    tls: Option<Arc<UpstreamTls>>,
+    /// When the latest look-up ended, and what it found.
+    resolved: Mutex<Option<(Instant, Vec<SocketAddr>)>>,
+}
+
+impl Connector {
+    /// Reads the TLS files, but does not touch the network.
+    pub fn new(address: Address, options: ConnectOptions) -> anyhow::Result<Self> {
+        let tls = if address.is_tls() {
+            let loaded = UpstreamTls::load(options.tls.clone());
+            Some(Arc::new(loaded.context("cannot set up TLS to the upstream")?))
+        } else {
+            ensure!(
+                options.tls == TlsFiles::default() && options.server_name.is_none(),
+                "TLS settings are given, but the upstream {address} is not a rediss:// address"
+            );
+            None
+        };
+        Ok(Self { address, options, tls, resolved: Mutex::default() })
+    }
+
+    /// A connector with the same settings, TLS included, for another server of the same group.
+    pub fn sibling(&self, host: &str, port: u16) -> Self {
+        Self {
+            address: Address::Tcp { host: host.to_owned(), port, tls: self.tls.is_some() },
+            options: self.options.clone(),
+            tls: self.tls.clone(),
+            resolved: Mutex::default(),
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn tls(&self) -> Option<&Arc<UpstreamTls>> {
+        self.tls.as_ref()
+    }
+
+    /// The error names the step that failed, and not the address.
+    pub async fn connect(&self) -> io::Result<Stream> {
+        let deadline = Instant::now() + self.options.timeout;
+        let (host, port) = match &self.address {
+            Address::Unix(path) => return Ok(Stream::Unix(UnixStream::connect(path).await?)),
+            Address::Tcp { host, port, .. } => (host, *port),
+        };
+        let addresses = by(deadline, self.resolve(host, port)).await;
+        let stream = first_reachable(&addresses.map_err(during("DNS look-up"))?, deadline).await?;
+        tune(&stream, self.options.keepalive)?;
+        let Some(tls) = &self.tls else { return Ok(Stream::Tcp(stream)) };
+
+        let name = self.options.server_name.as_ref().unwrap_or(host);
+        let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
+        let handshake = TlsConnector::from(tls.current()).connect(name, stream);
+        let stream = by(deadline, handshake).await.map_err(during("TLS handshake"))?;
+        Ok(Stream::Tls(Box::new(stream.into())))
+    }
+
+    /// Connections that wait at the same time share one look-up, so a burst costs one thread.
+    async fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        if let Ok(ip) = host.parse::<IpAddr>() {
+            return Ok(vec![SocketAddr::new(ip, port)]);
+        }
+        let asked = Instant::now();
+        let mut latest = self.resolved.lock().await;
+        if let Some((_, addresses)) = latest.as_ref().filter(|(ended, _)| *ended > asked) {
+            return Ok(addresses.clone());
+        }
+        let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+        *latest = Some((Instant::now(), addresses.clone()));
+        Ok(addresses)
+    }
+}
+
+/// Each address gets an equal share of the time left, so a silent one cannot use it all.
+async fn first_reachable(addresses: &[SocketAddr], deadline: Instant) -> io::Result<TcpStream> {
+    let mut failure = io::Error::new(ErrorKind::NotFound, "the name has no address");
+    for (tried, address) in addresses.iter().enumerate() {
+        let now = Instant::now();
+        let share = (deadline - now).div_f64((addresses.len() - tried) as f64);
+        match by(now + share, TcpStream::connect(address)).await {
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+async fn by<T>(deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout_at(deadline, step).await?
+}
+
+fn during(step: &'static str) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{step} failed: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+
+    fn bound() -> (Socket, SocketAddr) {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let address = socket.local_addr().unwrap().as_socket().unwrap();
+        (socket, address)
+    }
+
+    #[tokio::test]
+    async fn an_address_that_refuses_or_stays_silent_gives_way_to_the_next() {
+        let (_not_listening, refusing) = bound();
+        // A listener whose queue is full ignores further attempts.
+        let (full, silent) = bound();
+        full.listen(0).unwrap();
+        let _queued = TcpStream::connect(silent).await.unwrap();
+        let (listening, good) = bound();
+        listening.listen(1).unwrap();
+
+        let deadline = Instant::now() + Duration::from_secs(4);
+        let stream = first_reachable(&[refusing, silent, good], deadline).await.unwrap();
+        assert_eq!(stream.peer_addr().unwrap(), good);
+
+        let error = first_reachable(&[silent], Instant::now()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+    }
+}

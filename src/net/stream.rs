@@ -1,0 +1,85 @@
+//! One connection, of whichever kind.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsStream;
+
+/// TLS may keep written bytes to itself, so a writer must flush. For the others that is free.
+#[derive(Debug)]
+pub enum Stream {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+/// Sends small writes at once, and notices a vanished peer after about twice `keepalive`.
+pub(super) fn tune(stream: &TcpStream, keepalive: Duration) -> io::Result<()> {
+    const PROBES: u32 = 3;
+    stream.set_nodelay(true)?;
+    let interval = (keepalive / PROBES).max(Duration::from_secs(1));
+    let probing = TcpKeepalive::new().with_time(keepalive).with_interval(interval);
+    SockRef::from(stream).set_tcp_keepalive(&probing.with_retries(PROBES))
+}
+
+macro_rules! delegate {
+    ($stream:ident.$method:ident($($argument:expr),*)) => {
+        match $stream.get_mut() {
+            Stream::Tcp(inner) => Pin::new(inner).$method($($argument),*),
+            Stream::Unix(inner) => Pin::new(inner).$method($($argument),*),
+            Stream::Tls(inner) => Pin::new(inner).$method($($argument),*),
+        }
+    };
+}
+
+impl AsyncRead for Stream {
+    #[inline]
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match delegate!(self.poll_read(cx, buffer)) {
+            // Many peers close without TLS's goodbye. RESP shows by itself where it was cut short.
+            Poll::Ready(Err(e)) if e.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            other => other,
+        }
+    }
+}
+
+impl AsyncWrite for Stream {
+    #[inline]
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        delegate!(self.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        delegate!(self.poll_write_vectored(cx, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_shutdown(cx))
+    }
+}
