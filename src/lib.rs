@@ -3,11 +3,15 @@
 //! The library exists for the `keyweir` binary, its tests and its benchmarks; it is not a stable
 //! API. `docs/architecture.md` describes the layers.
 
+pub mod cli;
+
 pub mod client;
 
 pub mod clock;
 
 pub mod command;
+
+pub mod config;
 
 pub mod glob;
 

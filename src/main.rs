@@ -1,1 +1,5 @@
-fn main() {}
+//! The `keyweir` binary.
+
+fn main() -> std::process::ExitCode {
+    keyweir::cli::main()
+}

@@ -17,7 +17,11 @@ const REDIS_PORT: u16 = 6379;
 #[serde(try_from = "String")]
 pub enum Address {
     /// `host` is a name or an IP address, without brackets.
-    Tcp { host: String, port: u16, tls: bool },
+    Tcp {
+        host: String,
+        port: u16,
+        tls: bool,
+    },
     Unix(PathBuf),
 }
 

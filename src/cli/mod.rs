@@ -1,0 +1,47 @@
+//! The command line: arguments, wiring and exit codes.
+//!
+//! Results go to stdout, and all else to stderr. The exit code is 0 for success, 1 for a failure
+//! and 2 for a command line that cannot be understood.
+
+mod completions;
+
+mod logging;
+
+mod run;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Debug, Parser)]
+#[command(name = "keyweir", version, about, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the proxy
+    Run(Box<run::Args>),
+
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+pub fn main() -> ExitCode {
+    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Run(args) => run::run(*args),
+
+        Command::Completions(args) => completions::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        // Whoever reads through `head` has seen enough.
+        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

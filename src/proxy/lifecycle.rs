@@ -1,0 +1,95 @@
+//! From the first client to the exit.
+//!
+//! A sidecar gets SIGTERM when its app does, and must outlast it. So it serves on, old and new
+//! connections alike, until the clients have left or the grace period is over.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::select;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::{Entrances, Gate};
+
+/// An app that connects for each request is not taken for gone between two of them.
+const QUIET: Duration = Duration::from_secs(1);
+/// For the replies that are owed at the end. A blocked BLPOP would never give its own.
+const LAST_REPLIES: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
+
+pub struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    /// From here on, SIGTERM and SIGINT no longer end the process by themselves.
+    pub fn catch() -> io::Result<Self> {
+        let terminate = signal(SignalKind::terminate())?;
+        Ok(Self { terminate, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) -> SignalKind {
+        select! {
+            _ = self.terminate.recv() => SignalKind::terminate(),
+            _ = self.interrupt.recv() => SignalKind::interrupt(),
+        }
+    }
+}
+
+impl Gate {
+    /// Serves until a signal has run its course. `on_closing` is called when the listeners close.
+    pub async fn run(
+        self: Arc<Self>,
+        entrances: Entrances,
+        mut signals: StopSignals,
+        grace: Duration,
+        on_closing: impl FnOnce(),
+    ) {
+        let mut admitting = Box::pin(self.admit(entrances));
+        let first = select! {
+            first = signals.next() => first,
+            () = &mut admitting => return,
+        };
+        let wind_down = async {
+            // Whoever presses Ctrl-C does not want to wait.
+            if first == SignalKind::terminate() {
+                info!("stopping: serving until clients leave, at most {}", format_duration(grace));
+                select! {
+                    () = &mut admitting => {}
+                    _ = timeout(grace, self.deserted_for(QUIET)) => {}
+                }
+            }
+            drop(admitting);
+            on_closing();
+            self.pool.close_at_reply_boundaries();
+            if timeout(LAST_REPLIES, self.deserted_for(Duration::ZERO)).await.is_err() {
+                let left = self.health.client_connections.load(Relaxed);
+                warn!("closing {left} connections that still wait for a reply");
+            }
+        };
+        select! {
+            () = wind_down => info!("stopped"),
+            _ = signals.next() => warn!("stopped at once by a second signal"),
+        }
+    }
+
+    /// Ends once no client has been connected for `span`.
+    async fn deserted_for(&self, span: Duration) {
+        loop {
+            while self.health.client_connections.load(Relaxed) > 0 {
+                sleep(POLL).await;
+            }
+            let arrivals = self.health.client_connections_total.load(Relaxed);
+            sleep(span).await;
+            if self.health.client_connections_total.load(Relaxed) == arrivals {
+                return;
+            }
+        }
+    }
+}
