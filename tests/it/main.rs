@@ -1,0 +1,7 @@
+//! Integration tests: the real `keyweir` binary before real servers. One file for each topic.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+pub mod support;
+
+mod rig;
