@@ -4,7 +4,6 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -55,17 +54,19 @@ impl Listener {
         self.socket.local_addr().ok()?.as_socket()
     }
 
+    /// A handle on the calling runtime that turns readable when a client waits.
+    ///
+    /// tokio's own listeners would tie each connection to that runtime, and its `AsyncFd` takes
+    /// `unsafe`. A stream's readiness is the same thing.
+    pub fn readiness(&self) -> io::Result<TcpStream> {
+        TcpStream::from_std(self.socket.try_clone()?.into())
+    }
+
     pub fn accept(&self) -> io::Result<Accepted> {
         let (socket, peer) = self.socket.accept()?;
         socket.set_nonblocking(true)?;
         // A listener on `[::]` sees IPv4 peers as mapped addresses, which no IPv4 CIDR matches.
         Ok(Accepted { socket, peer: peer.as_socket().map(|peer| peer.ip().to_canonical()) })
-    }
-}
-
-impl AsRawFd for Listener {
-    fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
     }
 }
 

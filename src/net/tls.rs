@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use arc_swap::ArcSwap;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
@@ -106,6 +107,10 @@ impl<C> Tls<C> {
     }
 }
 
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
 const MISMATCH: &str = "the certificate and key cannot be used together";
 
 impl UpstreamTls {
@@ -113,7 +118,9 @@ impl UpstreamTls {
     pub fn load(files: TlsFiles) -> Result<Self> {
         Self::with(files, |files| {
             let roots = files.ca.as_deref().map_or_else(system_authorities, authorities)?;
-            let builder = ClientConfig::builder().with_root_certificates(roots);
+            let builder = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(roots);
             match files.identity()? {
                 Some((chain, key)) => builder.with_client_auth_cert(chain, key).context(MISMATCH),
                 None => Ok(builder.with_no_client_auth()),
@@ -128,10 +135,16 @@ impl ListenTls {
         Self::with(files, |files| {
             let (chain, key) = files.identity()?.context("a certificate and key are needed")?;
             let clients = match &files.ca {
-                Some(ca) => WebPkiClientVerifier::builder(Arc::new(authorities(ca)?)).build()?,
+                Some(ca) => WebPkiClientVerifier::builder_with_provider(
+                    Arc::new(authorities(ca)?),
+                    provider(),
+                )
+                .build()?,
                 None => WebPkiClientVerifier::no_client_auth(),
             };
-            let builder = ServerConfig::builder().with_client_cert_verifier(clients);
+            let builder = ServerConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()?
+                .with_client_cert_verifier(clients);
             builder.with_single_cert(chain, key).context(MISMATCH)
         })
     }

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tracing::{error, warn};
@@ -69,10 +68,10 @@ impl Gate {
     }
 
     async fn admit_from(&self, listener: Listener, node: Arc<Node>) -> io::Result<()> {
-        let listener = AsyncFd::with_interest(listener, Interest::READABLE)?;
+        let readiness = listener.readiness()?;
         loop {
-            let accept = |listener: &Listener| self.admit_one(listener, &node);
-            if let Err(cause) = listener.async_io(Interest::READABLE, accept).await {
+            let accept = || self.admit_one(&listener, &node);
+            if let Err(cause) = readiness.async_io(Interest::READABLE, accept).await {
                 if self.complaints.allows() {
                     warn!("cannot accept a client: {cause}");
                 }
