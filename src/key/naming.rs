@@ -1,0 +1,157 @@
+//! Turns names into the text that a given audience may see.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
+use siphasher::sip128::SipHasher13 as WideSipHasher13;
+
+use super::ids::{self, Kind};
+use super::{KEPT, escape, is_shortened, shorten};
+use crate::glob::Glob;
+
+/// How much of a key's name is shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Style {
+    Plain,
+    /// Parts that look secret or personal become a fingerprint: `session:#3fa9c1`.
+    #[default]
+    Masked,
+    /// Every id becomes `*`.
+    Groups,
+}
+
+/// The config file's settings of the same names.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// What the network and the logs see.
+    pub key_names: Style,
+    /// Keys that match form one group, named by the glob. The first match decides.
+    pub groups: Vec<Glob>,
+    /// Keys that match are shown only as the glob, to everyone.
+    pub secret_keys: Vec<Glob>,
+    /// Keys the fingerprints, so that they cannot be reversed by trying every telephone number.
+    pub mask_secret: Option<String>,
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Settings").field("key_names", &self.key_names).finish_non_exhaustive()
+    }
+}
+
+/// [`Settings`] at work. Cheap to clone. All its texts are escaped and of bounded length.
+///
+/// Distinct keys can get one name (under `secret_keys`, or [`Style::Groups`]), so whoever needs
+/// distinct names, as for labels, must merge rows by name.
+#[derive(Clone)]
+pub struct Naming {
+    style: Style,
+    /// `secret_keys`, then `groups`.
+    globs: Arc<[Glob]>,
+    secrets: usize,
+    hasher: SipHasher13,
+}
+
+impl Naming {
+    /// More globs than this would slow every request down. The config file refuses them.
+    pub const MAX_GLOBS: usize = 1_000;
+
+    /// Names for the network and the logs.
+    pub fn new(settings: &Settings) -> Self {
+        let secret = settings.mask_secret.as_deref().unwrap_or_default();
+        let key = WideSipHasher13::new().hash(secret.as_bytes()).as_bytes();
+        Self {
+            style: settings.key_names,
+            globs: settings.secret_keys.iter().chain(&settings.groups).cloned().collect(),
+            secrets: settings.secret_keys.len(),
+            hasher: SipHasher13::new_with_key(&key),
+        }
+    }
+
+    /// Names for someone on this host: plain, except for `secret_keys`.
+    pub fn local(&self) -> Self {
+        Self { style: Style::Plain, ..self.clone() }
+    }
+
+    pub fn style(&self) -> Style {
+        self.style
+    }
+
+    /// A key, or the pattern of a KEYS.
+    pub fn key(&self, key: &[u8]) -> String {
+        let key = shorten(key);
+        let glob =
+            self.glob_of(&key).filter(|&at| at < self.secrets || self.style == Style::Groups);
+        match (glob, self.style) {
+            (Some(at), _) => escape(self.globs[at].as_str().as_bytes()),
+            (None, Style::Plain) => escape(&key),
+            (None, Style::Masked) => self.mask(&key),
+            (None, Style::Groups) => {
+                let mut shape = Vec::new();
+                write_shape(&key, &mut shape);
+                escape(&shape)
+            }
+        }
+    }
+
+    /// A client's name, user or library.
+    pub fn client(&self, name: &[u8]) -> String {
+        let name = shorten(name);
+        if self.style == Style::Plain { escape(&name) } else { self.mask(&name) }
+    }
+
+    fn mask(&self, name: &[u8]) -> String {
+        let (mut text, mut copied) = (String::new(), 0);
+        ids::find(name, |id, kind| {
+            if kind == Kind::Secret {
+                text.push_str(&escape(&name[copied..id.start]));
+                copied = id.end;
+                let _ = write!(text, "#{:06x}", self.hasher.hash(&name[id]) >> 40);
+            }
+        });
+        text + &escape(&name[copied..])
+    }
+
+    pub(super) fn globs(&self) -> impl Iterator<Item = &str> {
+        self.globs.iter().map(Glob::as_str)
+    }
+
+    /// The place in [`Self::globs`] of the first that matches.
+    #[inline]
+    pub(super) fn glob_of(&self, key: &[u8]) -> Option<usize> {
+        // The end of a shortened key is unknown, so it is secret if it could have matched.
+        let could_match = |glob: &Glob| glob.prefix().iter().zip(&key[..KEPT]).all(|(a, b)| a == b);
+        self.globs.iter().enumerate().position(|(at, glob)| {
+            glob.matches(key) || at < self.secrets && is_shortened(key) && could_match(glob)
+        })
+    }
+}
+
+impl Default for Naming {
+    fn default() -> Self {
+        Self::new(&Settings::default())
+    }
+}
+
+impl fmt::Debug for Naming {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Naming").field("style", &self.style).finish_non_exhaustive()
+    }
+}
+
+/// Writes `key` to `shape`, with `*` for each id.
+#[inline]
+pub(super) fn write_shape(key: &[u8], shape: &mut Vec<u8>) {
+    shape.clear();
+    let mut copied = 0;
+    ids::find(key, |id, _| {
+        shape.extend_from_slice(&key[copied..id.start]);
+        shape.push(b'*');
+        copied = id.end;
+    });
+    shape.extend_from_slice(&key[copied..]);
+}
