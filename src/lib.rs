@@ -5,6 +5,8 @@
 
 pub mod cli;
 
+pub mod admin;
+
 pub mod client;
 
 pub mod clock;

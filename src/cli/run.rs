@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tracing::info;
 
+use crate::admin::Admin;
 use crate::net::{Acceptor, Address, ConnectOptions, Connector, Listener};
 use crate::proxy::{Gate, Node, Pool, StopSignals};
 use crate::session::Common;
@@ -51,6 +52,9 @@ async fn serve(args: Args) -> Result<()> {
     let (opener, entrances) = tokio::sync::mpsc::unbounded_channel();
     opener.send((listener, node.clone()))?;
     tokio::spawn(node.keep_checking());
-    Gate::new(pool, health, 10_000).run(entrances, signals, Duration::from_secs(20), || {}).await;
+    let bind = |at| Listener::bind(at).with_context(|| format!("cannot listen on {at}"));
+    let admin = Admin::start(args.admin.iter().map(bind).collect::<Result<_>>()?)?;
+    let grace = Duration::from_secs(20);
+    Gate::new(pool, health, 10_000).run(entrances, signals, grace, || admin.set_closing()).await;
     Ok(())
 }
