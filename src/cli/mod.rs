@@ -24,7 +24,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the proxy
-    Run(Box<run::Args>),
+    Run(Box<crate::config::Flags>),
 
     /// Print a shell's completion script
     Completions(completions::Args),

@@ -1,60 +1,116 @@
 //! `keyweir run`: binds the listeners and joins the parts.
+//!
+//! Everything that can be wrong with the settings is found before the first client is accepted.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tracing::info;
+use anyhow::{Context, Result, ensure};
+use tokio::sync::mpsc::unbounded_channel;
+use tracing::{error, info};
 
 use crate::admin::Admin;
-use crate::net::{Acceptor, Address, ConnectOptions, Connector, Listener};
+use crate::config::{self, Flags, LogFormat, Settings};
+use crate::key::Naming;
+use crate::net::{Acceptor, Address, ConnectOptions, Connector, ListenTls, Listener, TlsFiles};
+use crate::policy::LivePolicy;
 use crate::proxy::{Gate, Node, Pool, StopSignals};
 use crate::session::Common;
 use crate::stats::Health;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    #[arg(long, default_value = "127.0.0.1:6380")]
-    listen: Address,
-    #[arg(long, default_value = "127.0.0.1:6379")]
-    upstream: Address,
-    #[arg(long, default_value = "127.0.0.1:9380")]
-    admin: Vec<Address>,
-    #[arg(long)]
-    policy: Option<PathBuf>,
-    #[arg(long, default_value_t = 1)]
-    threads: usize,
-    #[arg(long)]
-    multiplex: bool,
+pub fn run(flags: Flags) -> Result<ExitCode> {
+    let settings = flags.into_settings()?;
+    super::logging::start(settings.log_format, settings.log_level);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(&settings));
+    // A DNS look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    match outcome {
+        Err(cause) if settings.log_format == LogFormat::Json => {
+            error!("{cause:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        other => other.map(|()| ExitCode::SUCCESS),
+    }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    super::logging::start(Default::default(), Default::default());
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(args))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-async fn serve(args: Args) -> Result<()> {
+async fn serve(settings: &Settings) -> Result<()> {
     let signals = StopSignals::catch()?;
+    let naming = Naming::new(&settings.naming());
+    let policy = Arc::new(LivePolicy::default());
+    let acceptor = acceptor(settings)?;
+    let listener = bind(&settings.listen, "--listen")?;
+    let admin_listeners = settings.admin.iter().map(|address| bind(address, "--admin"));
+    let admin_listeners = admin_listeners.collect::<Result<Vec<_>>>()?;
+    let connector = connector(settings, &listener).await?;
+    config::keep_fresh(Arc::clone(&policy), acceptor.tls.clone(), connector.tls().cloned())?;
+
     let health = Arc::new(Health::default());
-    let options = ConnectOptions::default();
-    let acceptor =
-        Acceptor { tls: None, handshake_timeout: options.timeout, keepalive: options.keepalive };
-    let node = Arc::new(Node::new(0, Connector::new(args.upstream, options)?, health.clone()));
-    let listener = Listener::bind(&args.listen)
-        .with_context(|| format!("cannot listen on {}", args.listen))?;
-    let common = Common::new(Arc::default(), Arc::default(), health.clone(), Default::default());
-    let stats = (0..args.threads).map(|_| Arc::default());
-    let pool = Pool::start(&Arc::new(common), stats, args.multiplex, &acceptor)?;
-    info!("listening on {}", listener.address());
-    let (opener, entrances) = tokio::sync::mpsc::unbounded_channel();
-    opener.send((listener, node.clone()))?;
-    tokio::spawn(node.keep_checking());
-    let bind = |at| Listener::bind(at).with_context(|| format!("cannot listen on {at}"));
-    let admin = Admin::start(args.admin.iter().map(bind).collect::<Result<_>>()?)?;
-    let grace = Duration::from_secs(20);
-    Gate::new(pool, health, 10_000).run(entrances, signals, grace, || admin.set_closing()).await;
+    let upstream = Arc::new(Node::new(0, connector, Arc::clone(&health)));
+    let (opener, entrances) = unbounded_channel();
+    let common = Common::new(policy, Arc::default(), Arc::clone(&health), settings.scan);
+    let stats = (0..settings.threads.0).map(|_| Arc::default());
+    let pool = Pool::start(&Arc::new(common), stats, settings.multiplex, &acceptor)?;
+
+    let (version, address) = (env!("CARGO_PKG_VERSION"), listener.address());
+    info!("keyweir {version} for Redis at {} is listening on {address}", settings.upstream);
+    for listener in &admin_listeners {
+        match listener.address() {
+            socket @ Address::Unix(_) => info!("admin on {socket}"),
+            port => info!("admin on http://{port}"),
+        }
+    }
+    let gate = Gate::new(pool, health, settings.max_clients.get());
+    opener.send((listener, Arc::clone(&upstream)))?;
+    tokio::spawn(upstream.keep_checking());
+    let admin = Admin::start(admin_listeners)?;
+    gate.run(entrances, signals, settings.grace_period.0, || admin.set_closing()).await;
     Ok(())
+}
+
+fn bind(address: &Address, flag: &str) -> Result<Listener> {
+    Listener::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+fn acceptor(settings: &Settings) -> Result<Acceptor> {
+    let (listen, files) = (&settings.listen, settings.listen_tls());
+    ensure!(
+        listen.is_tls() || files == TlsFiles::default(),
+        "TLS settings are given, but the listener {listen} is not a rediss:// address"
+    );
+    Ok(Acceptor {
+        tls: listen.is_tls().then(|| ListenTls::load(files)).transpose()?.map(Arc::new),
+        handshake_timeout: settings.handshake_timeout,
+        keepalive: settings.keepalive,
+    })
+}
+
+/// Refuses an upstream that is keyweir itself, and one whose protected mode `listener` would defeat.
+async fn connector(settings: &Settings, listener: &Listener) -> Result<Connector> {
+    let (upstream, listen, bound) =
+        (&settings.upstream, listener.address(), listener.socket_address());
+    let is_public = bound.is_some_and(|bound| !bound.ip().to_canonical().is_loopback());
+    let refuse_local = is_public && !settings.allow_remote_clients;
+    // The connector checks again each time, for a name that comes to mean this host later.
+    let options = ConnectOptions { refuse_local, ..settings.connect_options() };
+    let connector = Connector::new(upstream.clone(), options)?;
+    let local = connector.local_ports().await;
+
+    let is_ours = |port: &std::net::SocketAddr| {
+        bound.is_some_and(|bound| {
+            let any = bound.ip().is_unspecified() || port.ip().is_unspecified();
+            bound.port() == port.port() && (any || bound.ip() == port.ip())
+        })
+    };
+    ensure!(
+        upstream != listen && !local.iter().any(is_ours),
+        "the upstream {upstream} is keyweir's own listener"
+    );
+    ensure!(
+        !refuse_local || (local.is_empty() && !matches!(upstream, Address::Unix(_))),
+        "other hosts can reach {listen}, and Redis at {upstream} would take them all for local \
+         clients, which defeats its protected mode. Listen on 127.0.0.1, or, if Redis has a \
+         password or the network is trusted, pass --allow-remote-clients"
+    );
+    Ok(connector)
 }

@@ -152,8 +152,10 @@ impl TypedValueParser for DiscreetParser {
         value: &OsStr,
     ) -> Result<Address, clap::Error> {
         value.to_string_lossy().parse().map_err(|cause| {
-            let flag = flag.and_then(clap::Arg::get_long).unwrap_or_default();
-            let message = format!("invalid value for '--{flag}': {cause}\n");
+            let name = flag.and_then(clap::Arg::get_long).unwrap_or_default();
+            let variable = flag.and_then(clap::Arg::get_env).map(OsStr::display);
+            let variable = variable.map(|variable| format!(" ({variable})")).unwrap_or_default();
+            let message = format!("invalid value for '--{name}'{variable}: {cause}\n");
             clap::Error::raw(clap::error::ErrorKind::ValueValidation, message).with_cmd(command)
         })
     }

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -25,6 +25,8 @@ pub struct ConnectOptions {
     pub tls: TlsFiles,
     /// The name that the certificate must bear, if it is not the address's host.
     pub server_name: Option<String>,
+    /// Never connect where Redis would take the peer for one on its own host.
+    pub refuse_local: bool,
 }
 
 impl Default for ConnectOptions {
@@ -34,6 +36,7 @@ impl Default for ConnectOptions {
             keepalive: Duration::from_secs(60),
             tls: TlsFiles::default(),
             server_name: None,
+            refuse_local: false,
         }
     }
 }
@@ -51,8 +54,7 @@ impl Connector {
     /// Reads the TLS files, but does not touch the network.
     pub fn new(address: Address, options: ConnectOptions) -> anyhow::Result<Self> {
         let tls = if address.is_tls() {
-            let loaded = UpstreamTls::load(options.tls.clone());
-            Some(Arc::new(loaded.context("cannot set up TLS to the upstream")?))
+            Some(Arc::new(UpstreamTls::load(options.tls.clone())?))
         } else {
             ensure!(
                 options.tls == TlsFiles::default() && options.server_name.is_none(),
@@ -81,6 +83,13 @@ impl Connector {
         self.tls.as_ref()
     }
 
+    /// The ports on this host that the address leads to. Empty if its name is slow to resolve.
+    pub async fn local_ports(&self) -> Vec<SocketAddr> {
+        let Address::Tcp { host, port, .. } = &self.address else { return Vec::new() };
+        let found = by(Instant::now() + Duration::from_secs(1), self.resolve(host, *port)).await;
+        found.into_iter().flatten().filter(is_local).collect()
+    }
+
     /// The error names the step that failed, and not the address.
     pub async fn connect(&self) -> io::Result<Stream> {
         let deadline = Instant::now() + self.options.timeout;
@@ -89,7 +98,12 @@ impl Connector {
             Address::Tcp { host, port, .. } => (host, *port),
         };
         let addresses = by(deadline, self.resolve(host, port)).await;
-        let stream = first_reachable(&addresses.map_err(during("DNS look-up"))?, deadline).await?;
+        let addresses = addresses.map_err(during("DNS look-up"))?;
+        if self.options.refuse_local && addresses.iter().any(is_local) {
+            let cause = "it is on keyweir's own host, which takes --allow-remote-clients";
+            return Err(io::Error::new(ErrorKind::PermissionDenied, cause));
+        }
+        let stream = first_reachable(&addresses, deadline).await?;
         tune(&stream, self.options.keepalive)?;
         let Some(tls) = &self.tls else { return Ok(Stream::Tcp(stream)) };
 
@@ -114,6 +128,12 @@ impl Connector {
         *latest = Some((Instant::now(), addresses.clone()));
         Ok(addresses)
     }
+}
+
+/// A connection to `0.0.0.0` or `::` comes from loopback too.
+fn is_local(address: &SocketAddr) -> bool {
+    let ip = address.ip().to_canonical();
+    ip.is_loopback() || ip.is_unspecified()
 }
 
 /// Each address gets an equal share of the time left, so a silent one cannot use it all.

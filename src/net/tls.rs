@@ -3,8 +3,11 @@
 //! A peer's certificate is always verified. Files that do not make a whole, matching set leave the
 //! previous set in force, so a rotation caught halfway does no harm.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
 use arc_swap::ArcSwap;
@@ -13,6 +16,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tracing::{info, warn};
 
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
@@ -27,10 +31,13 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    /// What the files hold now, to tell when they have changed.
-    pub fn contents(&self) -> Vec<Option<Vec<u8>>> {
-        let paths = [&self.ca, &self.cert, &self.key].into_iter().flatten();
-        paths.map(|path| std::fs::read(path).ok()).collect()
+    /// Changes when the files' content does.
+    fn digest(&self) -> u64 {
+        let mut digest = DefaultHasher::new();
+        for path in [&self.ca, &self.cert, &self.key].into_iter().flatten() {
+            std::fs::read(path).ok().hash(&mut digest);
+        }
+        digest.finish()
     }
 
     fn identity(&self) -> Result<Option<Identity>> {
@@ -79,7 +86,9 @@ fn system_authorities() -> Result<RootCertStore> {
 /// A rustls configuration, and the files to make it from again.
 #[derive(Debug)]
 pub struct Tls<C> {
+    side: &'static str,
     files: TlsFiles,
+    digest: AtomicU64,
     build: fn(&TlsFiles) -> Result<C>,
     current: ArcSwap<C>,
 }
@@ -88,18 +97,30 @@ pub type UpstreamTls = Tls<ClientConfig>;
 pub type ListenTls = Tls<ServerConfig>;
 
 impl<C> Tls<C> {
-    fn with(files: TlsFiles, build: fn(&TlsFiles) -> Result<C>) -> Result<Self> {
-        Ok(Self { current: ArcSwap::from_pointee(build(&files)?), files, build })
+    fn with(
+        side: &'static str,
+        files: TlsFiles,
+        build: fn(&TlsFiles) -> Result<C>,
+    ) -> Result<Self> {
+        // Taken first, so that a change during the build is not missed.
+        let digest = AtomicU64::new(files.digest());
+        let first = build(&files).with_context(|| format!("cannot set up TLS {side}"))?;
+        Ok(Self { side, files, digest, build, current: ArcSwap::from_pointee(first) })
     }
 
-    pub fn files(&self) -> &TlsFiles {
-        &self.files
-    }
-
-    /// Reads the files again, for the connections to come.
-    pub fn reload(&self) -> Result<()> {
-        self.current.store(Arc::new((self.build)(&self.files)?));
-        Ok(())
+    /// Takes up changed files for the connections to come, and logs how that went. Blocks.
+    pub fn refresh(&self) {
+        let (side, digest) = (self.side, self.files.digest());
+        if self.digest.swap(digest, Relaxed) == digest {
+            return;
+        }
+        match (self.build)(&self.files) {
+            Ok(next) => {
+                self.current.store(Arc::new(next));
+                info!("reloaded the certificates for TLS {side}");
+            }
+            Err(cause) => warn!("kept the previous certificates for TLS {side}: {cause:#}"),
+        }
     }
 
     pub(super) fn current(&self) -> Arc<C> {
@@ -116,7 +137,7 @@ const MISMATCH: &str = "the certificate and key cannot be used together";
 impl UpstreamTls {
     /// Without `files.ca`, the system's roots vouch for the server.
     pub fn load(files: TlsFiles) -> Result<Self> {
-        Self::with(files, |files| {
+        Self::with("to Redis", files, |files| {
             let roots = files.ca.as_deref().map_or_else(system_authorities, authorities)?;
             let builder = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
@@ -132,8 +153,8 @@ impl UpstreamTls {
 impl ListenTls {
     /// With `files.ca`, every client must show a certificate that it vouches for.
     pub fn load(files: TlsFiles) -> Result<Self> {
-        Self::with(files, |files| {
-            let (chain, key) = files.identity()?.context("a certificate and key are needed")?;
+        Self::with("from clients", files, |files| {
+            let (chain, key) = files.identity()?.context("give --listen-cert and --listen-key")?;
             let clients = match &files.ca {
                 Some(ca) => WebPkiClientVerifier::builder_with_provider(
                     Arc::new(authorities(ca)?),

@@ -1,0 +1,131 @@
+//! The flags of `keyweir run`, and their variables.
+//!
+//! None has a default of clap's, which would hide the file's value. `--help` shows no address's
+//! variable, which may hold a password by mistake.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+
+use super::{LogFormat, LogLevel, Settings, Threads};
+use crate::net::Address;
+use crate::units::Period;
+
+const ADDRESSES: &str = "An ADDRESS is HOST:PORT, [IPV6]:PORT, redis://HOST[:PORT], \
+    rediss://HOST[:PORT] for TLS, or unix:///PATH.\n\
+    A flag overrides its variable, which overrides the config file.";
+const UPSTREAM_TLS: &str = "TLS to Redis (with a rediss:// upstream)";
+const LISTEN_TLS: &str = "TLS from clients (with a rediss:// listener)";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = ADDRESSES)]
+pub struct Flags {
+    /// Where clients connect [default: 127.0.0.1:6380]
+    #[arg(long, env = "KEYWEIR_LISTEN", hide_env_values = true, value_name = "ADDRESS")]
+    listen: Option<Address>,
+
+    /// The Redis server, a node of a cluster, or a Sentinel [default: 127.0.0.1:6379]
+    #[arg(long, env = "KEYWEIR_UPSTREAM", hide_env_values = true, value_name = "ADDRESS")]
+    upstream: Option<Address>,
+
+    /// Where metrics, the API and the page are served; may be repeated [default: 127.0.0.1:9380]
+    #[arg(long, env = "KEYWEIR_ADMIN", hide_env_values = true, value_name = "HOST:PORT")]
+    #[arg(value_delimiter = ',')]
+    admin: Option<Vec<Address>>,
+
+    /// The rules, reloaded when the file changes. Without it, keyweir only observes
+    #[arg(long, env = "KEYWEIR_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+
+    /// A TOML file of these settings and rarer ones
+    #[arg(long, env = "KEYWEIR_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Worker threads [default: 1]
+    #[arg(long, env = "KEYWEIR_THREADS", value_name = "N")]
+    threads: Option<Threads>,
+
+    /// Send many clients' plain commands over a few shared connections
+    #[arg(long, env = "KEYWEIR_MULTIPLEX", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    multiplex: Option<bool>,
+
+    /// Let other hosts reach a Redis on this one, which its protected mode then takes for local
+    #[arg(long, env = "KEYWEIR_ALLOW_REMOTE_CLIENTS", value_name = "BOOL")]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(hide_possible_values = true)]
+    allow_remote_clients: Option<bool>,
+
+    /// Refuse clients beyond this many [default: 10000]
+    #[arg(long, env = "KEYWEIR_MAX_CLIENTS", value_name = "N")]
+    max_clients: Option<NonZeroU64>,
+
+    /// How long to serve on after SIGTERM, at most [default: 20s]
+    #[arg(long, env = "KEYWEIR_GRACE_PERIOD", value_name = "DURATION")]
+    grace_period: Option<Period>,
+
+    /// The form of the log on stderr [default: text]
+    #[arg(long, env = "KEYWEIR_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    log_format: Option<LogFormat>,
+
+    /// The least that is logged [default: info]
+    #[arg(long, env = "KEYWEIR_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
+    log_level: Option<LogLevel>,
+
+    /// Trust these authorities in place of the system's
+    #[arg(long, env = "KEYWEIR_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM_TLS)]
+    upstream_ca: Option<PathBuf>,
+
+    /// A client certificate, which every client of keyweir then borrows
+    #[arg(long, env = "KEYWEIR_UPSTREAM_CERT", value_name = "FILE", help_heading = UPSTREAM_TLS)]
+    upstream_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, env = "KEYWEIR_UPSTREAM_KEY", value_name = "FILE", help_heading = UPSTREAM_TLS)]
+    upstream_key: Option<PathBuf>,
+
+    /// The name on Redis's certificate, if it is not the upstream's host
+    #[arg(long, env = "KEYWEIR_UPSTREAM_NAME", value_name = "NAME", help_heading = UPSTREAM_TLS)]
+    upstream_name: Option<String>,
+
+    /// keyweir's certificate, followed by its chain
+    #[arg(long, env = "KEYWEIR_LISTEN_CERT", value_name = "FILE", help_heading = LISTEN_TLS)]
+    listen_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, env = "KEYWEIR_LISTEN_KEY", value_name = "FILE", help_heading = LISTEN_TLS)]
+    listen_key: Option<PathBuf>,
+
+    /// Demand of each client a certificate from one of these authorities
+    #[arg(long, env = "KEYWEIR_LISTEN_CA", value_name = "FILE", help_heading = LISTEN_TLS)]
+    listen_ca: Option<PathBuf>,
+}
+
+impl Flags {
+    /// Reads the config file, and lays the flags over it.
+    pub fn into_settings(self) -> anyhow::Result<Settings> {
+        let file = Settings::load(self.config.as_deref())?;
+        Ok(Settings {
+            listen: self.listen.unwrap_or(file.listen),
+            upstream: self.upstream.unwrap_or(file.upstream),
+            admin: self.admin.unwrap_or(file.admin),
+            policy: self.policy.or(file.policy),
+            threads: self.threads.unwrap_or(file.threads),
+            multiplex: self.multiplex.unwrap_or(file.multiplex),
+            allow_remote_clients: self.allow_remote_clients.unwrap_or(file.allow_remote_clients),
+            max_clients: self.max_clients.unwrap_or(file.max_clients),
+            grace_period: self.grace_period.unwrap_or(file.grace_period),
+            log_format: self.log_format.unwrap_or(file.log_format),
+            log_level: self.log_level.unwrap_or(file.log_level),
+            upstream_ca: self.upstream_ca.or(file.upstream_ca),
+            upstream_cert: self.upstream_cert.or(file.upstream_cert),
+            upstream_key: self.upstream_key.or(file.upstream_key),
+            upstream_name: self.upstream_name.or(file.upstream_name),
+            listen_ca: self.listen_ca.or(file.listen_ca),
+            listen_cert: self.listen_cert.or(file.listen_cert),
+            listen_key: self.listen_key.or(file.listen_key),
+            ..file
+        })
+    }
+}

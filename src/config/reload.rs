@@ -1,0 +1,42 @@
+//! Keeps the policy and the certificates in step with their files.
+//!
+//! It polls, because a Kubernetes volume swaps a symlink that no file watch follows. It has a thread
+//! of its own, because a read can block.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::net::{ListenTls, UpstreamTls};
+use crate::policy::LivePolicy;
+
+const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
+
+/// Polls, and reloads on SIGHUP, for as long as the calling runtime lasts.
+pub fn keep_fresh(
+    policy: Arc<LivePolicy>,
+    listen: Option<Arc<ListenTls>>,
+    upstream: Option<Arc<UpstreamTls>>,
+) -> io::Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (sender, hangups) = channel();
+    tokio::spawn(async move { while hangup.recv().await.is_some() && sender.send(()).is_ok() {} });
+    std::thread::Builder::new().name("reload".into()).spawn(move || {
+        loop {
+            match hangups.recv_timeout(POLL_INTERVAL) {
+                Ok(()) => drop(policy.current()),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if let Some(tls) = &listen {
+                tls.refresh();
+            }
+            if let Some(tls) = &upstream {
+                tls.refresh();
+            }
+        }
+    })?;
+    Ok(())
+}
