@@ -7,6 +7,8 @@ pub mod cli;
 
 pub mod admin;
 
+pub mod advice;
+
 pub mod client;
 
 pub mod clock;
@@ -35,6 +37,8 @@ pub mod resp;
 pub mod rewrite;
 
 pub mod session;
+
+pub mod sketch;
 
 pub mod stats;
 

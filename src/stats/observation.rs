@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::Command;
@@ -19,7 +21,8 @@ impl Intent {
 }
 
 /// What the proxy did with a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Handling {
     Forwarded,
     /// Redis never ran it, and the reply is keyweir's error.

@@ -1,0 +1,85 @@
+//! What a finding is.
+
+use std::sync::Arc;
+
+use crate::clock::Moment;
+use crate::stats::Who;
+
+/// In the order in which findings of one severity are listed: those that hold up everyone first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    KeysCommand,
+    WholeRead,
+    BigDelete,
+    MissFlood,
+    Stampede,
+    HotReads,
+    HotWrites,
+    HotBytes,
+    SkewedNode,
+    Avalanche,
+    MissingTtl,
+    GrowingKey,
+    BigCollection,
+    BigString,
+}
+
+impl Kind {
+    /// The name in the API.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::KeysCommand => "keys-command",
+            Self::WholeRead => "whole-collection-read",
+            Self::BigDelete => "big-delete",
+            Self::MissFlood => "miss-flood",
+            Self::Stampede => "stampede",
+            Self::HotReads => "hot-key-reads",
+            Self::HotWrites => "hot-key-writes",
+            Self::HotBytes => "hot-key-bytes",
+            Self::SkewedNode => "skewed-node",
+            Self::Avalanche => "expiry-avalanche",
+            Self::MissingTtl => "missing-ttl",
+            Self::GrowingKey => "growing-key",
+            Self::BigCollection => "big-collection",
+            Self::BigString => "big-string",
+        }
+    }
+}
+
+/// The worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// It hurts now.
+    Critical,
+    /// It hurt earlier in the window, or it will.
+    Warning,
+    /// A hazard that does no harm yet.
+    Notice,
+}
+
+impl Severity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Critical => "critical",
+            Self::Warning => "warning",
+            Self::Notice => "notice",
+        }
+    }
+}
+
+/// Something worth acting on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    /// The key, group, command or node.
+    pub subject: String,
+    pub db: Option<u32>,
+    pub evidence: String,
+    pub advice: String,
+    /// A policy rule that would help, ready to paste.
+    pub rule: Option<String>,
+    pub since: Option<Moment>,
+    /// Who is behind it, with their requests, the busiest first.
+    pub clients: Vec<(Arc<Who>, u64)>,
+}

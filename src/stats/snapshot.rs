@@ -1,0 +1,74 @@
+//! All that is known at one moment, of one worker, one proxy or a fleet.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::summary::{CommandCounts, Counts, Room, Row, Step, Tally, merge_rows};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The window that was asked for, rounded up to whole slices, or as much of it as there is.
+    pub window: Counts,
+    /// The leaders of the last 5 to 10 seconds, in which a new problem is not yet diluted.
+    /// `None` for a recorded log, which has no present.
+    pub recent: Option<Counts>,
+    pub lifetime: Lifetime,
+    /// One step for each slice that had traffic, oldest first, over the whole look-back.
+    pub series: Vec<Step>,
+}
+
+/// Counts since the start. They never go down.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lifetime {
+    pub commands: Vec<CommandCounts>,
+    pub groups: Vec<GroupTotal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupTotal {
+    pub name: Arc<str>,
+    pub tally: Tally,
+}
+
+impl Row for GroupTotal {
+    fn id(&self) -> impl Eq + Hash + use<> {
+        self.name.clone()
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        self.tally = self.tally.plus(other.tally);
+    }
+}
+
+impl Snapshot {
+    /// Changes whenever snapshots of two releases cannot be merged.
+    pub const VERSION: u32 = 1;
+
+    /// The most rows that a ranking can have.
+    pub const MAX_ROWS: usize = 1_000;
+
+    /// Adds another worker's or proxy's counts. Both must show names in the same way.
+    pub fn merge(&mut self, other: &Self) {
+        self.window.merge(&other.window);
+        if let Some(recent) = &other.recent {
+            self.recent.get_or_insert_default().merge(recent);
+        }
+        merge_rows(&mut self.lifetime.commands, &other.lifetime.commands);
+        merge_rows(&mut self.lifetime.groups, &other.lifetime.groups);
+        merge_rows(&mut self.series, &other.series);
+        self.series.sort_by_key(|step| step.span.first);
+        self.trim(Self::MAX_ROWS);
+    }
+
+    /// Keeps `rows` of each ranking, and at least as many as findings need.
+    pub(super) fn trim(&mut self, rows: usize) {
+        const FOR_FINDINGS: usize = 32;
+        let room = |rows| Room { by_requests: rows, by_bytes: rows, groups: rows.max(200), rows };
+        self.window.trim(room(rows.clamp(FOR_FINDINGS, Self::MAX_ROWS)));
+        if let Some(recent) = &mut self.recent {
+            recent.trim(room(FOR_FINDINGS));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Rows about single keys.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::parts::{by_name, merge_callers};
+use super::{Caller, Row, Span, Tally};
+use crate::clock::Moment;
+use crate::command::Command;
+use crate::sketch::Weight;
+
+/// A key, and where it belongs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub db: u32,
+    pub name: Arc<str>,
+    /// Whether `name` is other than the key's own: masked, or cut short.
+    pub hidden: bool,
+    pub group: Arc<str>,
+    /// The address of the cluster node that served it.
+    pub node: Option<Arc<str>>,
+    /// Given in a cluster, unless the name is hidden.
+    pub slot: Option<u16>,
+}
+
+impl Key {
+    pub(crate) fn id(&self) -> (u32, Arc<str>) {
+        (self.db, self.name.clone())
+    }
+}
+
+/// The type of a key's value, as the commands on it give it away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ValueType {
+    String,
+    Hash,
+    List,
+    Set,
+    Zset,
+    Stream,
+}
+
+impl ValueType {
+    /// As TYPE names it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::Hash => "hash",
+            Self::List => "list",
+            Self::Set => "set",
+            Self::Zset => "zset",
+            Self::Stream => "stream",
+        }
+    }
+
+    /// The type that a command works on.
+    pub fn of(command: Command) -> Option<Self> {
+        command.categories().find_map(|category| match category {
+            "string" | "bitmap" | "hyperloglog" => Some(Self::String),
+            "hash" => Some(Self::Hash),
+            "list" => Some(Self::List),
+            "set" => Some(Self::Set),
+            "sortedset" | "geo" => Some(Self::Zset),
+            "stream" => Some(Self::Stream),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HotKey {
+    pub key: Key,
+    /// What was certainly seen.
+    pub tally: Tally,
+    /// The true figures are at most this much higher.
+    pub error: Weight,
+    /// The first and last of the requests in `tally`.
+    pub seen: Span,
+    /// Since when the key has been about this busy. For the leaders, it can be before the window.
+    pub since: Moment,
+    pub callers: Vec<Caller>,
+}
+
+impl HotKey {
+    pub fn at_most(&self) -> Weight {
+        self.tally.weight().plus(self.error)
+    }
+}
+
+impl Row for HotKey {
+    fn id(&self) -> impl Eq + Hash + use<> {
+        self.key.id()
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        if other.seen.last > self.seen.last {
+            self.key.clone_from(&other.key);
+        }
+        self.tally = self.tally.plus(other.tally);
+        self.error = self.error.plus(other.error);
+        self.seen = self.seen.with(other.seen);
+        self.since = self.since.min(other.since);
+        merge_callers(&mut self.callers, &other.callers);
+    }
+}
+
+/// The largest that a key was seen to be. It may be larger: traffic often shows only a part.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BigKey {
+    pub key: Key,
+    /// The command that showed the size.
+    #[serde(with = "by_name")]
+    pub command: Command,
+    pub value_type: Option<ValueType>,
+    /// The largest value written or reply read.
+    pub bytes: Option<u64>,
+    pub elements: Option<u64>,
+    /// Whether `elements` is a sum of additions and removals, blind to those that went another way.
+    pub estimated: bool,
+    pub growth: Option<Growth>,
+    pub seen: Span,
+    pub callers: Vec<Caller>,
+}
+
+/// A run in which a key never got shorter: in elements, or for a string in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Growth {
+    pub from: u64,
+    pub to: u64,
+    pub span: Span,
+}
+
+impl Row for BigKey {
+    fn id(&self) -> impl Eq + Hash + use<> {
+        self.key.id()
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        if (other.elements, other.bytes) > (self.elements, self.bytes) {
+            (self.command, self.estimated) = (other.command, other.estimated);
+        }
+        if other.seen.last > self.seen.last {
+            (self.key, self.growth) = (other.key.clone(), other.growth);
+        }
+        self.value_type = self.value_type.or(other.value_type);
+        self.bytes = self.bytes.max(other.bytes);
+        self.elements = self.elements.max(other.elements);
+        self.seen = self.seen.with(other.seen);
+        merge_callers(&mut self.callers, &other.callers);
+    }
+}
