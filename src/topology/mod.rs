@@ -163,14 +163,10 @@ impl Topology {
         translator.edits.apply(frame)
     }
 
-    /// Whether a server has shown itself to be part of a cluster, so that keys have slots.
-    pub fn is_cluster(&self) -> bool {
-        self.is_cluster.load(Relaxed)
-    }
-
-    /// Each node's address, by its number. The first is `--upstream`.
-    pub fn node_names(&self) -> Vec<String> {
-        self.nodes.lock().endpoints().map(Endpoint::to_string).collect()
+    /// A node's address, once a server has shown itself to be part of a cluster.
+    pub fn cluster_node_name(&self, node: u16) -> Option<String> {
+        let nodes = self.is_cluster.load(Relaxed).then(|| self.nodes.lock())?;
+        nodes.endpoint(node).map(Endpoint::to_string)
     }
 
     fn note_cluster(&self) {
@@ -221,7 +217,7 @@ impl<'a> Translator<'a> {
     fn endpoint(&self, host: &str, port: u16) -> Option<Endpoint> {
         if host.is_empty() {
             let nodes = self.topology.nodes.lock();
-            return Endpoint::new(&nodes.endpoints().nth(self.sender.into())?.host, port);
+            return Endpoint::new(&nodes.endpoint(self.sender)?.host, port);
         }
         Endpoint::new(host, port)
     }

@@ -46,8 +46,8 @@ impl Nodes {
         Self { list: vec![first], numbers: HashMap::new() }
     }
 
-    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        self.list.iter().map(|node| &node.endpoint)
+    pub fn endpoint(&self, number: u16) -> Option<&Endpoint> {
+        self.list.get(usize::from(number)).map(|node| &node.endpoint)
     }
 
     /// The local port of the announced node that goes by this name.

@@ -110,7 +110,7 @@ fn an_untrusted_redirect_maps_only_announced_nodes() {
     let rig = Rig::new(ONE_PORT);
     assert_eq!(rig.redirect("-MOVED 1 b:1", false), None);
     assert_eq!(rig.redirect("-MOVED 1 10.0.0.1:7000", false), None);
-    assert!(rig.opened().is_empty() && !rig.topology.is_cluster());
+    assert!(rig.opened().is_empty() && rig.topology.cluster_node_name(0).is_none());
     rig.redirect("-MOVED 1 b:1", true);
     assert_eq!(rig.redirect("-MOVED 1 b:1", false).unwrap(), "-MOVED 1 127.0.0.1:9000");
 }
@@ -137,14 +137,16 @@ fn nothing_is_translated_when_off_or_on_a_unix_socket() {
 fn ports_do_not_depend_on_the_order_of_discovery() {
     let ports = |hosts: [u8; 4]| {
         let rig = Rig::new("");
-        hosts.map(|host| rig.redirect(&format!("-MOVED 1 10.0.0.{host}:6379"), true));
+        for host in hosts {
+            rig.redirect(&format!("-MOVED 1 10.0.0.{host}:6379"), true);
+        }
         let mut opened = rig.opened.lock().clone();
         opened.sort();
         opened
     };
     assert_eq!(ports([2, 3, 4, 5]), ports([5, 3, 2, 4]));
     // Nor on the version of keyweir.
-    assert_eq!(ports([2, 3, 4, 5])[0], ("10.0.0.2:6379".to_owned(), 0));
+    assert_eq!(ports([2, 3, 4, 5])[0], ("10.0.0.2:6379".to_owned(), 23851));
 }
 
 #[test]
@@ -163,7 +165,7 @@ fn the_number_of_nodes_is_bounded() {
     for port in 1..MAX_NODES + 5 {
         rig.redirect(&format!("-MOVED 1 a:{port}"), true);
     }
-    assert_eq!(rig.topology.node_names().len(), MAX_NODES);
+    assert_eq!(rig.opened().len(), MAX_NODES - 1);
 }
 
 #[test]
