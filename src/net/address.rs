@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -56,7 +56,8 @@ impl Address {
             _ => (text, None),
         };
         let host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            Some(inner) => inner.parse::<Ipv6Addr>().or(Err(AddressError::Form))?.to_string(),
+            // IPv4 too, so that `[$(POD_IP)]:9380` suits every pod.
+            Some(inner) => inner.parse::<IpAddr>().or(Err(AddressError::Form))?.to_string(),
             None if host.contains(':') => return Err(AddressError::Brackets),
             None if is_host_name(host) => host.to_ascii_lowercase(),
             None => return Err(AddressError::Form),
@@ -171,6 +172,7 @@ mod tests {
             ("127.0.0.1:6379", "127.0.0.1:6379"),
             (" Cache.Internal:7000\n", "cache.internal:7000"),
             ("[0:0::1]:6380", "[::1]:6380"),
+            ("[10.0.0.7]:9380", "10.0.0.7:9380"),
             ("redis://cache", "cache:6379"),
             ("redis://[::1]", "[::1]:6379"),
             ("REDIS://cache:1/0", "cache:1"),

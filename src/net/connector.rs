@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::step::{HANDSHAKE, by, during};
 use super::stream::tune;
 use super::{Address, Stream, TlsFiles, UpstreamTls};
 
@@ -110,8 +112,22 @@ impl Connector {
         let name = self.options.server_name.as_ref().unwrap_or(host);
         let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
         let handshake = TlsConnector::from(tls.current()).connect(name, stream);
-        let stream = by(deadline, handshake).await.map_err(during("TLS handshake"))?;
+        let stream = by(deadline, handshake).await.map_err(during(HANDSHAKE))?;
         Ok(Stream::Tls(Box::new(stream.into())))
+    }
+
+    /// Connects and leaves, without a command.
+    pub async fn check(&self) -> io::Result<()> {
+        let Stream::Tls(mut stream) = self.connect().await? else { return Ok(()) };
+        // In TLS 1.3 the verdict on our certificate comes after the handshake, before the goodbye.
+        let last_word = async {
+            let _ = stream.shutdown().await;
+            stream.read_u8().await
+        };
+        match by(Instant::now() + self.options.timeout, last_word).await {
+            Err(alert) if alert.kind() == ErrorKind::InvalidData => Err(during(HANDSHAKE)(alert)),
+            _ => Ok(()),
+        }
     }
 
     /// Connections that wait at the same time share one look-up, so a burst costs one thread.
@@ -148,14 +164,6 @@ async fn first_reachable(addresses: &[SocketAddr], deadline: Instant) -> io::Res
         }
     }
     Err(failure)
-}
-
-async fn by<T>(deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout_at(deadline, step).await?
-}
-
-fn during(step: &'static str) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{step} failed: {error}"))
 }
 
 #[cfg(test)]

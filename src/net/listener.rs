@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
+use super::step::{HANDSHAKE, by, during};
 use super::stream::tune;
 use super::{Address, ListenTls, Stream};
 
@@ -135,7 +137,8 @@ impl Acceptor {
         // On the heap: the handshake is large, and the caller's future lasts as long as the stream.
         let handshake = Box::pin(async {
             let handshake = TlsAcceptor::from(tls.current()).accept(stream);
-            let stream = tokio::time::timeout(self.handshake_timeout, handshake).await??;
+            let deadline = Instant::now() + self.handshake_timeout;
+            let stream = by(deadline, handshake).await.map_err(during(HANDSHAKE))?;
             Ok(Stream::Tls(Box::new(stream.into())))
         });
         handshake.await

@@ -3,6 +3,7 @@
 mod address;
 mod connector;
 mod listener;
+mod step;
 mod stream;
 mod tls;
 

@@ -4,6 +4,7 @@
 //! connections alike, until the clients have left or the grace period is over.
 
 use std::io;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -52,6 +53,9 @@ impl Gate {
         on_closing: impl FnOnce(),
     ) {
         let mut admitting = Box::pin(self.admit(entrances));
+        if let Err(cause) = tell_systemd_ready() {
+            warn!("cannot tell systemd that keyweir is ready: {cause}");
+        }
         let first = select! {
             first = signals.next() => first,
             () = &mut admitting => return,
@@ -92,4 +96,10 @@ impl Gate {
             }
         }
     }
+}
+
+/// Lets a unit of `Type=notify` start the app that waits for it.
+fn tell_systemd_ready() -> io::Result<()> {
+    let Some(socket) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    UnixDatagram::unbound()?.send_to(b"READY=1", socket).map(drop)
 }

@@ -42,40 +42,48 @@ impl Node {
     /// The error is one line for the client: `cannot reach Redis at ADDRESS: CAUSE`.
     pub async fn connect(&self) -> io::Result<Stream> {
         // On the heap, or every connection would carry room for a TLS handshake all its life.
-        let outcome = Box::pin(self.attempt()).await;
-        if outcome.is_err() {
-            self.health.upstream_connect_errors_total.fetch_add(1, Relaxed);
+        let outcome = Box::pin(self.connector.connect()).await.map_err(|cause| self.explain(cause));
+        match &outcome {
+            Err(error) => {
+                self.health.upstream_connect_errors_total.fetch_add(1, Relaxed);
+                self.record(Some(error));
+            }
+            // A handshake ends before the server has judged our certificate: only a check can tell.
+            Ok(_) if *self.latest.lock() == Some(Err(io::ErrorKind::InvalidData)) => {}
+            Ok(_) => self.record(None),
         }
         outcome
     }
 
-    /// Keeps `upstream_up` true to life while no client's connection does. It sends no command.
+    /// Keeps `upstream_up` true to life while no client's connection does.
     pub async fn keep_checking(self: Arc<Self>) {
         loop {
             let in_use = self.health.upstream_connections.load(Relaxed) > 0;
             if !(in_use && self.health.upstream_up.load(Relaxed)) {
-                drop(self.attempt().await);
+                let failure = self.connector.check().await.err();
+                self.record(failure.map(|cause| self.explain(cause)).as_ref());
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 
-    async fn attempt(&self) -> io::Result<Stream> {
+    fn explain(&self, cause: io::Error) -> io::Error {
         let address = self.connector.address();
-        let outcome = self.connector.connect().await.map_err(|cause| {
-            io::Error::new(cause.kind(), format!("cannot reach Redis at {address}: {cause}"))
-        });
-        let now = Some(outcome.as_ref().map(drop).map_err(io::Error::kind));
+        io::Error::new(cause.kind(), format!("cannot reach Redis at {address}: {cause}"))
+    }
+
+    fn record(&self, failure: Option<&io::Error>) {
+        let now = Some(failure.map_or(Ok(()), |error| Err(error.kind())));
         let mut latest = self.latest.lock();
-        if std::mem::replace(&mut *latest, now) != now {
-            if self.id == 0 {
-                self.health.upstream_up.store(outcome.is_ok(), Relaxed);
-            }
-            match &outcome {
-                Ok(_) => info!("Redis at {address} is reachable"),
-                Err(error) => warn!("{error}"),
-            }
+        if std::mem::replace(&mut *latest, now) == now {
+            return;
         }
-        outcome
+        if self.id == 0 {
+            self.health.upstream_up.store(failure.is_none(), Relaxed);
+        }
+        match failure {
+            None => info!("Redis at {} is reachable", self.connector.address()),
+            Some(error) => warn!("{error}"),
+        }
     }
 }
