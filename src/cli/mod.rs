@@ -12,6 +12,7 @@ mod run;
 use std::io;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
 #[derive(Debug, Parser)]
@@ -31,7 +32,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+    let outcome: anyhow::Result<ExitCode> = match parse().command {
         Command::Run(args) => run::run(*args),
 
         Command::Completions(args) => completions::run(&args),
@@ -43,5 +44,19 @@ pub fn main() -> ExitCode {
         }
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
+    })
+}
+
+/// clap quotes an argument that it cannot place, and that may be a URL with a password in it.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|mut error| {
+        use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+        for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
+            if error.get(kind).is_some_and(|quoted| quoted.to_string().contains('@')) {
+                error.insert(kind, ContextValue::String("<hidden: it may hold a password>".into()));
+                error.remove(Suggested);
+            }
+        }
+        error.exit()
     })
 }

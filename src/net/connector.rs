@@ -56,6 +56,11 @@ impl Connector {
     /// Reads the TLS files, but does not touch the network.
     pub fn new(address: Address, options: ConnectOptions) -> anyhow::Result<Self> {
         let tls = if address.is_tls() {
+            let is_name = |name: &str| ServerName::try_from(name).is_ok();
+            ensure!(
+                options.server_name.as_deref().is_none_or(is_name),
+                "--upstream-name is not a host name or an IP address"
+            );
             Some(Arc::new(UpstreamTls::load(options.tls.clone())?))
         } else {
             ensure!(

@@ -6,11 +6,13 @@ use tokio::time::{Instant, timeout_at};
 
 pub(super) const HANDSHAKE: &str = "TLS handshake";
 
-pub(super) async fn by<T>(deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub(super) async fn by<T>(
+    deadline: Instant,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
     timeout_at(deadline, step).await?
 }
 
 pub(super) fn during(step: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{step} failed: {error}"))
 }
-

@@ -5,3 +5,13 @@
 pub mod support;
 
 mod rig;
+
+mod capacity;
+
+mod lifecycle;
+
+mod startup;
+
+mod tls;
+
+mod transports;

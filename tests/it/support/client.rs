@@ -134,6 +134,14 @@ impl Client {
         bytes
     }
 
+    /// Waits until a byte arrives, which it leaves unread, or the connection ends.
+    pub fn is_closed(&mut self) -> bool {
+        match io::BufRead::fill_buf(&mut self.input) {
+            Ok(bytes) => bytes.is_empty(),
+            Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
+        }
+    }
+
     /// Closes the sending half.
     pub fn finish_writing(&self) {
         self.socket().shutdown(Shutdown::Write).unwrap();

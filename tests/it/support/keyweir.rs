@@ -109,6 +109,15 @@ impl KeyweirBuilder {
         Keyweir { process, port, admin, listen, command: self.command, directory: self.directory }
     }
 
+    /// Expects the start to fail, with one line that holds `cause`.
+    #[track_caller]
+    pub fn expect_refusal(self, cause: &str) {
+        let mut proxy = self.spawn();
+        assert_eq!(proxy.process.wait().code(), Some(1));
+        let log = proxy.process.log();
+        assert!(log.lines().count() == 1 && log.contains(cause), "no line of {cause:?}: {log}");
+    }
+
     fn file(mut self, flag: &str, name: &str, text: &str) -> Self {
         let path = self.directory.path().join(name);
         fs::write(&path, text).unwrap();

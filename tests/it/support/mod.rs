@@ -3,6 +3,7 @@
 //! Everything listens on loopback ports that the rig reserved, and is killed when dropped. Helpers
 //! panic on failure, and wait for conditions, never for a fixed time.
 
+mod authority;
 mod client;
 mod cluster;
 mod http;
@@ -16,6 +17,7 @@ mod value;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use self::authority::{Authority, Identity};
 pub use self::client::{Client, encode, request};
 pub use self::cluster::Cluster;
 pub use self::http::{Metrics, Response, Sample, http};
