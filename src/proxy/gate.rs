@@ -21,6 +21,8 @@ use crate::stats::Health;
 
 /// Descriptors kept for listeners, the admin port and the files that are reloaded.
 const RESERVED_FILES: u64 = 128;
+/// More than one, because a worker may take a descriptor in the moment that it is given up.
+const SPARE_FILES: usize = 4;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// Listeners, each with the server that its clients are for. More may come at any time.
@@ -33,7 +35,7 @@ pub struct Gate {
     /// The setting that `max_clients` comes from.
     limit_name: &'static str,
     /// Given up when no descriptor is left, to accept a client and tell it so.
-    spare: Mutex<Option<File>>,
+    spares: Mutex<Vec<File>>,
     complaints: Throttle,
 }
 
@@ -47,13 +49,14 @@ impl Gate {
             limit_name = "the limit on open files";
             warn!("the limit of {files} open files leaves room for {room} clients, not {wanted}");
         }
-        let (spare, complaints) = (Mutex::new(spare_file()), Throttle::default());
+        let (spares, complaints) = Default::default();
         let max_clients = wanted.min(room);
-        Arc::new(Self { pool, health, max_clients, limit_name, spare, complaints })
+        Arc::new(Self { pool, health, max_clients, limit_name, spares, complaints })
     }
 
     /// Accepts until the future is dropped, which closes the listeners.
     pub(super) async fn admit(self: &Arc<Self>, mut entrances: Entrances) {
+        self.restock();
         let mut listeners = JoinSet::new();
         while let Some((listener, node)) = entrances.recv().await {
             let gate = Arc::clone(self);
@@ -70,7 +73,11 @@ impl Gate {
     async fn admit_from(&self, listener: Listener, node: Arc<Node>) -> io::Result<()> {
         let readiness = listener.readiness()?;
         loop {
-            let accept = || self.admit_one(&listener, &node);
+            let accept = || {
+                let outcome = self.admit_one(&listener, &node);
+                self.restock();
+                outcome
+            };
             if let Err(cause) = readiness.async_io(Interest::READABLE, accept).await {
                 if self.complaints.allows() {
                     warn!("cannot accept a client: {cause}");
@@ -89,22 +96,20 @@ impl Gate {
                 let reason = format!("{} allows {}", self.limit_name, self.max_clients);
                 self.refuse(listener, client, &reason);
             }
-            Err(error) => match Errno::from_io_error(&error) {
-                Some(Errno::MFILE | Errno::NFILE) => self.refuse_without_descriptor(listener)?,
-                Some(Errno::CONNABORTED) => {}
-                _ => return Err(error),
-            },
+            Err(error) if is_out_of_descriptors(&error) => {
+                drop(self.spares.lock().pop());
+                self.refuse(listener, listener.accept()?, "out of file descriptors");
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    fn refuse_without_descriptor(&self, listener: &Listener) -> io::Result<()> {
-        let mut spare = self.spare.lock();
-        *spare = None;
-        let refuse = |client| self.refuse(listener, client, "out of file descriptors");
-        let outcome = listener.accept().map(refuse);
-        *spare = spare_file();
-        outcome
+    fn restock(&self) {
+        let mut spares = self.spares.lock();
+        let missing = SPARE_FILES - spares.len();
+        spares.extend((0..missing).map_while(|_| File::open("/dev/null").ok()));
     }
 
     fn refuse(&self, listener: &Listener, client: Accepted, reason: &str) {
@@ -121,8 +126,8 @@ impl Gate {
     }
 }
 
-fn spare_file() -> Option<File> {
-    File::open("/dev/null").ok()
+pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 /// Returns the limit that is then in force.

@@ -8,6 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::gate::is_out_of_descriptors;
+use super::throttle::Throttle;
 use crate::net::{Connector, Stream};
 use crate::stats::Health;
 
@@ -21,11 +23,12 @@ pub struct Node {
     health: Arc<Health>,
     /// How the latest attempt ended, if there was one.
     latest: Mutex<Option<Result<(), io::ErrorKind>>>,
+    shortages: Throttle,
 }
 
 impl Node {
     pub fn new(id: u16, connector: Connector, health: Arc<Health>) -> Self {
-        Self { id, connector, health, latest: Mutex::default() }
+        Self { id, connector, health, latest: Mutex::default(), shortages: Throttle::default() }
     }
 
     /// Another server of the same Cluster or Sentinel group.
@@ -42,17 +45,19 @@ impl Node {
     /// The error is one line for the client: `cannot reach Redis at ADDRESS: CAUSE`.
     pub async fn connect(&self) -> io::Result<Stream> {
         // On the heap, or every connection would carry room for a TLS handshake all its life.
-        let outcome = Box::pin(self.connector.connect()).await.map_err(|cause| self.explain(cause));
-        match &outcome {
-            Err(error) => {
-                self.health.upstream_connect_errors_total.fetch_add(1, Relaxed);
-                self.record(Some(error));
+        match Box::pin(self.connector.connect()).await {
+            Ok(stream) => {
+                // A handshake ends before the server has judged our certificate: only a check tells.
+                if *self.latest.lock() != Some(Err(io::ErrorKind::InvalidData)) {
+                    self.reached();
+                }
+                Ok(stream)
             }
-            // A handshake ends before the server has judged our certificate: only a check can tell.
-            Ok(_) if *self.latest.lock() == Some(Err(io::ErrorKind::InvalidData)) => {}
-            Ok(_) => self.record(None),
+            Err(cause) => {
+                self.health.upstream_connect_errors_total.fetch_add(1, Relaxed);
+                Err(self.missed(&cause))
+            }
         }
-        outcome
     }
 
     /// Keeps `upstream_up` true to life while no client's connection does.
@@ -60,30 +65,39 @@ impl Node {
         loop {
             let in_use = self.health.upstream_connections.load(Relaxed) > 0;
             if !(in_use && self.health.upstream_up.load(Relaxed)) {
-                let failure = self.connector.check().await.err();
-                self.record(failure.map(|cause| self.explain(cause)).as_ref());
+                match self.connector.check().await {
+                    Ok(()) => self.reached(),
+                    Err(cause) => drop(self.missed(&cause)),
+                }
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 
-    fn explain(&self, cause: io::Error) -> io::Error {
-        let address = self.connector.address();
-        io::Error::new(cause.kind(), format!("cannot reach Redis at {address}: {cause}"))
+    fn reached(&self) {
+        if self.changes_to(Ok(())) {
+            info!("Redis at {} is reachable", self.connector.address());
+        }
     }
 
-    fn record(&self, failure: Option<&io::Error>) {
-        let now = Some(failure.map_or(Ok(()), |error| Err(error.kind())));
+    fn missed(&self, cause: &io::Error) -> io::Error {
+        let line = format!("cannot reach Redis at {}: {cause}", self.connector.address());
+        // Our own shortage says nothing about the server.
+        if is_out_of_descriptors(cause) {
+            if self.shortages.allows() {
+                warn!("out of file descriptors for connections to Redis");
+            }
+        } else if self.changes_to(Err(cause.kind())) {
+            warn!("{line}");
+        }
+        io::Error::new(cause.kind(), line)
+    }
+
+    fn changes_to(&self, state: Result<(), io::ErrorKind>) -> bool {
         let mut latest = self.latest.lock();
-        if std::mem::replace(&mut *latest, now) == now {
-            return;
-        }
         if self.id == 0 {
-            self.health.upstream_up.store(failure.is_none(), Relaxed);
+            self.health.upstream_up.store(state.is_ok(), Relaxed);
         }
-        match failure {
-            None => info!("Redis at {} is reachable", self.connector.address()),
-            Some(error) => warn!("{error}"),
-        }
+        latest.replace(state) != Some(state)
     }
 }

@@ -1,5 +1,6 @@
 //! Many connections: what they cost, and how those beyond a limit are turned away.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
@@ -48,14 +49,10 @@ fn without_descriptors_clients_are_told_so_and_nothing_spins() {
         let pid = Pid::from_raw(proxy.process.pid().try_into().unwrap());
         prlimit(pid, Resource::Nofile, Rlimit { current, ..own }).unwrap()
     };
-    // Takes clients until each descriptor below the limit is in use, the spare among them.
-    let before = limit(Some(proxy.process.open_files() as u64 + 4));
-    let mut crowd = Vec::new();
+    let in_use = |fd: &u64| fs::read_link(format!("/proc/{}/fd/{fd}", proxy.process.pid())).is_ok();
     eventually("a refusal", || {
-        let mut client = proxy.client();
-        let reply = client.try_run("PING");
-        crowd.push(client);
-        limit(Some(proxy.process.open_files() as u64));
+        limit((0..).find(|fd| !in_use(fd)));
+        let reply = proxy.client().try_run("PING");
         reply.is_ok_and(|reply| reply.is_error() && reply.error().contains("out of file desc"))
     });
 
@@ -63,7 +60,8 @@ fn without_descriptors_clients_are_told_so_and_nothing_spins() {
     std::thread::sleep(Duration::from_millis(500));
     assert!(proxy.process.cpu_time().saturating_sub(used) < started.elapsed() / 10);
     assert_eq!(earlier.run("PING"), "PONG");
-    limit(before.current);
+    assert!(!proxy.process.log().contains("cannot reach Redis"));
+    limit(own.maximum);
     expect_recovery(&proxy);
 }
 

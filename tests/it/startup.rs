@@ -49,7 +49,7 @@ fn a_password_in_an_address_is_refused_and_never_printed() {
     for refused in [
         keyweir(&["run", "--upstream", url]),
         keyweir(&["run", "--listen", url]),
-        keyweir(&["run", "--admin", "app:hunter2,too@127.0.0.1:0"]),
+        keyweir(&["run", "--admin", "app:hunter2@127.0.0.1:0"]),
         keyweir(&["run", url]),
         keyweir(&[url]),
         with_variable(&["run"]),
