@@ -2,11 +2,13 @@
 //!
 //! Everything that can be wrong with the settings is found before the first client is accepted.
 
+use std::io;
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracing::{error, info};
 
 use crate::admin::Admin;
@@ -16,7 +18,8 @@ use crate::net::{Acceptor, Address, ConnectOptions, Connector, ListenTls, Listen
 use crate::policy::LivePolicy;
 use crate::proxy::{Gate, Node, Pool, StopSignals};
 use crate::session::Common;
-use crate::stats::Health;
+use crate::stats::{Board, Health};
+use crate::topology::{Endpoint, Sides, Topology};
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
     let settings = flags.into_settings()?;
@@ -48,9 +51,12 @@ async fn serve(settings: &Settings) -> Result<()> {
     let health = Arc::new(Health::default());
     let upstream = Arc::new(Node::new(0, connector, Arc::clone(&health)));
     let (opener, entrances) = unbounded_channel();
-    let common = Common::new(policy, Arc::default(), Arc::clone(&health), settings.scan);
-    let stats = (0..settings.threads.0).map(|_| Arc::default());
-    let pool = Pool::start(&Arc::new(common), stats, settings.multiplex, &acceptor)?;
+    let topology = Arc::new(topology(settings, &listener, Arc::clone(&upstream), opener.clone()));
+    let nodes = Arc::clone(&topology);
+    let node_names = Arc::new(move |id| nodes.cluster_node_name(id));
+    let board = Board::new(settings.threads.0, settings.findings, &naming, node_names);
+    let common = Common::new(Arc::clone(&policy), topology, Arc::clone(&health), settings.scan);
+    let pool = Pool::start(&Arc::new(common), board.workers(), settings.multiplex, &acceptor)?;
 
     let (version, address) = (env!("CARGO_PKG_VERSION"), listener.address());
     info!("keyweir {version} for Redis at {} is listening on {address}", settings.upstream);
@@ -96,7 +102,7 @@ async fn connector(settings: &Settings, listener: &Listener) -> Result<Connector
     let connector = Connector::new(upstream.clone(), options)?;
     let local = connector.local_ports().await;
 
-    let is_ours = |port: &std::net::SocketAddr| {
+    let is_ours = |port: &SocketAddr| {
         bound.is_some_and(|bound| {
             let any = bound.ip().is_unspecified() || port.ip().is_unspecified();
             bound.port() == port.port() && (any || bound.ip() == port.ip())
@@ -113,4 +119,33 @@ async fn connector(settings: &Settings, listener: &Listener) -> Result<Connector
          password or the network is trusted, pass --allow-remote-clients"
     );
     Ok(connector)
+}
+
+/// Each announced node gets a listener like `listener`, and a connector like `upstream`'s.
+fn topology(
+    settings: &Settings,
+    listener: &Listener,
+    upstream: Arc<Node>,
+    opener: UnboundedSender<(Listener, Arc<Node>)>,
+) -> Topology {
+    let sides = Sides {
+        listen: listener.socket_address(),
+        listen_tls: settings.listen.is_tls(),
+        upstream: match &settings.upstream {
+            Address::Tcp { host, port, .. } => Some(Endpoint { host: host.clone(), port: *port }),
+            Address::Unix(_) => None,
+        },
+        upstream_tls: settings.upstream.is_tls(),
+    };
+    let listen = listener.address().clone();
+    let open = move |id, announced: &Endpoint, port| {
+        let Address::Tcp { host, tls, .. } = listen.clone() else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        let listener = Listener::bind(&Address::Tcp { host, port, tls })?;
+        let node = upstream.sibling(id, &announced.host, announced.port);
+        info!("node {} is served on {}", node.connector().address(), listener.address());
+        opener.send((listener, Arc::new(node))).or(Err(io::Error::other("keyweir is stopping")))
+    };
+    Topology::new(settings.cluster.clone(), sides, Box::new(open))
 }

@@ -25,6 +25,8 @@ use crate::glob::Glob;
 use crate::key;
 use crate::net::{Address, ConnectOptions, TlsFiles};
 use crate::rewrite::ScanLimits;
+use crate::stats::Thresholds;
+use crate::topology;
 use crate::units::Period;
 
 /// The one variable without a flag, which any user of the host could read in `ps`.
@@ -73,6 +75,8 @@ pub struct Settings {
 
     #[serde(with = "ScanTable")]
     pub scan: ScanLimits,
+    pub findings: Thresholds,
+    pub cluster: topology::Settings,
 }
 
 /// How [`ScanLimits`] is written.
@@ -120,6 +124,8 @@ impl Default for Settings {
             secret_keys: Vec::new(),
             mask_secret: None,
             scan: ScanLimits::default(),
+            findings: Thresholds::default(),
+            cluster: topology::Settings::default(),
         }
     }
 }
