@@ -32,6 +32,8 @@ pub mod proxy;
 
 pub mod rate;
 
+pub mod report;
+
 pub mod resp;
 
 pub mod rewrite;
@@ -41,6 +43,8 @@ pub mod session;
 pub mod sketch;
 
 pub mod stats;
+
+pub mod top;
 
 pub mod topology;
 

@@ -1,0 +1,102 @@
+//! The sentences above the tables: what the figures cover, and what is wrong or missing.
+
+use std::collections::BTreeSet;
+
+use super::figure::{self, UNKNOWN};
+use crate::clock::Moment;
+use crate::overview::{Overview, Proxy, Traffic};
+
+/// Such as `1m of traffic up to 2026-01-05 03:12:05 UTC, through 3 proxies.`
+pub fn scope(overview: &Overview, traffic: &Traffic) -> String {
+    let end = Moment(traffic.start.0.saturating_add((traffic.seconds * 1e6) as u64));
+    let (date, time) = figure::date_and_time(end);
+    let source = match overview.proxies.as_slice() {
+        [] => String::new(),
+        [proxy] if overview.unanswered.is_empty() => format!(", to {}", proxy.upstream),
+        proxies => {
+            let asked = proxies.len() + overview.unanswered.len();
+            format!(", through {} of {asked} proxies", proxies.len())
+        }
+    };
+    format!("{} of traffic up to {date} {time} UTC{source}.", figure::span(traffic.seconds))
+}
+
+/// One figure of a stretch of traffic, for the summary and for a chart.
+pub struct Gauge {
+    pub name: &'static str,
+    pub read: fn(&Traffic) -> Option<f64>,
+    pub show: fn(f64) -> String,
+}
+
+pub const GAUGES: [Gauge; 4] = [
+    Gauge { name: "Requests/s", read: |it| per_second(it.requests, it), show: figure::rate },
+    Gauge { name: "Bytes out/s", read: |it| per_second(it.bytes_out?, it), show: figure::bytes },
+    Gauge {
+        name: "p99",
+        read: |it| Some(it.latency_microseconds?.p99 as f64),
+        show: figure::latency,
+    },
+    Gauge { name: "Misses", read: |it| miss_share(it.hits, it.misses), show: figure::percent },
+];
+
+impl Gauge {
+    pub fn reading(&self, traffic: &Traffic) -> String {
+        (self.read)(traffic).map_or_else(|| UNKNOWN.to_owned(), self.show)
+    }
+}
+
+fn per_second(total: u64, traffic: &Traffic) -> Option<f64> {
+    (traffic.seconds > 0.0).then(|| total as f64 / traffic.seconds)
+}
+
+/// `None` where no read was seen to hit or miss.
+pub fn miss_share(hits: Option<u64>, misses: Option<u64>) -> Option<f64> {
+    let (hits, misses) = (hits? as f64, misses? as f64);
+    (hits + misses > 0.0).then(|| misses / (hits + misses))
+}
+
+pub fn totals(traffic: &Traffic) -> String {
+    if traffic.requests == 0 {
+        return "No requests.".to_owned();
+    }
+    let readings = GAUGES.map(|gauge| format!("{} {}", gauge.name, gauge.reading(traffic)));
+    readings.join("   ")
+}
+
+/// What makes the figures incomplete, or needs attention apart from any key.
+pub fn warnings(overview: &Overview) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for silent in &overview.unanswered {
+        let (address, error) = (&silent.address, &silent.error);
+        warnings.push(format!("{address} did not answer, so its traffic is missing: {error}"));
+    }
+    for proxy in &overview.proxies {
+        let Proxy { address, upstream, .. } = proxy;
+        let name = address.as_deref().unwrap_or("keyweir");
+        if !proxy.upstream_up {
+            warnings.push(format!("{name} cannot reach Redis at {upstream}."));
+        }
+        if proxy.policy_hash.is_some() && !proxy.policy_last_reload_successful {
+            warnings.push(format!("{name} rejected its policy file, and keeps the last good one."));
+        }
+    }
+    let policies: BTreeSet<_> = overview.proxies.iter().map(|proxy| &proxy.policy_hash).collect();
+    if policies.len() > 1 {
+        warnings.push(format!("The proxies run {} different policies.", policies.len()));
+    }
+    warnings
+}
+
+pub fn notes(overview: &Overview) -> Vec<String> {
+    let masked = overview.masked.then(|| "Key names that look secret are masked.".to_owned());
+    overview.notes.iter().cloned().chain(masked).collect()
+}
+
+pub fn no_findings(overview: &Overview) -> &'static str {
+    let is_idle = overview.traffic.as_ref().is_some_and(|traffic| traffic.requests == 0);
+    if is_idle && !overview.proxies.is_empty() {
+        "None, and no traffic: do the clients connect to keyweir's --listen address?"
+    } else {
+        "None: nothing here passes a threshold."
+    }
+}

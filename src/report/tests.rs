@@ -1,0 +1,175 @@
+use anstream::adapter::strip_str;
+use unicode_width::UnicodeWidthStr;
+
+use super::*;
+use crate::clock::Moment;
+use crate::overview::{
+    BigKey, ClientShare, Command, Group, Heavy, HotKey, Proxy, Traffic, Unanswered, Who,
+};
+
+const NOON: Moment = Moment(1_767_614_400_000_000);
+
+fn who(name: &str) -> Who {
+    Who { name: Some(name.to_owned()), address: Some("10.0.0.7".to_owned()), ..Who::default() }
+}
+
+pub(crate) fn hot_key(key: &str, requests: u64, bytes: u64) -> HotKey {
+    HotKey {
+        key: key.to_owned(),
+        requests,
+        requests_per_second: requests as f64 / 60.0,
+        bytes_out: Some(bytes),
+        bytes_per_second: bytes as f64 / 60.0,
+        misses: Some(0),
+        clients: vec![ClientShare { who: who("storefront"), requests: Some(requests) }],
+        ..HotKey::default()
+    }
+}
+
+/// A minute of traffic, in which `name` is the subject of a row of each kind.
+pub(crate) fn incident(name: &str) -> Overview {
+    let key = hot_key(name, 60_000, 6_000_000);
+    let traffic = Traffic { start: NOON, seconds: 60.0, requests: 90_000, ..Traffic::default() };
+    Overview {
+        findings: vec![Finding {
+            kind: "hot_reads".to_owned(),
+            severity: "critical".to_owned(),
+            subject: name.to_owned(),
+            evidence: format!("{name} gets two thirds of all requests."),
+            advice: "Cache it in the app for a second. ".repeat(4),
+            rule: Some("[[rule]]\nname = \"calm\"\naction = \"block\"\n".to_owned()),
+            since: Some(NOON),
+            clients: key.clients.clone(),
+            db: Some(0),
+        }],
+        big_keys: vec![BigKey { key: name.to_owned(), bytes: Some(512_000), ..BigKey::default() }],
+        groups: vec![Group { group: name.to_owned(), requests: Some(9), ..Group::default() }],
+        heavy: vec![Heavy { key: Some(name.to_owned()), client: who(name), ..Heavy::default() }],
+        commands: vec![Command { command: "get".to_owned(), ..Command::default() }],
+        hot_keys: vec![key, hot_key("config:blob", 600, 300_000_000)],
+        series: vec![traffic.clone(); 3],
+        traffic: Some(traffic),
+        ..Overview::default()
+    }
+}
+
+fn text(overview: &Overview) -> String {
+    strip_str(&render(overview).to_string()).to_string()
+}
+
+/// The words of the first row under a heading.
+fn first_row(text: &str, heading: &str) -> String {
+    let row = text.lines().skip_while(|line| *line != heading).nth(2).unwrap();
+    row.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_finding_comes_first_with_its_client_advice_and_rule() {
+    let expected = "\
+FINDINGS
+1. product:42 (critical: hot reads)
+   Evidence    product:42 gets two thirds of all requests.
+   Client      storefront, 10.0.0.7 (60,000 requests)
+   Since       12:00:00 UTC
+   Advice      Cache it in the app for a second. Cache it in the app for a
+               second. Cache it in the app for a second. Cache it in the app for
+               a second.
+
+   [[rule]]
+   name = \"calm\"
+   action = \"block\"
+
+HOT KEYS BY REQUESTS
+Key          Req/s   Bytes/s  Client      Requests  Writes  Misses
+product:42   1,000  97.7 KiB  storefront    60,000       0       0
+config:blob     10   4.8 MiB  storefront       600       0       0
+";
+    let text = text(&incident("product:42"));
+    let (scope, rest) = text.split_once("\n\n").unwrap();
+    assert!(scope.starts_with("1m of traffic up to 2026-01-05 12:01:00 UTC.\n"), "{scope}");
+    assert!(rest.starts_with(expected), "{rest}");
+}
+
+#[test]
+fn long_and_wide_names_fit_80_columns_and_are_shown_whole() {
+    for name in ["k".repeat(256), "鍵".repeat(85), "a-b:".repeat(12)] {
+        let text = text(&incident(&name));
+        assert!(text.lines().all(|line| line.width() <= 80), "{text}");
+        let table = text.split_once("BIG KEYS BY BYTES").unwrap().1.split_once("\n\n").unwrap().0;
+        assert!(table.replace('\n', "").contains(&name), "{table}");
+    }
+}
+
+#[test]
+fn control_characters_are_spelt_out_wherever_they_come_from() {
+    let nasty = "\x1b]0;owned\x07\u{9b}2J\r";
+    let mut overview = incident(nasty);
+    overview.findings[0].rule = Some(nasty.to_owned());
+    overview.notes.push(nasty.to_owned());
+    overview.unanswered.push(Unanswered { address: nasty.to_owned(), error: nasty.to_owned() });
+    let styled = render(&overview).to_string();
+    assert!(styled.contains(r"\u{1b}]0;owned\u{7}\u{9b}2J\r"), "{styled}");
+    assert!(!styled.contains(['\x07', '\u{9b}', '\r']) && !styled.contains("\x1b]"), "{styled:?}");
+}
+
+#[test]
+fn what_a_log_cannot_know_is_unknown_and_not_zero() {
+    let mut overview = incident("k");
+    overview.hot_keys[0] = HotKey { bytes_out: None, misses: None, ..hot_key("k", 60, 0) };
+    let text = text(&overview);
+    assert!(text.contains("Bytes out/s unknown   p99 unknown   Misses unknown"), "{text}");
+    assert_eq!(first_row(&text, "HOT KEYS BY REQUESTS"), "k 1.0 unknown storefront 60 0 unknown");
+    assert_eq!(first_row(&text, "GROUPS"), "k 9 unknown unknown unknown unknown unknown");
+}
+
+#[test]
+fn a_survey_shows_memory_and_expiry() {
+    let key = BigKey { key: "k".to_owned(), ttl_seconds: Some(-1), ..BigKey::default() };
+    let group = Group { keys: Some(8), keys_without_ttl: Some(2), ..Group::default() };
+    let text = text(&Overview { big_keys: vec![key], groups: vec![group], ..Overview::default() });
+    assert_eq!(first_row(&text, "BIG KEYS BY MEMORY"), "k unknown none");
+    assert_eq!(first_row(&text, "GROUPS"), "8 unknown 25%");
+}
+
+#[test]
+fn trouble_in_a_fleet_is_told_before_the_findings() {
+    let proxy = |address: &str, is_well| Proxy {
+        address: Some(address.to_owned()),
+        upstream: "redis:6379".to_owned(),
+        upstream_up: is_well,
+        policy_hash: Some(address.to_owned()),
+        policy_last_reload_successful: is_well,
+        ..Proxy::default()
+    };
+    let overview = Overview {
+        proxies: vec![proxy("a:1", true), proxy("b:1", false)],
+        unanswered: vec![Unanswered { address: "c:1".to_owned(), error: "timed out".to_owned() }],
+        ..incident("k")
+    };
+    let text = text(&overview);
+    let head: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).collect();
+    assert!(head[0].ends_with("through 2 of 3 proxies."), "{text}");
+    assert_eq!(
+        head[2..],
+        [
+            "Warning: c:1 did not answer, so its traffic is missing: timed out",
+            "Warning: b:1 cannot reach Redis at redis:6379.",
+            "Warning: b:1 rejected its policy file, and keeps the last good one.",
+            "Warning: The proxies run 2 different policies.",
+        ]
+    );
+}
+
+#[test]
+fn figures_keep_a_little_apart_from_nothing() {
+    assert_eq!(
+        [0.0, 0.01, 2.54, 9.96, 1234.5].map(figure::rate),
+        ["0", "<0.1", "2.5", "10", "1,235"]
+    );
+    assert_eq!(
+        [999.0, 999.6, 25e3, 2.5e6].map(figure::latency),
+        ["999 µs", "1.0 ms", "25 ms", "2.5 s"]
+    );
+    assert_eq!(figure::span(7384.0), "2h 3m");
+    assert_eq!(figure::date_and_time(Moment(u64::MAX)).0, "9999-12-31");
+}
