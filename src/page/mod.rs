@@ -15,12 +15,42 @@ pub struct Asset {
     pub body: &'static str,
 }
 
-const HTML: &str = "text/html; charset=utf-8";
+/// Files of one type, each with the path that it is served at.
+macro_rules! files {
+    ($($name:literal),+) => {
+        &[$((concat!("/page/", $name), include_str!(concat!("assets/", $name)))),+]
+    };
+}
 
-const ASSETS: &[(&str, Asset)] =
-    &[("/", Asset { content_type: HTML, body: include_str!("assets/index.html") })];
+const FILES: [(&str, &[(&str, &str)]); 4] = [
+    ("text/html; charset=utf-8", &[("/", include_str!("assets/index.html"))]),
+    ("image/svg+xml", files!("icon.svg")),
+    (
+        "text/css; charset=utf-8",
+        files!("base.css", "charts.css", "detail.css", "findings.css", "table.css"),
+    ),
+    (
+        "text/javascript; charset=utf-8",
+        files!(
+            "app.js",
+            "charts.js",
+            "detail.js",
+            "dom.js",
+            "figure.js",
+            "findings.js",
+            "parts.js",
+            "rankings.js",
+            "render.js",
+            "state.js",
+            "table.js"
+        ),
+    ),
+];
 
 /// The file for a request's path, such as `/` or `/page/app.js`.
 pub fn asset(path: &str) -> Option<Asset> {
-    ASSETS.iter().find(|(at, _)| *at == path).map(|(_, asset)| *asset)
+    FILES.into_iter().find_map(|(content_type, files)| {
+        let (_, body) = files.iter().find(|(at, _)| *at == path)?;
+        Some(Asset { content_type, body })
+    })
 }

@@ -1,0 +1,92 @@
+// All that is known about one row, and what the other lists say of the same key.
+
+import { html } from "./dom.js";
+import { count, operation, traits } from "./figure.js";
+import { kindPill } from "./findings.js";
+import { meter } from "./parts.js";
+import { BIG_KEYS, HEAVY, HOT_KEYS } from "./rankings.js";
+
+/** @import { Ranking, Row } from "./rankings.js" */
+/** @import { Figure, Overview } from "./types.js" */
+
+/** @typedef {{ ranking: Ranking, row: Row, isGone: boolean }} Detail */
+
+const LATEST_HEAVY = 5;
+
+/**
+ * @param {Overview} overview
+ * @param {Detail} detail
+ */
+export function detail(overview, { ranking, row, isGone }) {
+  /** @param {{ subject?: string, db?: Figure }} other */
+  const isAlike = ({ subject, db }) =>
+    subject !== undefined && subject === row.subject && (db ?? row.db) === (row.db ?? db);
+  /** @param {Ranking} other */
+  const related = (other) => (other === ranking ? [] : other.rows(overview).filter(isAlike));
+
+  const findings = overview.findings
+    .filter(isAlike)
+    .map((finding) => html("p", {}, kindPill(finding), " ", finding.evidence));
+  const clients = (row.clients ?? []).map((it) => ({ ...it, label: traits(it).join(" · ") }));
+  const commands = (row.commands ?? []).map((it) => ({ ...it, label: operation(it) }));
+  const heavy = related(HEAVY)
+    .slice(0, LATEST_HEAVY)
+    .map(({ name, cells }) => `${cells.Time?.text} ${name} took ${cells.Latency?.text}`);
+  return [
+    html(
+      "header",
+      {},
+      html(
+        "div",
+        {},
+        html("small", {}, ranking.title, row.group && ` · in the group ${row.group}`),
+        html("h2", { id: "detail-name" }, html("code", {}, row.name || '""')),
+      ),
+      html("button", { "data-action": "close" }, "Close"),
+    ),
+    isGone && html("p", { class: "notice amber" }, "No longer listed. These are its last figures."),
+    figures(row),
+    section("Findings", findings),
+    section("Clients", shares(clients)),
+    section("Commands", shares(commands)),
+    section("As a hot key", related(HOT_KEYS).map(figures)),
+    section("As a big key", related(BIG_KEYS).map(figures)),
+    ...Object.entries({ "Latest heavy operations": heavy, ...row.lists }).map(([title, lines]) =>
+      section(
+        title,
+        lines.map((line) => html("code", {}, line)),
+      ),
+    ),
+  ];
+}
+
+/**
+ * @param {string} title
+ * @param {Element[]} content
+ */
+function section(title, content) {
+  return content.length > 0 && html("section", { "data-id": title }, html("h3", {}, title), content);
+}
+
+/** @param {Row} row */
+function figures({ cells }) {
+  const known = Object.entries(cells).filter(([, cell]) => !cell.isDull && !cell.clients);
+  return html(
+    "dl",
+    {},
+    known.map(([title, { text }]) => html("div", {}, html("dt", {}, title), html("dd", {}, text))),
+  );
+}
+
+/** @param {{ label: string, requests: Figure }[]} items */
+function shares(items) {
+  const total = items.reduce((sum, { requests }) => sum + (requests ?? 0), 0);
+  return items.map(({ label, requests }) =>
+    html(
+      "div",
+      { class: "share" },
+      html("bdi", {}, label),
+      requests !== null && [html("span", {}, count(requests)), meter(requests / total)],
+    ),
+  );
+}

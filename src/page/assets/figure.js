@@ -1,0 +1,80 @@
+// Figures and names as the page shows them.
+
+/** @import { Figure, Traffic, Who } from "./types.js" */
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+
+/** @param {number} number */
+export const count = (number) => WHOLE.format(number);
+
+/**
+ * Keeps a small rate, or share, apart from none at all.
+ * @param {number} number
+ */
+export function rate(number) {
+  if (number > 0 && number < 0.05) return "<0.1";
+  return (number < 10 ? TENTHS : WHOLE).format(number);
+}
+
+/** @param {number} share */
+export const percent = (share) => `${rate(share * 100)}%`;
+
+/** @param {number} number */
+export function bytes(number) {
+  let unit = "B";
+  for (const larger of ["KiB", "MiB", "GiB", "TiB"]) {
+    if (number >= 1023.5) [number, unit] = [number / 1024, larger];
+  }
+  return `${(number < 100 ? TENTHS : WHOLE).format(number)} ${unit}`;
+}
+
+/** @param {number} microseconds */
+export function latency(microseconds) {
+  if (microseconds < 999.5) return `${count(microseconds)} µs`;
+  return microseconds < 999_500 ? `${rate(microseconds / 1e3)} ms` : `${rate(microseconds / 1e6)} s`;
+}
+
+/** @param {number} seconds */
+export function span(seconds) {
+  if (seconds < 59.5) return `${count(Math.max(seconds, 0))} s`;
+  return seconds < 5400 ? `${count(seconds / 60)} min` : `${count(seconds / 3600)} h`;
+}
+
+/**
+ * The time of day in the browser's zone.
+ * @param {number} moment
+ */
+export const clock = (moment) => CLOCK.format(moment / 1000);
+
+/** @param {Traffic} traffic */
+export const endOf = (traffic) => traffic.start + traffic.seconds * 1e6;
+
+/** @param {{ hits: Figure, misses: Figure }} reads */
+export function missShare({ hits, misses }) {
+  return hits === null || misses === null || hits + misses === 0 ? null : misses / (hits + misses);
+}
+
+/**
+ * `miss_flood` as `miss flood`.
+ * @param {string} identifier
+ */
+export const words = (identifier) => identifier.replace(/[_-]/g, " ");
+
+/**
+ * `config|set` as `CONFIG SET`, followed by the key if there is one.
+ * @param {{ command: string, key?: string | null }} call
+ */
+export function operation({ command, key }) {
+  return command.toUpperCase().replace("|", " ") + (typeof key === "string" ? ` ${key}` : "");
+}
+
+/**
+ * What tells a client from the others, the most telling first.
+ * @param {Who} who
+ */
+export function traits({ name, address, user, library }) {
+  const login = user && user !== "default" ? `user ${user}` : null;
+  return [name, address ?? "unix socket", login, library].filter((trait) => trait !== null);
+}

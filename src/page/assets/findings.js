@@ -1,0 +1,109 @@
+// The findings, worst first. One at a time is open, with its advice and its rule.
+
+import { html } from "./dom.js";
+import { clock, endOf, span, traits, words } from "./figure.js";
+import { clientNames, empty } from "./parts.js";
+
+/** @import { Finding, Overview } from "./types.js" */
+
+/** How many show until the user asks for all, so that the rankings stay within reach. */
+const FIRST = 6;
+
+/** @type {Record<string, string>} */
+const TONES = { critical: "red", warning: "amber", notice: "blue" };
+
+/** @param {Finding} finding */
+export const findingId = ({ kind, db, subject }) => `${kind} ${db} ${subject}`;
+
+/** @param {Finding} finding */
+export function kindPill({ kind, severity }) {
+  return html("span", { class: `pill kind ${TONES[severity] ?? ""}` }, words(kind));
+}
+
+/**
+ * @param {Overview} overview
+ * @param {{ finding: string | undefined, showsAllFindings: boolean, copied: string }} view
+ */
+export function findings({ findings, traffic }, view) {
+  if (findings.length === 0) {
+    const message = traffic.requests
+      ? empty("No findings", "Nothing in this window passes a threshold.")
+      : empty("No traffic in this window", "Point a client at keyweir's --listen address.");
+    return html("div", { class: "card" }, message);
+  }
+  const tally = [...Map.groupBy(findings, ({ severity }) => severity)].map(([severity, alike]) =>
+    html("span", { class: `tally ${TONES[severity] ?? ""}` }, `${alike.length} ${severity}`),
+  );
+  const shown = findings.filter(
+    (it, index) => index < FIRST || view.showsAllFindings || findingId(it) === view.finding,
+  );
+  const more = view.showsAllFindings ? "Show fewer" : `Show all ${findings.length}`;
+  return html(
+    "div",
+    { class: "card" },
+    html(
+      "header",
+      {},
+      html("h2", {}, "Findings"),
+      tally,
+      findings.length > FIRST && html("button", { "data-action": "more" }, more),
+    ),
+    shown.map((finding) => {
+      const id = findingId(finding);
+      const isOpen = id === view.finding;
+      return html(
+        "article",
+        { "data-id": id, class: `finding ${TONES[finding.severity] ?? ""}` },
+        headline(finding, isOpen, endOf(traffic)),
+        isOpen && cure(finding, view.copied === id),
+      );
+    }),
+  );
+}
+
+/**
+ * @param {Finding} finding
+ * @param {boolean} isOpen
+ * @param {number} now
+ */
+function headline(finding, isOpen, now) {
+  const { subject, db, since } = finding;
+  return html(
+    "button",
+    { "data-action": "finding", "data-value": findingId(finding), "aria-expanded": isOpen },
+    html("span", { title: finding.severity }, kindPill(finding)),
+    html("code", { class: "subject" }, subject, !!db && html("small", {}, ` db ${db}`)),
+    html("span", { class: "evidence" }, finding.evidence),
+    clientNames(finding.clients),
+    html("small", { class: "age" }, since !== null && `for ${span((now - since) / 1e6)}`),
+  );
+}
+
+/**
+ * @param {Finding} finding
+ * @param {boolean} isCopied
+ */
+function cure(finding, isCopied) {
+  const { advice, clients, since, rule, subject } = finding;
+  return html(
+    "div",
+    { class: "cure" },
+    html(
+      "div",
+      {},
+      html("h3", {}, "What to do"),
+      html("p", {}, advice),
+      clients.length > 0 && html("h3", {}, since === null ? "Who" : `Who, since ${clock(since)}`),
+      clients.map((client) => html("div", {}, traits(client).join(" · "))),
+      html("button", { class: "link", "data-action": "find", "data-value": subject }, "Find in the rankings"),
+    ),
+    rule !== null &&
+      html(
+        "div",
+        { class: "rule" },
+        html("h3", {}, "A rule for the policy file"),
+        html("button", { "data-action": "copy", "data-value": findingId(finding) }, isCopied ? "Copied" : "Copy rule"),
+        html("pre", { id: "rule" }, rule),
+      ),
+  );
+}
