@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::units::{Count, Period};
+use crate::units::Period;
 
 /// So many in each period, of which all may come at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +25,13 @@ pub struct Rate {
 pub struct BadRate(String);
 
 impl Rate {
-    /// `None` for no requests at all, or a period under a millisecond or over a year.
-    pub fn new(count: u64, period: Duration) -> Option<Self> {
-        let periods = Duration::from_millis(1)..=Duration::from_secs(366 * 86_400);
-        let period_nanos = u64::try_from(period.as_nanos()).ok()?;
-        (count > 0 && periods.contains(&period)).then_some(Self { count, period_nanos })
+    /// A count or a period of zero is taken for the least that there can be.
+    pub const fn new(count: u64, period: Duration) -> Self {
+        let period_nanos = period.as_nanos() as u64;
+        Self {
+            count: if count == 0 { 1 } else { count },
+            period_nanos: if period_nanos == 0 { 1 } else { period_nanos },
+        }
     }
 }
 
@@ -40,7 +42,9 @@ impl FromStr for Rate {
         let parse = || {
             let (count, period) = text.split_once('/')?;
             let period: Period = period.parse().or_else(|_| format!("1{period}").parse()).ok()?;
-            Self::new(count.trim().parse().ok()?, period.0)
+            let count = count.trim().parse().ok().filter(|&count| count > 0)?;
+            let periods = Duration::from_millis(1)..=Duration::from_secs(366 * 86_400);
+            periods.contains(&period.0).then(|| Self::new(count, period.0))
         };
         parse().ok_or_else(|| BadRate(text.to_owned()))
     }
@@ -50,7 +54,7 @@ impl fmt::Display for Rate {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let period = Period(Duration::from_nanos(self.period_nanos)).to_string();
         let unit = period.strip_prefix('1').filter(|unit| unit.chars().all(char::is_alphabetic));
-        write!(formatter, "{}/{}", Count(self.count), unit.unwrap_or(&period))
+        write!(formatter, "{}/{}", self.count, unit.unwrap_or(&period))
     }
 }
 
@@ -62,22 +66,34 @@ pub struct Bucket {
     demand: AtomicU64,
 }
 
+/// Each thread reads the clock once for a batch of requests, so one may be behind another.
+const CLOCK_SKEW_NANOS: u64 = 1_000_000_000;
+
 const MAX_DEMAND: u64 = (1 << 24) - 1;
 
 impl Bucket {
-    /// Takes one request's share. Fails, with the rate measured over the last period, if that
-    /// would exceed `rate`.
-    pub fn take(&self, rate: Rate, now: Moment) -> Result<(), Rate> {
+    /// Takes one request's share, unless that would exceed `rate`.
+    pub fn admits(&self, rate: Rate, now: Moment) -> bool {
         let (now, period) = (nanos(now), rate.period_nanos);
-        let (current, previous) = self.count_demand(now / period);
         let empty = now.saturating_add(period);
         let share = period / rate.count;
         let after = |full_at: u64| full_at.max(now).saturating_add(share);
         let taken = |full_at| Some(after(full_at)).filter(|&after| after <= empty);
-        let Err(full_at) = self.full_at.try_update(Relaxed, Relaxed, taken) else { return Ok(()) };
-        if full_at > empty.saturating_add(period) {
-            // Left by a rate with a longer period, not by a thread whose clock is a little ahead.
+        let Err(full_at) = self.full_at.try_update(Relaxed, Relaxed, taken) else { return true };
+        if full_at > empty.saturating_add(CLOCK_SKEW_NANOS) {
+            // Left by a rate with a longer period.
             self.full_at.fetch_min(empty, Relaxed);
+        }
+        false
+    }
+
+    /// As [`Bucket::admits`], but fails with the rate that it measured over the last period.
+    pub fn take(&self, rate: Rate, now: Moment) -> Result<(), Rate> {
+        let admitted = self.admits(rate, now);
+        let (now, period) = (nanos(now), rate.period_nanos);
+        let (current, previous) = self.count_demand(now / period);
+        if admitted {
+            return Ok(());
         }
         let overlap = 1.0 - (now % period) as f64 / period as f64;
         let estimate = current + (previous as f64 * overlap) as u64;
@@ -163,7 +179,7 @@ mod tests {
     #[test]
     fn reads_and_shows_rates() {
         for (text, shown) in
-            [("100/s", "100/s"), ("5 / Min", "5/m"), ("2000/10s", "2,000/10s"), ("1/hour", "1/h")]
+            [("100/s", "100/s"), ("5 / Min", "5/m"), ("2000/10s", "2000/10s"), ("1/hour", "1/h")]
         {
             assert_eq!(rate(text).to_string(), shown);
         }

@@ -3,7 +3,11 @@
 //! Results go to stdout, and all else to stderr. The exit code is 0 for success, 1 for a failure
 //! and 2 for a command line that cannot be understood.
 
+mod check;
+
 mod completions;
+
+mod explain;
 
 mod logging;
 
@@ -27,6 +31,12 @@ enum Command {
     /// Run the proxy
     Run(Box<crate::config::Flags>),
 
+    /// Check a policy file and run its tests
+    Check(check::Args),
+
+    /// Show which rule of a policy decides a command, and why
+    Explain(explain::Args),
+
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -34,6 +44,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match parse().command {
         Command::Run(args) => run::run(*args),
+
+        Command::Check(args) => check::run(&args),
+
+        Command::Explain(args) => explain::run(args),
 
         Command::Completions(args) => completions::run(&args),
     };

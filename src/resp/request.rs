@@ -84,6 +84,11 @@ impl<'a> Request<'a> {
         self.largest
     }
 
+    /// The same request, as if it also had an argument of `len` bytes. For policy tests.
+    pub fn with_arg_of(self, len: usize) -> Self {
+        Self { largest: self.largest.max(len), ..self }
+    }
+
     /// The request's size on the wire, so far.
     pub fn wire_len(&self) -> usize {
         self.wire_len

@@ -1,0 +1,113 @@
+//! `keyweir explain`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use crate::client::Client;
+use crate::command::Command;
+use crate::policy::{Action, Case, Explanation, Finding, PolicyFile};
+use crate::resp::{OwnedRequest, split_inline};
+use crate::units::Size;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The policy file
+    #[arg(long, env = "KEYWEIR_POLICY", value_name = "FILE")]
+    policy: PathBuf,
+
+    /// The database that the client has selected
+    #[arg(long, default_value_t = 0)]
+    db: u32,
+
+    /// The client's ACL user
+    #[arg(long, default_value = "default")]
+    user: String,
+
+    /// The client's name, as set by CLIENT SETNAME
+    #[arg(long, value_name = "NAME")]
+    client_name: Option<String>,
+
+    /// The client's IP address
+    #[arg(long, value_name = "IP")]
+    client_address: Option<IpAddr>,
+
+    /// How many elements each key has; for KEYS, how many keys the database has
+    #[arg(long, value_name = "COUNT")]
+    elements: Option<u64>,
+
+    /// Suppose an argument of this size, such as 2mb
+    #[arg(long, value_name = "SIZE")]
+    value_size: Option<Size>,
+
+    /// Suppose that every rate is used up
+    #[arg(long)]
+    over_rate: bool,
+
+    /// The command, word by word or as one quoted line
+    #[arg(required = true, allow_negative_numbers = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let file = PolicyFile::read_without_testing(&args.policy)?;
+    let words = match &args.command[..] {
+        [line] => split_inline(line.as_encoded_bytes())?,
+        words => words.iter().map(|word| word.as_encoded_bytes().to_vec()).collect(),
+    };
+    anyhow::ensure!(!words.is_empty(), "the command is empty");
+    let case = Case {
+        request: OwnedRequest::new(&words),
+        client: Arc::new(Client {
+            user: args.user.into_bytes(),
+            name: args.client_name.unwrap_or_default().into_bytes(),
+            ..Client::new(args.client_address)
+        }),
+        db: args.db,
+        elements: args.elements,
+        value_size: args.value_size.map(|Size(bytes)| bytes),
+        over_rate: args.over_rate,
+    };
+    let command = Command::of(&case.request.view());
+    if !command.is_known() {
+        eprintln!("note: this is not a command of Redis or Valkey; it is taken for a module's");
+    } else if !command.accepts(words.len()) {
+        eprintln!("note: {command} does not take this many arguments; did the shell expand a `*`?");
+    }
+    write(&mut io::stdout().lock(), &case.explain(file.rules()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
+    match explanation.decider {
+        None => writeln!(out, "forward: no enforced rule matches")?,
+        Some(rule) => {
+            let effect = match rule.action {
+                Action::Allow => "the command is forwarded",
+                Action::Block => "the client gets an error, and Redis never runs the command",
+                Action::Scan => "a large reply is gathered page by page",
+                Action::Unlink => "Redis frees the memory in the background",
+            };
+            writeln!(out, "{}: rule '{}' decides; {effect}", rule.action.as_str(), rule.name)?;
+        }
+    }
+    let widths = explanation.steps.iter().map(|step| step.rule.name.chars().count());
+    let Some(width) = widths.max() else { return Ok(()) };
+    writeln!(out)?;
+    for step in &explanation.steps {
+        let (finding, hint) = match step.finding {
+            Finding::Miss => ("no match".to_owned(), ""),
+            Finding::UnknownSize => ("no match yet".to_owned(), " (try --elements)"),
+            Finding::WithinRate => ("no match yet".to_owned(), " (try --over-rate)"),
+            Finding::Match if step.rule.dry_run => {
+                (format!("dry run, would {}", step.rule.action.as_str()), "")
+            }
+            Finding::Match => ("matches".to_owned(), ""),
+        };
+        writeln!(out, "  {:width$}  {finding}: {}{hint}", step.rule.name, step.reason)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! Made-up requests, for `[[test]]` and `keyweir explain`: judged rule by rule, with reasons, and
+//! without counting anything.
+
+use std::sync::Arc;
+
+use super::conditions::{Condition, subjects};
+use super::{Action, Definition, Doubt, Facts, Stage};
+use crate::client::Client;
+use crate::clock::Moment;
+use crate::command::{Bounds, Command};
+use crate::glob::Glob;
+use crate::key::escape;
+use crate::resp::OwnedRequest;
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub request: OwnedRequest,
+    pub client: Arc<Client>,
+    pub db: u32,
+    /// The length of each of the request's keys; for KEYS, the number of keys.
+    pub elements: Option<u64>,
+    /// Stands for an argument too large to write out.
+    pub value_size: Option<u64>,
+    /// Whether every rate is used up.
+    pub over_rate: bool,
+}
+
+/// The rules that a case reached, in order.
+#[derive(Clone, Debug)]
+pub struct Explanation<'a> {
+    pub steps: Vec<Step<'a>>,
+    /// The enforced rule that matched.
+    pub decider: Option<&'a Definition>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step<'a> {
+    pub rule: &'a Definition,
+    pub finding: Finding,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Miss,
+    /// All else holds, but the case gives no size.
+    UnknownSize,
+    /// All else holds, but the case is within the rate.
+    WithinRate,
+    Match,
+}
+
+impl Explanation<'_> {
+    pub fn action(&self) -> Action {
+        self.decider.map_or(Action::Allow, |rule| rule.action)
+    }
+}
+
+impl Case {
+    /// Goes through the rules as the proxy would.
+    pub fn explain<'a>(&self, rules: &'a [Definition]) -> Explanation<'a> {
+        self.explain_until(rules, Definition::ends_search)
+    }
+
+    pub(super) fn explain_until<'a>(
+        &self,
+        rules: &'a [Definition],
+        decides: impl Fn(&Definition) -> bool,
+    ) -> Explanation<'a> {
+        let (facts, mut steps) = (self.facts(), Vec::new());
+        for rule in rules {
+            let (finding, reason) = self.examine(rule, &facts);
+            steps.push(Step { rule, finding, reason });
+            if finding == Finding::Match && decides(rule) {
+                return Explanation { steps, decider: Some(rule) };
+            }
+        }
+        Explanation { steps, decider: None }
+    }
+
+    pub(super) fn facts(&self) -> Facts<'_> {
+        let size = usize::try_from(self.value_size.unwrap_or(0)).unwrap_or(usize::MAX);
+        let request = self.request.view().with_arg_of(size);
+        let command = Command::of(&request);
+        let measure = command.measure(&request, |_| self.elements.map(Bounds::exactly));
+        Facts {
+            now: Moment::default(),
+            command,
+            request,
+            client: &self.client,
+            db: self.db,
+            doubt: Doubt::default(),
+            elements: measure.map(|bounds| bounds.low),
+            logged_in: true,
+            stage: Stage::Whole,
+        }
+    }
+
+    fn examine(&self, rule: &Definition, facts: &Facts) -> (Finding, String) {
+        if let Some(condition) = rule.miss(facts) {
+            return (Finding::Miss, why_not(rule, condition, facts));
+        }
+        let mut reasons = why(rule, facts);
+        match (rule.elements_over, facts.elements) {
+            (None, _) => {}
+            (Some(limit), None) => {
+                return (Finding::UnknownSize, format!("it would above {limit} elements"));
+            }
+            (Some(limit), Some(found)) if found <= limit => {
+                return (Finding::Miss, format!("{found} elements are not over {limit}"));
+            }
+            (Some(limit), Some(found)) => {
+                reasons.push(format!("{found} elements are over {limit}"))
+            }
+        }
+        match rule.rate_over {
+            Some((rate, _)) if self.over_rate => reasons.push(format!("the rate is over {rate}")),
+            Some((rate, _)) => return (Finding::WithinRate, format!("it would above {rate}")),
+            None => {}
+        }
+        (Finding::Match, reasons.join("; "))
+    }
+}
+
+fn command_name(facts: &Facts) -> String {
+    match facts.request.arg(0) {
+        Some(name) if !facts.command.is_known() => escape(&name.to_ascii_uppercase()),
+        _ => facts.command.to_string(),
+    }
+}
+
+fn list<T: ToString>(items: &[T]) -> String {
+    items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn globs(globs: &[Glob]) -> String {
+    list(&globs.iter().map(|glob| format!("{glob:?}")).collect::<Vec<_>>())
+}
+
+/// The conditions that hold, other than size and rate.
+fn why(rule: &Definition, facts: &Facts) -> Vec<String> {
+    let (when, client) = (&rule.conditions, facts.client);
+    let matched = |what, name: &[u8], among: &[Glob]| {
+        let glob = among.iter().find(|glob| glob.matches(name))?;
+        Some(format!("{what} \"{}\" matches {glob:?}", escape(name)))
+    };
+    let largest = facts.request.largest_arg();
+    let reasons = [
+        Some(format!("it covers {}", command_name(facts))),
+        rule.matching_keys(facts).next().and_then(|key| matched("key", key, &when.keys)),
+        when.value_over.map(|limit| format!("{largest} bytes are over {limit}")),
+        client
+            .address
+            .filter(|_| !when.client_addresses.is_empty())
+            .map(|ip| format!("it covers {ip}")),
+        (!when.databases.is_empty()).then(|| format!("it covers database {}", facts.db)),
+        matched("user", &client.user, &when.users),
+        matched("client name", &client.name, &when.client_names),
+    ];
+    reasons.into_iter().flatten().collect()
+}
+
+fn why_not(rule: &Definition, condition: Condition, facts: &Facts) -> String {
+    let (when, client) = (&rule.conditions, facts.client);
+    let unmatched =
+        |what, name, among| format!("{what} \"{}\" does not match {}", escape(name), globs(among));
+    match condition {
+        Condition::Commands if when.commands.has(facts.command) => {
+            "the number of arguments is wrong, which Redis will say".to_owned()
+        }
+        Condition::Commands => format!("it does not cover {}", command_name(facts)),
+        Condition::Keys => {
+            let is_stray = |key: &&[u8]| !when.keys.iter().any(|glob| glob.matches(key));
+            match subjects(facts).find(is_stray) {
+                Some(key) => unmatched("key", key, &when.keys),
+                None => format!("no key matches {}", globs(&when.keys)),
+            }
+        }
+        Condition::ValueOver => {
+            format!("no argument is over {} bytes", when.value_over.unwrap_or_default())
+        }
+        Condition::ClientAddresses => {
+            format!("the client's address is not in {}", list(&when.client_addresses))
+        }
+        Condition::Databases => {
+            format!("database {} is not among {}", facts.db, list(&when.databases))
+        }
+        Condition::Users => unmatched("user", &client.user, &when.users),
+        Condition::ClientNames => unmatched("client name", &client.name, &when.client_names),
+    }
+}

@@ -1,0 +1,137 @@
+//! The conditions that a request and its client decide by themselves. An empty list asks nothing.
+
+use std::sync::LazyLock;
+
+use ipnet::IpNet;
+
+use super::commands::CommandSet;
+use super::{Action, Definition, Facts, Stage};
+use crate::command::Command;
+use crate::glob::Glob;
+
+#[derive(Clone, Debug)]
+pub(super) struct Conditions {
+    /// Already without the commands that the action or another condition cannot apply to.
+    pub commands: CommandSet,
+    pub keys: Vec<Glob>,
+    pub value_over: Option<u64>,
+    pub client_addresses: Vec<IpNet>,
+    pub databases: Vec<u32>,
+    pub users: Vec<Glob>,
+    pub client_names: Vec<Glob>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Condition {
+    Commands,
+    Keys,
+    ValueOver,
+    ClientAddresses,
+    Databases,
+    Users,
+    ClientNames,
+}
+
+impl Conditions {
+    /// Whether these hold for every request that `other` holds for, as far as is easy to see.
+    pub fn cover(&self, other: &Self) -> bool {
+        fn covers<T>(wide: &[T], narrow: &[T], item: impl Fn(&T, &T) -> bool) -> bool {
+            let is_covered = |one| wide.iter().any(|wide| item(wide, one));
+            wide.is_empty() || (!narrow.is_empty() && narrow.iter().all(is_covered))
+        }
+        covers(&self.keys, &other.keys, Glob::covers)
+            && self.value_over <= other.value_over
+            && covers(&self.client_addresses, &other.client_addresses, |a, b| a.contains(b))
+            && covers(&self.databases, &other.databases, u32::eq)
+            && covers(&self.users, &other.users, Glob::covers)
+            && covers(&self.client_names, &other.client_names, Glob::covers)
+            && self.commands.covers(&other.commands)
+    }
+}
+
+impl Definition {
+    /// The first condition that fails.
+    pub(super) fn miss(&self, facts: &Facts) -> Option<Condition> {
+        self.request_miss(facts).or_else(|| self.identity_miss(facts))
+    }
+
+    /// The first to fail of the conditions that no earlier request can change.
+    pub(super) fn request_miss(&self, facts: &Facts) -> Option<Condition> {
+        let Conditions { commands, value_over, client_addresses, .. } = &self.conditions;
+        let Facts { command, request, .. } = facts;
+        let is_near =
+            |net: &IpNet| facts.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
+        // A rewrite would turn Redis's error for a wrong number of arguments into another.
+        let is_sound = !self.action.is_rewrite() || command.accepts(request.count());
+        if !(is_sound && (commands.has(*command) || commands.unlisted(request).is_some())) {
+            Some(Condition::Commands)
+        } else if !self.keys_hold(facts) {
+            Some(Condition::Keys)
+        } else if value_over.is_some_and(|limit| request.largest_arg() as u64 <= limit) {
+            Some(Condition::ValueOver)
+        } else if !(client_addresses.is_empty() || client_addresses.iter().any(is_near)) {
+            Some(Condition::ClientAddresses)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn identity_miss(&self, facts: &Facts) -> Option<Condition> {
+        let Conditions { databases, users, client_names, .. } = &self.conditions;
+        let Facts { client, doubt, .. } = facts;
+        let fails = |in_doubt, holds: bool| if in_doubt { !self.restricts() } else { !holds };
+        if !databases.is_empty() && fails(doubt.db, databases.contains(&facts.db)) {
+            Some(Condition::Databases)
+        } else if !users.is_empty() && fails(doubt.client, any_matches(users, &client.user)) {
+            Some(Condition::Users)
+        } else if !client_names.is_empty()
+            && fails(doubt.client, any_matches(client_names, &client.name))
+        {
+            Some(Condition::ClientNames)
+        } else {
+            None
+        }
+    }
+
+    fn keys_hold(&self, facts: &Facts) -> bool {
+        let globs = &self.conditions.keys;
+        if globs.is_empty() {
+            return true;
+        }
+        let sees_all =
+            || facts.stage == Stage::Whole || facts.command.sees_all_keys(&facts.request);
+        if self.action == Action::Allow {
+            let mut keys = self.subjects(facts).peekable();
+            return keys.peek().is_some() && keys.all(|key| any_matches(globs, key)) && sees_all();
+        }
+        self.matching_keys(facts).next().is_some()
+            || (facts.stage == Stage::End && self.restricts() && !sees_all())
+    }
+
+    /// The request's keys that the rule is about.
+    pub(super) fn matching_keys<'a>(&self, facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let globs = &self.conditions.keys;
+        self.subjects(facts).filter(|key| globs.is_empty() || any_matches(globs, key))
+    }
+
+    /// Nothing says where a module's command has its keys; nearly all have one, right after the
+    /// name. That is assumed only of a command that the rule names.
+    fn subjects<'a>(&self, facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let unlisted = self.conditions.commands.unlisted(&facts.request);
+        let assumed = unlisted.filter(|_| !facts.command.has_keys());
+        subjects(facts).chain(assumed.and_then(|name| facts.request.arg(name.words.len())))
+    }
+}
+
+/// What `keys` is matched against: the request's keys, or the pattern of KEYS.
+#[inline]
+pub(super) fn subjects<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    static KEYS: LazyLock<Option<Command>> = LazyLock::new(|| Command::named("keys"));
+    let is_keys = !facts.command.has_keys() && Some(facts.command) == *KEYS;
+    let pattern = if is_keys { facts.request.arg(1) } else { None };
+    facts.command.keys(&facts.request).map(|key| key.name).chain(pattern)
+}
+
+fn any_matches(globs: &[Glob], text: &[u8]) -> bool {
+    globs.iter().any(|glob| glob.matches(text))
+}

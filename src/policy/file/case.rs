@@ -1,0 +1,128 @@
+//! Reads and runs one `[[test]]`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::table::{Table, choice, flag, number, parsed, text};
+use crate::client::Client;
+use crate::policy::commands::Selector;
+use crate::policy::diagnostic::{Diagnostics, Mistake};
+use crate::policy::{Action, Case, Definition, Explanation, Finding};
+use crate::resp::{OwnedRequest, split_inline};
+use crate::units::Size;
+
+pub(super) const FIELDS: &[&str] = &[
+    "name",
+    "command",
+    "db",
+    "user",
+    "client_name",
+    "client_address",
+    "elements",
+    "value_size",
+    "over_rate",
+    "expect",
+    "rule",
+];
+
+const EXPECTATIONS: [(&str, Action); 5] = [
+    ("forward", Action::Allow),
+    ("allow", Action::Allow),
+    ("block", Action::Block),
+    ("scan", Action::Scan),
+    ("unlink", Action::Unlink),
+];
+
+pub(super) struct Test {
+    name: Option<String>,
+    case: Case,
+    expect: Action,
+    rule: Option<String>,
+    span: Range<usize>,
+}
+
+/// `None` only after an error.
+pub(super) fn read(mut table: Table, rules: &[Definition]) -> Option<Test> {
+    table.require("command", r#""KEYS user:*""#);
+    table.require("expect", r#""block""#);
+    let request = table.one("command", |line| request(line, rules));
+    let expect = table.one("expect", |text| choice("expectation", text, &EXPECTATIONS));
+    let names: Vec<_> = rules.iter().map(|rule| rule.name.as_str()).collect();
+    let known = |name: &str| {
+        if names.contains(&name) { text(name) } else { Err(Mistake::unknown("rule", name, &names)) }
+    };
+    let (name, rule) = (table.one("name", text), table.one("rule", known));
+    let mut client = Client::new(table.one("client_address", parsed));
+    client.user = table.one("user", text).map_or(client.user, String::into_bytes);
+    client.name = table.one("client_name", text).unwrap_or_default().into_bytes();
+    let case = Case {
+        client: Arc::new(client),
+        db: table.one("db", number).unwrap_or(0),
+        elements: table.one("elements", number),
+        value_size: table.one("value_size", parsed).map(|Size(bytes)| bytes),
+        over_rate: table.one("over_rate", flag).unwrap_or(false),
+        request: request?,
+    };
+    Some(Test { name, case, expect: expect?, rule, span: table.span("command") })
+}
+
+/// A misspelt command would pass any test that expects it to be forwarded.
+fn request(line: &str, rules: &[Definition]) -> Result<OwnedRequest, Mistake> {
+    let args = split_inline(line.as_bytes()).map_err(Mistake::new)?;
+    let request = OwnedRequest::new(&args);
+    if !rules.iter().any(|rule| rule.conditions.commands.unlisted(&request.view()).is_some()) {
+        let name = String::from_utf8_lossy(request.view().arg(0).unwrap_or_default());
+        Selector::parse(&name)?;
+    }
+    Ok(request)
+}
+
+impl Test {
+    /// Turning a rule or the file into a dry run must never be what stops a reload, so a test
+    /// passes if it would with the dry runs enforced.
+    pub fn run(&self, rules: &[Definition], found: &mut Diagnostics) {
+        let seen = self.case.explain_until(rules, |rule| !rule.own_dry_run);
+        if self.is_met_by(&seen) {
+            return;
+        }
+        let label = self.name.as_ref().map_or("test".to_owned(), |name| format!("test {name:?}"));
+        let enforced = self.case.explain_until(rules, |_| true);
+        if let Some(rule) = enforced.decider.filter(|_| self.is_met_by(&enforced)) {
+            let text =
+                format!("{label} will hold only once rule '{}' is no longer a dry run", rule.name);
+            return found.warning(self.span.clone(), Mistake::new(text));
+        }
+        let outcome = |action, rule: Option<&str>| {
+            let word = EXPECTATIONS
+                .iter()
+                .find(|(_, meant)| *meant == action)
+                .map_or("", |(word, _)| word);
+            rule.map_or(word.to_owned(), |rule| format!("{word} by rule '{rule}'"))
+        };
+        let mut mistake = Mistake::new(format!(
+            "{label} failed: expected {}, got {}",
+            outcome(self.expect, self.rule.as_deref()),
+            outcome(seen.action(), seen.decider.map(|rule| rule.name.as_str())),
+        ));
+        let hint =
+            seen.steps.iter().filter(|step| step.rule.action == self.expect).find_map(|step| {
+                let field = match step.finding {
+                    Finding::UnknownSize => "`elements`",
+                    Finding::WithinRate => "`over_rate = true`",
+                    Finding::Miss | Finding::Match => return None,
+                };
+                Some(format!(
+                    "rule '{}' did not match, but {}: give the test {field}",
+                    step.rule.name, step.reason
+                ))
+            });
+        mistake =
+            mistake.help(hint.unwrap_or("`keyweir explain` shows why, rule by rule".to_owned()));
+        found.error(self.span.clone(), mistake);
+    }
+
+    fn is_met_by(&self, seen: &Explanation) -> bool {
+        let decider = seen.decider.map(|rule| &rule.name);
+        seen.action() == self.expect && (self.rule.is_none() || self.rule.as_ref() == decider)
+    }
+}

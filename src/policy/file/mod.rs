@@ -1,0 +1,120 @@
+//! Reads a policy file, and checks it: its form, its rules, and its own tests.
+//!
+//! The TOML is walked by hand, not deserialised, so that one run finds every mistake and can point
+//! at a single item of a list.
+
+mod case;
+mod rule;
+mod table;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use siphasher::sip::SipHasher13;
+use toml::de::DeTable;
+
+use self::table::Table;
+use super::diagnostic::{Diagnostics, Mistake};
+use super::{Definition, Rejected, lint};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+const FIELDS: &[&str] = &["dry_run", "rule", "test"];
+
+/// A policy without errors.
+#[derive(Clone, Debug)]
+pub struct PolicyFile {
+    pub(super) rules: Vec<Definition>,
+    tests: usize,
+    hash: String,
+    warnings: Diagnostics,
+}
+
+impl PolicyFile {
+    pub fn read(path: &Path) -> Result<Self, Rejected> {
+        Self::parse(&path.to_string_lossy(), &read_text(path)?)
+    }
+
+    /// For finding out why a test fails.
+    pub fn read_without_testing(path: &Path) -> Result<Self, Rejected> {
+        Self::check(&path.to_string_lossy(), &read_text(path)?, false)
+    }
+
+    /// `path` is what messages call the text.
+    pub fn parse(path: &str, text: &str) -> Result<Self, Rejected> {
+        Self::check(path, text, true)
+    }
+
+    fn check(path: &str, text: &str, run_tests: bool) -> Result<Self, Rejected> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut found = Diagnostics::new(path, &text);
+        let document = DeTable::parse(&text).map_err(|error| {
+            found.error(error.span().unwrap_or_default(), Mistake::new(error.message()));
+            found.reject()
+        })?;
+        let mut top = Table::new(document.get_ref(), 0..0, FIELDS, &mut found);
+        let dry_run = top.one("dry_run", table::flag).unwrap_or(false);
+        let rules = top.tables("rule", rule::FIELDS, |table| rule::read(table, dry_run));
+        let tests = top.tables("test", case::FIELDS, |table| case::read(table, &rules));
+        for (number, rule) in rules.iter().enumerate() {
+            if rules[..number].iter().any(|earlier| earlier.name == rule.name) {
+                let mistake = Mistake::new(format!("duplicate rule name '{}'", rule.name));
+                found
+                    .error(rule.span.clone(), mistake.help("counts and rates go by a rule's name"));
+            }
+        }
+        // With a rule missing, tests and warnings would only mislead.
+        if !found.has_errors() {
+            lint::check(&rules, &mut found);
+            tests.iter().filter(|_| run_tests).for_each(|test| test.run(&rules, &mut found));
+        }
+        if found.has_errors() {
+            return Err(found.reject());
+        }
+        let hash = format!("{:016x}", SipHasher13::new().hash(text.trim_end().as_bytes()));
+        Ok(Self { rules, tests: tests.len(), hash, warnings: found })
+    }
+
+    pub fn rules(&self) -> &[Definition] {
+        &self.rules
+    }
+
+    pub fn test_count(&self) -> usize {
+        self.tests
+    }
+
+    /// The same on every machine, whatever the file's line ends.
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+
+    pub fn warning_count(&self) -> usize {
+        self.warnings.count()
+    }
+
+    /// Each with its line of the file, and a blank line after it.
+    pub fn warnings(&self) -> String {
+        self.warnings.render()
+    }
+
+    pub(super) fn warning_lines(&self) -> impl Iterator<Item = String> {
+        self.warnings.lines()
+    }
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String, Rejected> {
+    let read = || {
+        let text = io::read_to_string(File::open(path)?.take(MAX_BYTES + 1))?;
+        if text.len() as u64 > MAX_BYTES {
+            return Err(io::Error::other("it is larger than 1 MiB"));
+        }
+        Ok(text)
+    };
+    read().map_err(|error| {
+        Rejected::unread(format!("cannot read policy {}: {error}", path.display()))
+    })
+}
+
+#[cfg(test)]
+mod tests;

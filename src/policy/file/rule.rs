@@ -1,0 +1,227 @@
+//! Reads one `[[rule]]`, and refuses what could never work.
+
+use std::net::IpAddr;
+
+use ipnet::{IpNet, Ipv4Net};
+use toml::Spanned;
+
+use super::table::{Table, choice, flag, number, parsed};
+use crate::command::Command;
+use crate::glob::Glob;
+use crate::policy::commands::{CommandSet, Selector, has_subject};
+use crate::policy::conditions::Conditions;
+use crate::policy::definition::RatePer;
+use crate::policy::diagnostic::Mistake;
+use crate::policy::{Action, Definition};
+use crate::units::Size;
+
+pub(super) const FIELDS: &[&str] = &[
+    "name",
+    "commands",
+    "keys",
+    "databases",
+    "users",
+    "client_names",
+    "client_addresses",
+    "elements_over",
+    "value_over",
+    "rate_over",
+    "rate_per",
+    "action",
+    "message",
+    "fallback",
+    "allow_changes",
+    "dry_run",
+];
+
+const MAX_NAME: usize = 100;
+
+const RATES_PER: [(&str, RatePer); 3] =
+    [("key", RatePer::Key), ("connection", RatePer::Connection), ("rule", RatePer::Rule)];
+const FALLBACKS: [(&str, bool); 2] = [("forward", false), ("block", true)];
+
+/// `None` only after an error.
+pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
+    table.require("name", r#""no-huge-hashes""#);
+    table.require("action", r#""block""#);
+    let name = table.one("name", name);
+    let actions = Action::ALL.map(|action| (action.as_str(), action));
+    let action = table.one("action", |text| choice("action", text, &actions));
+    let selectors = table.list("commands", Selector::parse);
+    let rate_per = table.one("rate_per", |text| choice("`rate_per`", text, &RATES_PER));
+    let own_dry_run = table.one("dry_run", flag);
+    let fallback = table.one("fallback", |text| choice("fallback", text, &FALLBACKS));
+    let message =
+        table.one("message", |text| Ok(text.split_whitespace().collect::<Vec<_>>().join(" ")));
+    let mut rule = Definition {
+        name: name.clone().unwrap_or_default(),
+        action: action.unwrap_or(Action::Block),
+        dry_run: file_dry_run || own_dry_run == Some(true),
+        own_dry_run: own_dry_run == Some(true),
+        conditions: Conditions {
+            commands: CommandSet::new(&[], |_| false, false),
+            keys: globs(&mut table, "keys"),
+            value_over: table.one("value_over", parsed).map(|Size(bytes)| bytes),
+            client_addresses: values(table.list("client_addresses", network)),
+            databases: values(table.list("databases", number)),
+            users: globs(&mut table, "users"),
+            client_names: globs(&mut table, "client_names"),
+        },
+        elements_over: table.one("elements_over", number),
+        rate_over: table
+            .one("rate_over", parsed)
+            .map(|rate| (rate, rate_per.unwrap_or(RatePer::Rule))),
+        message: message.filter(|message| !message.is_empty()),
+        falls_back_to_block: fallback == Some(true),
+        allow_changes: table.one("allow_changes", flag).unwrap_or(false),
+        span: table.span("name"),
+    };
+    if file_dry_run && own_dry_run == Some(false) {
+        let mistake = Mistake::new("this rule is a dry run all the same");
+        table.found.warning(
+            table.span("dry_run"),
+            mistake.help("`dry_run = true` at the top covers every rule"),
+        );
+    }
+    if table.is_sound() {
+        check_pairs(&mut table, &rule);
+        rule.conditions.commands = commands(&mut table, &rule, selectors);
+    }
+    name.map(|_| rule)
+}
+
+fn check_pairs(table: &mut Table, rule: &Definition) {
+    for (field, needed, is_there) in [
+        ("rate_per", "`rate_over`", rule.rate_over.is_some()),
+        ("fallback", "`action = \"scan\"`", rule.action == Action::Scan),
+        ("allow_changes", "`action = \"scan\"`", rule.action == Action::Scan),
+    ] {
+        if table.has(field) && !is_there {
+            table.error(table.span(field), Mistake::new(format!("`{field}` needs {needed}")));
+        }
+    }
+    if rule.action == Action::Allow && rule.rate_over.is_some() {
+        let mistake = Mistake::new("this allows only the requests beyond the rate");
+        table.found.warning(
+            table.span("rate_over"),
+            mistake.help("to limit a rate, use `action = \"block\"`"),
+        );
+    }
+}
+
+/// A part of a rule that only some commands can meet.
+struct Demand {
+    what: String,
+    fits: Box<dyn Fn(Command) -> bool>,
+    unlisted_fit: bool,
+    help: &'static str,
+    /// Whether one unfit command is an error, even beside others that fit.
+    is_strict: bool,
+}
+
+fn demands(rule: &Definition) -> Vec<Demand> {
+    let action = rule.action;
+    let of_action = |help| Demand {
+        what: format!("`{}`", action.as_str()),
+        fits: Box::new(move |command| action.applies_to(command)),
+        unlisted_fit: false,
+        help,
+        is_strict: true,
+    };
+    let of_keys = |what: &str| Demand {
+        what: what.to_owned(),
+        fits: Box::new(has_subject),
+        unlisted_fit: true,
+        help: "it has no keys; give it a rule of its own",
+        is_strict: false,
+    };
+    let of_size = || Demand {
+        what: "`elements_over`".to_owned(),
+        fits: Box::new(Command::is_measurable),
+        unlisted_fit: false,
+        help: "it judges KEYS, DEL, and commands that read or add to a collection, such as \
+               HGETALL, LRANGE and SADD; `value_over` limits what is written to a string",
+        is_strict: false,
+    };
+    let demands = [
+        (action == Action::Scan)
+            .then(|| of_action("it answers KEYS, SMEMBERS, HGETALL, HKEYS and HVALS")),
+        (action == Action::Unlink).then(|| of_action("it changes DEL, FLUSHDB and FLUSHALL")),
+        rule.elements_over.map(|_| of_size()),
+        (!rule.conditions.keys.is_empty()).then(|| of_keys("`keys`")),
+        (rule.rate_per() == Some(RatePer::Key)).then(|| of_keys("`rate_per = \"key\"`")),
+    ];
+    demands.into_iter().flatten().collect()
+}
+
+/// A category quietly narrows to the commands that fit. A command that is named must fit.
+fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selector>>) -> CommandSet {
+    let demands = demands(rule);
+    let set = CommandSet::new(
+        &values(selectors.clone()),
+        |command| demands.iter().all(|demand| (demand.fits)(command)),
+        demands.iter().all(|demand| demand.unlisted_fit),
+    );
+    for selector in selectors {
+        let is_unmet = |demand: &&Demand| {
+            let alone = std::slice::from_ref(selector.get_ref());
+            CommandSet::new(alone, &demand.fits, demand.unlisted_fit).is_empty()
+        };
+        let Some(demand) = demands.iter().find(is_unmet) else { continue };
+        let mistake =
+            Mistake::new(format!("{} cannot apply to {}", demand.what, selector.get_ref()));
+        if demand.is_strict || set.is_empty() {
+            table.error(selector.span(), mistake.help(demand.help));
+        } else {
+            table.found.warning(selector.span(), mistake.help(demand.help));
+        }
+    }
+    if set.is_empty() && table.is_sound() {
+        table.error(table.span("commands"), Mistake::new("no command can meet all of this rule"));
+    }
+    set
+}
+
+fn values<T>(items: Vec<Spanned<T>>) -> Vec<T> {
+    items.into_iter().map(Spanned::into_inner).collect()
+}
+
+fn name(text: &str) -> Result<String, Mistake> {
+    let name = text.trim();
+    if name.is_empty() || name.len() > MAX_NAME || name.contains(char::is_control) {
+        return Err(Mistake::new(format!("a rule's name is one line of 1 to {MAX_NAME} bytes")));
+    }
+    Ok(name.to_owned())
+}
+
+fn globs(table: &mut Table, field: &str) -> Vec<Glob> {
+    let globs = table.list(field, |text| Ok(Glob::new(text)));
+    for glob in &globs {
+        let text = glob.get_ref().as_str();
+        let help = if text.starts_with('^') || text.ends_with('$') || text.contains(":.*") {
+            "it is not a regular expression: `*` stands for any text, and `^`, `$` and `.` for themselves"
+        } else if text.contains(", ") || text.contains("*,") {
+            r#"the comma is part of it; for several globs write ["a:*", "b:*"]"#
+        } else if text.trim() != text {
+            "the space at its start or end is part of it"
+        } else {
+            continue;
+        };
+        let mistake = Mistake::new("this glob may not match what it seems to");
+        table.found.warning(glob.span(), mistake.help(help));
+    }
+    values(globs)
+}
+
+/// IPv4 in IPv6's clothes becomes IPv4, as a client's address does.
+fn network(text: &str) -> Result<IpNet, Mistake> {
+    let text = text.trim();
+    let net = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+        Mistake::new(format!("{text:?} is not an IP address or network"))
+            .help(r#"write one such as "10.0.0.7", "10.0.0.0/8" or "fd00::/8""#)
+    })?;
+    Ok(match (net.addr().to_canonical(), net.prefix_len().checked_sub(96)) {
+        (IpAddr::V4(ip), Some(bits)) => Ipv4Net::new(ip, bits).map_or(net, IpNet::V4),
+        _ => net,
+    })
+}

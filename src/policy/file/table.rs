@@ -1,0 +1,173 @@
+//! Takes typed values out of one TOML table, and reports what does not fit.
+//!
+//! Where the meaning is plain it is lenient: one value for a list, a number or a flag in quotes,
+//! words in any letter case.
+
+use std::ops::Range;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::policy::diagnostic::{Diagnostics, Mistake};
+
+/// For rules, tests and the items of a list alike.
+const MAX_ITEMS: usize = 1000;
+const MAX_TEXT: usize = 1000;
+
+pub(super) struct Table<'a> {
+    entries: &'a DeTable<'a>,
+    header: Range<usize>,
+    pub found: &'a mut Diagnostics,
+    is_sound: bool,
+}
+
+impl<'a> Table<'a> {
+    /// Reports each field that is not among `fields`.
+    pub fn new(
+        entries: &'a DeTable<'a>,
+        header: Range<usize>,
+        fields: &[&str],
+        found: &'a mut Diagnostics,
+    ) -> Self {
+        let mut table = Self { entries, header, found, is_sound: true };
+        for name in entries.keys().filter(|name| !fields.contains(&name.get_ref().as_ref())) {
+            let mut mistake = Mistake::unknown("field", name.get_ref(), fields);
+            if fields == super::FIELDS && super::rule::FIELDS.contains(&name.get_ref().as_ref()) {
+                mistake = mistake.help("start each rule with a line `[[rule]]`");
+            }
+            table.error(name.span(), mistake);
+        }
+        table
+    }
+
+    /// Whether there has been no error so far.
+    pub fn is_sound(&self) -> bool {
+        self.is_sound
+    }
+
+    pub fn error(&mut self, span: Range<usize>, mistake: Mistake) {
+        self.is_sound = false;
+        self.found.error(span, mistake);
+    }
+
+    pub fn has(&self, field: &str) -> bool {
+        self.entries.contains_key(field)
+    }
+
+    /// Of the field's value, or else of the table's header.
+    pub fn span(&self, field: &str) -> Range<usize> {
+        self.entries.get(field).map_or(self.header.clone(), Spanned::span)
+    }
+
+    pub fn require(&mut self, field: &str, example: &str) {
+        if !self.has(field) {
+            let mistake = Mistake::new(format!("missing field `{field}`"));
+            self.error(
+                self.header.clone(),
+                mistake.help(format!("add a line such as {field} = {example}")),
+            );
+        }
+    }
+
+    pub fn one<T>(&mut self, field: &str, parse: impl Fn(&str) -> Result<T, Mistake>) -> Option<T> {
+        self.scalar(field, self.entries.get(field)?, parse)
+    }
+
+    /// Empty if the field is absent.
+    pub fn list<T>(
+        &mut self,
+        field: &str,
+        parse: impl Fn(&str) -> Result<T, Mistake>,
+    ) -> Vec<Spanned<T>> {
+        let items = self.items(field);
+        if items.is_empty() && self.has(field) {
+            let mistake = Mistake::new(format!("`{field}` is empty, so the rule can never match"));
+            self.error(self.span(field), mistake.help("leave the field out to match everything"));
+        }
+        let parsed = items
+            .iter()
+            .map(|item| Some(Spanned::new(item.span(), self.scalar(field, item, &parse)?)));
+        parsed.flatten().collect()
+    }
+
+    /// Reads each `[[field]]`.
+    pub fn tables<T>(
+        &mut self,
+        field: &str,
+        fields: &[&str],
+        read: impl Fn(Table) -> Option<T>,
+    ) -> Vec<T> {
+        let mut all = Vec::new();
+        for item in self.items(field) {
+            match item.get_ref() {
+                DeValue::Table(entries) => {
+                    all.extend(read(Table::new(entries, item.span(), fields, self.found)));
+                }
+                _ => self.error(
+                    item.span(),
+                    Mistake::new(format!("start each {field} with a line `[[{field}]]`")),
+                ),
+            }
+        }
+        all
+    }
+
+    fn items(&mut self, field: &str) -> &'a [Spanned<DeValue<'a>>] {
+        let Some(value) = self.entries.get(field) else { return &[] };
+        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items);
+        if let Some(extra) = items.get(MAX_ITEMS) {
+            self.error(
+                extra.span(),
+                Mistake::new(format!("`{field}` has more than {MAX_ITEMS} entries")),
+            );
+        }
+        &items[..items.len().min(MAX_ITEMS)]
+    }
+
+    fn scalar<T>(
+        &mut self,
+        field: &str,
+        value: &Spanned<DeValue>,
+        parse: impl Fn(&str) -> Result<T, Mistake>,
+    ) -> Option<T> {
+        let parsed = match value.get_ref() {
+            DeValue::String(text) if text.len() > MAX_TEXT => {
+                Err(Mistake::new(format!("`{field}` is longer than {MAX_TEXT} bytes")))
+            }
+            DeValue::String(text) => parse(text),
+            DeValue::Integer(number) => parse(&number.to_string()),
+            DeValue::Float(number) => parse(number.as_str()),
+            DeValue::Boolean(flag) => parse(&flag.to_string()),
+            DeValue::Array(_) => Err(Mistake::new(format!("`{field}` cannot take a list here"))),
+            other => Err(Mistake::new(format!("`{field}` cannot take a {}", other.type_str()))),
+        };
+        parsed.map_err(|mistake| self.error(value.span(), mistake)).ok()
+    }
+}
+
+pub(super) fn text(text: &str) -> Result<String, Mistake> {
+    Ok(text.to_owned())
+}
+
+pub(super) fn flag(text: &str) -> Result<bool, Mistake> {
+    choice("value", text, &[("true", true), ("false", false)])
+}
+
+pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, Mistake> {
+    text.trim().parse().map_err(|_| {
+        Mistake::new(format!("{text:?} is not a whole number in range"))
+            .help("write digits alone, such as 0 or 5000")
+    })
+}
+
+/// For a type whose own error says what it takes.
+pub(super) fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, Mistake> {
+    text.parse().map_err(Mistake::new)
+}
+
+pub(super) fn choice<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, Mistake> {
+    let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
+        Mistake::unknown(what, text, &choices.iter().map(|(word, _)| word).collect::<Vec<_>>())
+    })
+}

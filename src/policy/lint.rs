@@ -1,0 +1,58 @@
+//! Warnings about rules that are valid, but unlikely to do what their author wants.
+
+use super::diagnostic::{Diagnostics, Mistake};
+use super::{Action, Definition};
+use crate::command::Command;
+
+pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
+    for (number, rule) in rules.iter().enumerate() {
+        let earlier = &rules[..number];
+        let mistake = match earlier.iter().find(|earlier| shadows(earlier, rule)) {
+            Some(earlier) => Some(
+                Mistake::new(format!(
+                    "rule '{}' is shadowed by '{}', and can never match",
+                    rule.name, earlier.name
+                ))
+                .help("the first matching rule decides: move this one up, or narrow the other"),
+            ),
+            None => blocks_by_name(rule),
+        };
+        if let Some(mistake) = mistake {
+            found.warning(rule.span.clone(), mistake);
+        }
+    }
+}
+
+fn shadows(earlier: &Definition, later: &Definition) -> bool {
+    // `allow` wants all keys to match, where the others want any.
+    let keys_compare = earlier.conditions.keys.is_empty()
+        || earlier.action != Action::Allow
+        || later.action == Action::Allow
+        || !Command::all().any(|command| {
+            later.conditions.commands.has(command) && (2..5).any(|at| command.may_have_key_at(at))
+        });
+    !earlier.own_dry_run
+        && earlier.rate_over.is_none()
+        && earlier.elements_over <= later.elements_over
+        && earlier.conditions.cover(&later.conditions)
+        && keys_compare
+}
+
+fn blocks_by_name(rule: &Definition) -> Option<Mistake> {
+    let when = &rule.conditions;
+    let is_narrowed = rule.asks_identity()
+        || rule.elements_over.is_some()
+        || rule.rate_over.is_some()
+        || when.value_over.is_some()
+        || !when.client_addresses.is_empty()
+        || !(when.keys.is_empty() || when.keys.iter().any(|glob| glob.as_str() == "*"));
+    let covers =
+        |name: &&str| Command::named(name).is_some_and(|command| when.commands.has(command));
+    let names: Vec<_> = ["HGETALL", "SMEMBERS"].into_iter().filter(covers).collect();
+    (rule.action == Action::Block && !is_narrowed && !names.is_empty()).then(|| {
+        Mistake::new(format!("rule '{}' blocks {} unconditionally", rule.name, names.join(" and "))).help(
+            "job queues read small collections this way, and RQ loses a job when that is refused; \
+             add `elements_over = 5000` or `keys`",
+        )
+    })
+}

@@ -1,0 +1,165 @@
+//! The policy in force, and its replacement when the file changes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+
+use super::rule::Shared;
+use super::{Policy, PolicyFile, Rejected, Rule, RuleReport, file};
+use crate::key::Naming;
+
+/// How often to call [`LivePolicy::poll`].
+pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A file caught halfway through a save may well be valid, so it must read the same this often.
+const AGREEING_POLLS: u32 = 2;
+
+/// `generator > policy.toml` leaves the file empty for as long as the generator thinks.
+const AGREEING_POLLS_IF_EMPTY: u32 = 7;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PolicyReport {
+    /// `None` without a policy.
+    pub hash: Option<String>,
+    pub last_reload_successful: bool,
+    /// Why the last reload failed, in one line.
+    pub last_error: Option<String>,
+    pub reloads: u64,
+    pub reload_failures: u64,
+    /// In the file's order, whether or not they have matched.
+    pub rules: Vec<RuleReport>,
+}
+
+/// The policy in force, and the state that outlives a reload.
+#[derive(Debug, Default)]
+pub struct LivePolicy {
+    current: ArcSwap<Policy>,
+    shared: Arc<Shared>,
+    /// Locked for a whole reload, so that an older file never replaces a newer one.
+    watch: Mutex<Option<Watch>>,
+    /// Apart from `watch`, so that a report never waits for the disk.
+    status: Mutex<Status>,
+}
+
+#[derive(Debug)]
+struct Watch {
+    path: PathBuf,
+    /// What was last loaded or rejected.
+    settled: Result<String, Rejected>,
+    /// What the latest polls read in its place, and how many of them.
+    pending: Option<(Result<String, Rejected>, u32)>,
+}
+
+#[derive(Debug, Default)]
+struct Status {
+    last_error: Option<String>,
+    reloads: u64,
+    failures: u64,
+}
+
+impl LivePolicy {
+    /// A policy without a file. It logs nothing.
+    pub fn from_text(text: &str) -> Result<Self, Rejected> {
+        let live = Self::default();
+        live.install(&PolicyFile::parse("policy", text)?);
+        Ok(live)
+    }
+
+    /// Reads the file, and runs its tests. `naming` masks the keys in the log.
+    pub fn load(path: &Path, naming: Naming) -> Result<Self, Rejected> {
+        let text = file::read_text(path)?;
+        let file = PolicyFile::parse(&path.to_string_lossy(), &text)?;
+        let live = Self {
+            shared: Arc::new(Shared { naming: Some(naming), ..Shared::default() }),
+            watch: Mutex::new(Some(Watch { path: path.into(), settled: Ok(text), pending: None })),
+            ..Self::default()
+        };
+        live.install(&file);
+        announce(&file, "policy loaded");
+        Ok(live)
+    }
+
+    /// Takes no lock. Sessions call it once for each batch of requests.
+    #[inline]
+    pub fn current(&self) -> Guard<Arc<Policy>> {
+        self.current.load()
+    }
+
+    /// Reads the file now, and logs the outcome. A bad one leaves the policy as it is. Blocks.
+    pub fn reload(&self) {
+        if let Some(watch) = &mut *self.watch.lock() {
+            self.settle(watch, file::read_text(&watch.path));
+        }
+    }
+
+    /// Reloads a file that has changed and has come to rest. Blocks.
+    ///
+    /// It compares content, since a ConfigMap is updated by swapping a symlink further up the path.
+    pub fn poll(&self) {
+        let Some(watch) = &mut *self.watch.lock() else { return };
+        let read = file::read_text(&watch.path);
+        let earlier = watch.pending.take().filter(|(earlier, _)| *earlier == read);
+        if read == watch.settled {
+            return;
+        }
+        let polls = earlier.map_or(0, |(_, polls)| polls) + 1;
+        let is_empty = read.as_ref().is_ok_and(|text| text.trim().is_empty());
+        if polls < if is_empty { AGREEING_POLLS_IF_EMPTY } else { AGREEING_POLLS } {
+            watch.pending = Some((read, polls));
+        } else {
+            self.settle(watch, read);
+        }
+    }
+
+    fn settle(&self, watch: &mut Watch, read: Result<String, Rejected>) {
+        let path = watch.path.to_string_lossy();
+        let parsed = read.clone().and_then(|text| PolicyFile::parse(&path, &text));
+        (watch.settled, watch.pending) = (read, None);
+        if let Ok(file) = &parsed {
+            self.install(file);
+        }
+        {
+            let mut status = self.status.lock();
+            status.last_error = parsed.as_ref().err().map(|error| error.summary().to_owned());
+            status.reloads += u64::from(parsed.is_ok());
+            status.failures += u64::from(parsed.is_err());
+        }
+        match parsed {
+            Ok(file) => announce(&file, "policy reloaded"),
+            Err(error) => {
+                tracing::error!(
+                    "policy not reloaded; the last good one stays: {}",
+                    error.summary()
+                );
+            }
+        }
+    }
+
+    pub(super) fn install(&self, file: &PolicyFile) {
+        let hash = Some(file.hash().to_owned());
+        let policy = Policy::new(file.rules(), hash, &self.shared, Some(&self.current()));
+        self.current.store(Arc::new(policy));
+    }
+
+    pub fn report(&self) -> PolicyReport {
+        let (status, policy) = (self.status.lock(), self.current.load_full());
+        PolicyReport {
+            hash: policy.hash.clone(),
+            last_reload_successful: status.last_error.is_none(),
+            last_error: status.last_error.clone(),
+            reloads: status.reloads,
+            reload_failures: status.failures,
+            rules: policy.rules().map(Rule::report).collect(),
+        }
+    }
+}
+
+fn announce(file: &PolicyFile, message: &str) {
+    file.warning_lines().for_each(|line| tracing::warn!("policy: {line}"));
+    let rules = file.rules();
+    let dry_runs = rules.iter().filter(|rule| rule.dry_run).count();
+    tracing::info!(hash = file.hash(), rules = rules.len(), dry_runs, "{message}");
+}

@@ -1,0 +1,259 @@
+//! A rule in force: its definition, with the buckets and counts that outlive a reload.
+
+use std::fmt;
+use std::sync::Arc;
+
+use siphasher::sip::SipHasher13;
+
+use super::definition::RatePer;
+use super::tally::{Event, Example, RuleReport, Tally};
+use super::{Action, Definition, Facts, Fallback, LateFacts, Stage, Verdict};
+use crate::clock::Moment;
+use crate::key::{self, Naming};
+use crate::rate::{Bucket, KeyedBuckets, Rate};
+
+/// What all rules share, from one policy to the next.
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    pub buckets: KeyedBuckets,
+    /// Masks names for the log. Without it nothing is logged.
+    pub naming: Option<Naming>,
+}
+
+/// A connection's own rate buckets. Takes no heap memory until a rule needs one.
+#[derive(Debug, Default)]
+pub struct ConnectionRates {
+    buckets: Vec<(u64, Bucket)>,
+    /// The dry runs that matched the start of the latest large request, so that its end does not
+    /// count them again.
+    counted: Vec<u64>,
+}
+
+impl ConnectionRates {
+    pub(super) fn start_large_request(&mut self) {
+        self.counted.clear();
+    }
+
+    /// Whether a new value would do as well.
+    pub(super) fn is_idle(&self, now: Moment) -> bool {
+        self.buckets.iter().all(|(_, bucket)| bucket.is_full(now))
+    }
+
+    fn bucket(&mut self, rule: u64, now: Moment) -> &Bucket {
+        let at = self.buckets.iter().position(|(owner, _)| *owner == rule).unwrap_or_else(|| {
+            // Rules come and go with reloads.
+            self.buckets.retain(|(_, bucket)| !bucket.is_full(now));
+            self.buckets.push((rule, Bucket::default()));
+            self.buckets.len() - 1
+        });
+        &self.buckets[at].1
+    }
+}
+
+/// What was found to be over a rule's limits. Each is a figure and its limit.
+#[derive(Clone, Copy, Debug, Default)]
+struct Excess {
+    elements: Option<(u64, u64)>,
+    bytes: Option<(u64, u64)>,
+    rate: Option<(Rate, Rate)>,
+}
+
+impl Excess {
+    fn describe(self) -> Option<String> {
+        let parts = [
+            self.elements.map(|(found, limit)| format!("{found} elements, limit {limit}")),
+            self.bytes.map(|(found, limit)| format!("an argument of {found} bytes, limit {limit}")),
+            self.rate.map(|(found, limit)| format!("a rate of {found}, limit {limit}")),
+        ];
+        parts.into_iter().flatten().reduce(|text, part| text + "; " + &part)
+    }
+}
+
+pub struct Rule {
+    pub(super) definition: Definition,
+    /// From the name alone, so that buckets outlive any other change.
+    id: u64,
+    bucket: Arc<Bucket>,
+    tally: Arc<Tally>,
+    shared: Arc<Shared>,
+}
+
+impl Rule {
+    pub(super) fn new(
+        definition: Definition,
+        shared: &Arc<Shared>,
+        namesake: Option<&Self>,
+    ) -> Self {
+        // What a dry run would have blocked must not pass for blocked.
+        let effect = |rule: &Definition| (rule.action, rule.dry_run);
+        let twin = namesake.filter(|rule| effect(&rule.definition) == effect(&definition));
+        Self {
+            id: SipHasher13::new().hash(definition.name.as_bytes()),
+            bucket: namesake.map(|rule| Arc::clone(&rule.bucket)).unwrap_or_default(),
+            tally: twin.map(|rule| Arc::clone(&rule.tally)).unwrap_or_default(),
+            shared: Arc::clone(shared),
+            definition,
+        }
+    }
+
+    pub fn allows_changes(&self) -> bool {
+        self.definition.allow_changes
+    }
+
+    pub(super) fn report(&self) -> RuleReport {
+        self.tally.report(&self.definition)
+    }
+
+    /// `None` if the search goes on.
+    pub(super) fn judge(
+        self: &Arc<Self>,
+        facts: &Facts,
+        rates: &mut ConnectionRates,
+        put_off: &mut dyn FnMut(&Arc<Rule>),
+    ) -> Option<Verdict> {
+        let rule = &self.definition;
+        let is_end = facts.stage == Stage::End;
+        if rule.miss(facts).is_some() || (is_end && rule.rate_over.is_some()) {
+            return None;
+        }
+        let mut excess = Excess::default();
+        match (rule.elements_over, facts.elements) {
+            (None, _) => {}
+            (Some(limit), Some(found)) if found > limit => excess.elements = Some((found, limit)),
+            (Some(_), Some(_)) => return None,
+            (Some(_), None) => {
+                match (is_end, rule.dry_run) {
+                    (true, _) => {}
+                    (false, true) => put_off(self),
+                    (false, false) => self.tally.count_undecided(),
+                }
+                return None;
+            }
+        }
+        let mut key = rule.matching_keys(facts).next();
+        if let Some((limit, per)) = rule.rate_over {
+            let over = |bucket: &Bucket| bucket.take(limit, facts.now).err();
+            let found = match per {
+                RatePer::Connection => over(rates.bucket(self.id, facts.now)),
+                _ if !facts.logged_in => None,
+                RatePer::Rule => over(&self.bucket),
+                RatePer::Key => rule.matching_keys(facts).find_map(|name| {
+                    key = Some(name);
+                    over(self.key_bucket(facts.db, name))
+                }),
+            };
+            excess.rate = Some((found?, limit));
+        }
+        excess.bytes =
+            rule.conditions.value_over.map(|limit| (facts.request.largest_arg() as u64, limit));
+        if !is_end || (rule.action == Action::Block && !rates.counted.contains(&self.id)) {
+            self.tally.count_match();
+            self.show(Event::Match, facts.now, || self.example(facts, key, excess.describe()));
+        }
+        if facts.stage == Stage::Start && rule.dry_run {
+            rates.counted.push(self.id);
+        }
+        rule.ends_search().then(|| match rule.action {
+            Action::Block => Verdict::Block(self.refusal(facts, excess.describe())),
+            Action::Scan if !is_end => Verdict::Scan(Arc::clone(self)),
+            Action::Unlink if !is_end => Verdict::Unlink,
+            _ => Verdict::Forward,
+        })
+    }
+
+    /// Counts a scan's fallback, and gives the verdict that replaces it: `Forward` or `Block`.
+    pub fn fall_back(&self, facts: &Facts, reason: Fallback) -> Verdict {
+        let rule = &self.definition;
+        let cause = || {
+            let size =
+                facts.elements.map(|found| format!("{found} elements; ")).unwrap_or_default();
+            Some(format!("{size}it could not be scanned, because {}", reason.cause()))
+        };
+        self.tally.count_fallback(reason);
+        let key = rule.matching_keys(facts).next();
+        self.show(Event::Fallback, facts.now, || self.example(facts, key, cause()));
+        if rule.falls_back_to_block {
+            Verdict::Block(self.refusal(facts, cause()))
+        } else {
+            Verdict::Forward
+        }
+    }
+
+    /// Finishes a dry run that [`super::Policy::judge`] put off until the reply showed the size.
+    pub fn judge_late(&self, call: &LateFacts) {
+        let Some((found, limit)) = call.elements.zip(self.definition.elements_over) else {
+            return self.tally.count_undecided();
+        };
+        if found <= limit {
+            return;
+        }
+        let mut excess = Excess { elements: Some((found, limit)), ..Excess::default() };
+        if let Some((limit, per)) = self.definition.rate_over {
+            let bucket = match per {
+                RatePer::Rule => &self.bucket,
+                RatePer::Key => self.key_bucket(call.db, call.key.unwrap_or_default()),
+                // The connection's own buckets are not at hand, but its `Client` is its own too.
+                RatePer::Connection => {
+                    self.shared.buckets.bucket((self.id, Arc::as_ptr(call.client)))
+                }
+            };
+            let Err(found) = bucket.take(limit, call.now) else { return };
+            excess.rate = Some((found, limit));
+        }
+        self.tally.count_match();
+        self.show(Event::Match, call.now, || Example {
+            at: call.now,
+            db: call.db,
+            command: call.command.to_string(),
+            key: call.key.map(<[u8]>::to_vec),
+            client: Arc::clone(call.client),
+            measured: excess.describe(),
+        });
+    }
+
+    fn key_bucket(&self, db: u32, name: &[u8]) -> &Bucket {
+        self.shared.buckets.bucket((self.id, db, key::shorten(name)))
+    }
+
+    fn show(&self, event: Event, now: Moment, example: impl FnOnce() -> Example) {
+        self.tally.show(event, now, &self.definition, self.shared.naming.as_ref(), example);
+    }
+
+    fn example(&self, facts: &Facts, name: Option<&[u8]>, measured: Option<String>) -> Example {
+        Example {
+            at: facts.now,
+            db: facts.db,
+            command: self.command_name(facts),
+            key: name.map(|name| key::shorten(name).into_owned()),
+            client: Arc::clone(facts.client),
+            measured,
+        }
+    }
+
+    /// Never the request's own bytes: an unknown name may be a password typed in the wrong place.
+    fn command_name(&self, facts: &Facts) -> String {
+        match self.definition.conditions.commands.unlisted(&facts.request) {
+            Some(unlisted) => unlisted.words.join(" "),
+            None if facts.command.is_known() => facts.command.to_string(),
+            None => "unknown command".to_owned(),
+        }
+    }
+
+    fn refusal(&self, facts: &Facts, measured: Option<String>) -> String {
+        let Definition { name, message, .. } = &self.definition;
+        let outcome = "the command did not run";
+        let why = match (message, measured) {
+            (None, None) => outcome.to_owned(),
+            (None, Some(measured)) => format!("{measured}; {outcome}"),
+            (Some(message), None) => format!("{message} ({outcome})"),
+            (Some(message), Some(measured)) => format!("{message} ({measured}; {outcome})"),
+        };
+        format!("ERR keyweir: {} blocked by rule '{name}': {why}", self.command_name(facts))
+    }
+}
+
+impl fmt::Debug for Rule {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Rule").field(&self.definition.name).finish()
+    }
+}
