@@ -128,6 +128,7 @@ impl<C> Tls<C> {
     }
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and quick to build")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
