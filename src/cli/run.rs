@@ -40,7 +40,8 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 async fn serve(settings: &Settings) -> Result<()> {
     let signals = StopSignals::catch()?;
     let naming = Naming::new(&settings.naming());
-    let policy = Arc::new(LivePolicy::default());
+    let policy = settings.policy.as_ref().map(|path| LivePolicy::load(path, naming.clone()));
+    let policy = Arc::new(policy.transpose()?.unwrap_or_default());
     let acceptor = acceptor(settings)?;
     let listener = bind(&settings.listen, "--listen")?;
     let admin_listeners = settings.admin.iter().map(|address| bind(address, "--admin"));

@@ -10,9 +10,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::net::{ListenTls, UpstreamTls};
-use crate::policy::LivePolicy;
-
-const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
+use crate::policy::{LivePolicy, POLL_INTERVAL};
 
 /// Polls, and reloads on SIGHUP, for as long as the calling runtime lasts.
 pub fn keep_fresh(
@@ -26,8 +24,8 @@ pub fn keep_fresh(
     std::thread::Builder::new().name("reload".into()).spawn(move || {
         loop {
             match hangups.recv_timeout(POLL_INTERVAL) {
-                Ok(()) => drop(policy.current()),
-                Err(RecvTimeoutError::Timeout) => {}
+                Ok(()) => policy.reload(),
+                Err(RecvTimeoutError::Timeout) => policy.poll(),
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if let Some(tls) = &listen {

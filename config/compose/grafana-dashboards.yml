@@ -1,0 +1,6 @@
+---
+apiVersion: 1
+providers:
+  - name: keyweir
+    options:
+      path: /etc/grafana/keyweir
