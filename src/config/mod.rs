@@ -24,6 +24,7 @@ use self::values::Secret;
 use crate::glob::Glob;
 use crate::key;
 use crate::net::{Address, ConnectOptions, TlsFiles};
+use crate::policy::closest;
 use crate::rewrite::ScanLimits;
 use crate::stats::Thresholds;
 use crate::topology;
@@ -207,11 +208,10 @@ fn with_advice(message: &str) -> String {
     let Some(names) = message.strip_prefix("unknown field ") else { return message.to_owned() };
     let mut names = names.split('`').skip(1).step_by(2);
     let unknown = names.next().unwrap_or_default();
-    let likeness = |name: &str| strsim::jaro_winkler(&unknown.to_lowercase(), name);
-    let advice = match names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let advice = match closest(unknown, &Vec::from_iter(names)) {
         _ if unknown == "rule" => "rules belong in the file that --policy names".to_owned(),
-        Some(name) if likeness(name) > 0.85 => format!("did you mean `{name}`?"),
-        _ => "docs/operations.md lists the settings, which go above the first [table]".to_owned(),
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "docs/operations.md lists the settings, which go above the first [table]".to_owned(),
     };
     format!("unknown field `{}`: {advice}", unknown.escape_debug())
 }

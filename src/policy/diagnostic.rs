@@ -34,7 +34,7 @@ impl Mistake {
 }
 
 /// The known word that `found` is most likely a slip for.
-pub(super) fn closest<'a, S: AsRef<str>>(found: &str, known: &'a [S]) -> Option<&'a str> {
+pub(crate) fn closest<'a, S: AsRef<str>>(found: &str, known: &'a [S]) -> Option<&'a str> {
     let found: String = found.chars().take(64).collect::<String>().to_lowercase();
     let distance = |word: &str| strsim::osa_distance(&found, &word.to_lowercase());
     let nearest = known.iter().map(AsRef::as_ref).min_by_key(|word| distance(word))?;

@@ -26,6 +26,7 @@ pub use diagnostic::Rejected;
 pub use facts::{Doubt, Facts, Fallback, LateFacts, Needs, Stage, Verdict};
 pub use file::PolicyFile;
 pub use judge::Policy;
+pub(crate) use diagnostic::closest;
 pub use live::{LivePolicy, POLL_INTERVAL, PolicyReport};
 pub use rehearsal::Rehearsal;
 pub use rule::{ConnectionRates, Rule};
