@@ -17,9 +17,13 @@ pub mod command;
 
 pub mod config;
 
+pub mod fleet;
+
 pub mod glob;
 
 pub mod key;
+
+pub mod metrics;
 
 pub mod net;
 

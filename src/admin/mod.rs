@@ -3,11 +3,14 @@
 //! It runs on a thread of its own, so a reader never delays a request by more than the moment for
 //! which a snapshot holds a worker's lock.
 
+mod access;
+mod api;
 mod connections;
+mod question;
 mod routes;
+mod turns;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
@@ -15,23 +18,24 @@ use tokio::task::JoinSet;
 use tracing::error;
 
 use crate::net::Listener;
+use crate::overview::Sources;
+use routes::Shared;
 
 /// A handle on the admin thread, which ends with the process.
-#[derive(Clone, Debug)]
-pub struct Admin {
-    closing: Arc<AtomicBool>,
-}
+pub struct Admin(Arc<Shared>);
 
 impl Admin {
     /// `/readyz` says yes from here on, so call this once the proxy's own listener is bound.
-    pub fn start(listeners: Vec<Listener>) -> Result<Self> {
-        let closing = Arc::new(AtomicBool::new(false));
+    pub fn start(listeners: Vec<Listener>, sources: Sources) -> Result<Self> {
+        let shared = Arc::new(Shared::new(sources)?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut serving = JoinSet::new();
         for listener in listeners {
             let address = listener.address().clone();
             ensure!(!address.is_tls(), "the admin port speaks plain HTTP: {address} asks for TLS");
-            let router = routes::router(Arc::clone(&closing));
+            let bound = listener.socket_address();
+            let on_loopback = bound.is_some_and(|bound| bound.ip().to_canonical().is_loopback());
+            let router = routes::router(Arc::clone(&shared), on_loopback);
             let task = async move {
                 if let Err(cause) = connections::serve(listener, router).await {
                     error!("cannot serve the admin port {address}: {cause}");
@@ -43,11 +47,11 @@ impl Admin {
             .name("admin".into())
             .spawn(move || runtime.block_on(serving.join_all()))
             .context("cannot start the admin thread")?;
-        Ok(Self { closing })
+        Ok(Self(shared))
     }
 
     /// Makes `/readyz` say no: the proxy takes no more clients.
     pub fn set_closing(&self) {
-        self.closing.store(true, Relaxed);
+        self.0.closing.store(true, Relaxed);
     }
 }

@@ -1,37 +1,110 @@
 //! The paths of the admin port.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::Router;
+use axum::extract::State;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
+use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
+use bytes::Bytes;
 
+use super::question::{Audience, Question, Refusal};
+use super::turns::Turns;
+use super::{access, api};
+use crate::metrics::{self, Exporter};
+use crate::overview::Sources;
 use crate::page;
 
-pub(super) fn router(closing: Arc<AtomicBool>) -> Router {
-    let ready = async move || match closing.load(Relaxed) {
-        false => (StatusCode::OK, "ready\n"),
-        true => (StatusCode::SERVICE_UNAVAILABLE, "closing\n"),
-    };
+const API: &str = "/api/v1/";
+
+/// What all listeners have in common.
+pub(super) struct Shared {
+    pub closing: AtomicBool,
+    sources: Arc<Sources>,
+    exporter: Exporter,
+    turns: Turns<Wanted, Result<Bytes, Refusal>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Wanted {
+    Metrics,
+    Api(Question),
+}
+
+impl Shared {
+    pub fn new(sources: Sources) -> prometheus::Result<Self> {
+        let sources = Arc::new(sources);
+        let exporter = Exporter::new(Arc::clone(&sources))?;
+        Ok(Self { closing: AtomicBool::new(false), sources, exporter, turns: Turns::new() })
+    }
+}
+
+pub(super) fn router(shared: Arc<Shared>, on_loopback: bool) -> Router {
+    let api = get(move |shared, request| api(shared, request, on_loopback));
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
+        .route("/metrics", get(scrape))
+        .route(API, api.clone())
+        .route(&format!("{API}{{topic}}"), api)
         .fallback_service(get(asset))
         .layer(map_response(guard))
+        .with_state(shared)
+}
+
+/// Says nothing about Redis: its outage must not also take every app out of service.
+async fn ready(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    if shared.closing.load(Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "closing\n")
+    } else {
+        (StatusCode::OK, "ready\n")
+    }
+}
+
+async fn scrape(State(shared): State<Arc<Shared>>) -> Response {
+    let answer = shared.turns.answer(Wanted::Metrics, || body(shared.exporter.scrape()));
+    respond(metrics::CONTENT_TYPE, answer.await)
+}
+
+async fn api(State(shared): State<Arc<Shared>>, request: Parts, on_loopback: bool) -> Response {
+    let is_local = on_loopback && access::is_local(&request);
+    let audience = if is_local { Audience::Local } else { Audience::Network };
+    let name = request.uri.path().strip_prefix(API).unwrap_or_default();
+    let answer = async {
+        let question = Question::parse(name, &request.uri, audience)?;
+        let make = || body(api::answer(&shared.sources, question));
+        shared.turns.answer(Wanted::Api(question), make).await
+    };
+    respond("application/json", answer.await)
 }
 
 async fn asset(uri: Uri) -> Response {
-    match page::asset(uri.path()) {
-        Some(asset) => ([(CONTENT_TYPE, asset.content_type)], asset.body).into_response(),
-        None => StatusCode::NOT_FOUND.into_response(),
-    }
+    let Some(asset) = page::asset(uri.path()) else {
+        let message = "no such path; there are /, /metrics, /healthz, /readyz and /api/v1/";
+        return refuse((StatusCode::NOT_FOUND, message.to_owned()));
+    };
+    ([(CONTENT_TYPE, asset.content_type)], asset.body).into_response()
+}
+
+fn body(made: Result<impl Into<Bytes>, impl Display>) -> Result<Bytes, Refusal> {
+    made.map(Into::into).map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))
+}
+
+fn respond(content_type: &'static str, answer: Result<Bytes, Refusal>) -> Response {
+    answer.map_or_else(refuse, |body| ([(CONTENT_TYPE, content_type)], body).into_response())
+}
+
+fn refuse((status, message): Refusal) -> Response {
+    (status, Json(serde_json::json!({ "error": message }))).into_response()
 }
 
 /// Keeps a browser from running, guessing at or storing anything that holds a key's name.

@@ -77,6 +77,12 @@ impl Naming {
         Self { style: Style::Plain, ..self.clone() }
     }
 
+    /// The same, but never plain.
+    pub fn masked(&self) -> Self {
+        let style = if self.style == Style::Plain { Style::Masked } else { self.style };
+        Self { style, ..self.clone() }
+    }
+
     pub fn style(&self) -> Style {
         self.style
     }

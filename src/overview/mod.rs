@@ -4,6 +4,10 @@
 //! where it has to be, so it holds no control character; a view still treats it as text.
 
 mod rows;
+mod rules;
+mod shares;
+mod sources;
+mod tables;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +15,10 @@ pub use rows::{
     BigKey, Client, ClientShare, Command, CommandShare, Finding, Group, Heavy, HotKey, Percentiles,
     Proxy, Rule, RuleExample, Traffic, Unanswered, Who,
 };
+pub use sources::{ProxySnapshot, Sources};
+pub use tables::Tables;
+
+use crate::stats::{Snapshot, Thresholds};
 
 /// Everything that is known about one window of time. Each list has its first rank first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,4 +46,29 @@ pub struct Overview {
     pub unanswered: Vec<Unanswered>,
     /// Sentences on what is missing or partial, for a view to show as they are.
     pub notes: Vec<String>,
+}
+
+impl Overview {
+    /// With at most `limit` rows in each list. `masked`, `rules` and `proxies` are the caller's.
+    pub fn new(
+        snapshot: &Snapshot,
+        thresholds: &Thresholds,
+        limit: usize,
+    ) -> Self {
+        let tables = Tables::new(snapshot, limit);
+        Self {
+            traffic: Some(tables.traffic()),
+            findings: tables.findings(thresholds),
+            hot_keys: tables.hot_keys_by_requests(),
+            hot_keys_by_bytes: tables.hot_keys_by_bytes(),
+            big_keys: tables.big_keys_by_bytes(),
+            big_keys_by_elements: tables.big_keys_by_elements(),
+            groups: tables.groups(),
+            commands: tables.commands(),
+            clients: tables.clients(),
+            heavy: tables.heavy(),
+            series: tables.series(),
+            ..Self::default()
+        }
+    }
 }

@@ -42,6 +42,8 @@ pub struct BigKey {
     /// On the wire; in a survey, in memory.
     pub bytes: Option<u64>,
     pub elements: Option<u64>,
+    /// Whether `elements` is a sum of the additions and removals that were seen.
+    pub elements_estimated: bool,
     /// As TYPE names it.
     #[serde(rename = "type")]
     pub kind: Option<String>,
@@ -108,6 +110,8 @@ pub struct RuleExample {
     pub command: String,
     pub key: Option<String>,
     pub client: Who,
+    /// The size or rate that was measured.
+    pub measured: Option<String>,
 }
 
 /// One command's traffic.
@@ -117,6 +121,7 @@ pub struct Command {
     pub command: String,
     pub requests: u64,
     pub requests_per_second: f64,
+    /// Every error reply.
     pub errors: Option<u64>,
     pub bytes_in: u64,
     pub bytes_out: Option<u64>,
@@ -140,16 +145,19 @@ pub struct Client {
     pub who: Who,
     pub requests: u64,
     pub requests_per_second: f64,
+    /// As in [`Traffic`].
     pub errors: Option<u64>,
     pub bytes_in: u64,
     pub bytes_out: Option<u64>,
     pub commands: Vec<CommandShare>,
 }
 
-/// One recent operation that was slow or large.
+/// A recent operation that was slow or large, with the largest figures among its repeats.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heavy {
+    /// The latest time.
     pub at: Moment,
+    pub count: u64,
     pub db: u32,
     pub command: String,
     pub key: Option<String>,
@@ -192,6 +200,7 @@ pub struct Traffic {
     pub start: Moment,
     pub seconds: f64,
     pub requests: u64,
+    /// Without the errors of healthy traffic (handshakes, NOSCRIPT, redirects) and refusals.
     pub errors: Option<u64>,
     pub hits: Option<u64>,
     pub misses: Option<u64>,

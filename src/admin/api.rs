@@ -1,0 +1,51 @@
+//! Answers the API's questions in JSON.
+
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
+
+use super::question::{Audience, Question, Topic};
+use crate::overview::{ProxySnapshot, Sources, Tables};
+
+pub(super) fn answer(sources: &Sources, question: Question) -> serde_json::Result<Vec<u8>> {
+    let Question { topic, window, limit, audience } = question;
+    let naming = match audience {
+        Audience::Local => sources.naming.local(),
+        Audience::Network => sources.naming.clone(),
+        Audience::Masked => sources.naming.masked(),
+    };
+    let snapshot = &sources.snapshot(window, limit, &naming);
+    let tables = Tables::new(&snapshot.counts, limit);
+    match topic {
+        Topic::HotKeysByRequests => list(snapshot, "keys", &tables.hot_keys_by_requests()),
+        Topic::HotKeysByBytes => list(snapshot, "keys", &tables.hot_keys_by_bytes()),
+        Topic::BigKeysByBytes => list(snapshot, "keys", &tables.big_keys_by_bytes()),
+        Topic::BigKeysByElements => list(snapshot, "keys", &tables.big_keys_by_elements()),
+        Topic::Groups => list(snapshot, "groups", &tables.groups()),
+        Topic::Findings => list(snapshot, "findings", &tables.findings(&snapshot.thresholds)),
+        Topic::Commands => list(snapshot, "commands", &tables.commands()),
+        Topic::Clients => list(snapshot, "clients", &tables.clients()),
+        Topic::Heavy => list(snapshot, "heavy", &tables.heavy()),
+        Topic::Rules => {
+            let rules = snapshot.rules.iter().take(limit);
+            serde_json::to_vec(&serde_json::json!({ "rules": Vec::from_iter(rules) }))
+        }
+        Topic::Overview => serde_json::to_vec(&snapshot.overview(limit)),
+        Topic::Snapshot => serde_json::to_vec(snapshot),
+    }
+}
+
+/// The rows under `name`, with what a reader needs to interpret them.
+fn list<R: Serialize>(
+    snapshot: &ProxySnapshot,
+    name: &str,
+    rows: &[R],
+) -> serde_json::Result<Vec<u8>> {
+    let mut json = serde_json::Serializer::new(Vec::new());
+    let mut object = json.serialize_map(None)?;
+    let seconds = snapshot.counts.window.span.duration().as_secs_f64();
+    object.serialize_entry("window_seconds", &seconds)?;
+    object.serialize_entry("masked", &snapshot.masked)?;
+    object.serialize_entry(name, rows)?;
+    object.end()?;
+    Ok(json.into_inner())
+}

@@ -1,0 +1,115 @@
+//! One view of many proxies: a key can be hot overall and unremarkable in each sidecar.
+//!
+//! Each process counts once, however many addresses lead to it. A proxy that does not answer is
+//! named, since its traffic is missing from every figure and from the error bounds.
+
+mod fetch;
+mod sum;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::net::lookup_host;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::net::Address;
+use crate::overview::{Overview, Unanswered};
+use crate::stats::{LOOK_BACK, Snapshot};
+use crate::units::Period;
+use sum::Sum;
+
+/// Bounds the descriptors, and the snapshots that are in memory at once.
+const AT_ONCE: usize = 32;
+
+/// The admin ports of some proxies. Names are looked up afresh for each overview.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    addresses: Vec<Address>,
+}
+
+/// One place to ask.
+#[derive(Clone, Debug)]
+struct Member {
+    address: Address,
+    /// For the `Host` header, which decides whether names are plain.
+    host: String,
+    /// Whether `address` is one of several by which a name such as `localhost` means this machine.
+    is_alias: bool,
+}
+
+impl Fleet {
+    pub fn new(addresses: Vec<Address>) -> Self {
+        Self { addresses }
+    }
+
+    /// Fails only if no proxy answers.
+    pub async fn overview(&self, window: Duration, limit: usize) -> Result<Overview> {
+        let known = !window.is_zero() && window <= LOOK_BACK;
+        ensure!(known, "the window must be more than 0s and at most {}", Period(LOOK_BACK));
+        let (mut members, mut unanswered) = (Vec::new(), Vec::new());
+        for address in &self.addresses {
+            match members_at(address).await {
+                Ok(found) => members.extend(found),
+                Err(cause) => unanswered.push(silence(address, &cause)),
+            }
+        }
+        // The fleet's leaders may rank far down in each proxy.
+        let rows = if members.len() > 1 { Snapshot::MAX_ROWS } else { limit.max(1) };
+        let query = format!("window={}ns&limit={rows}", window.as_nanos());
+        let (mut sum, mut silent) = ask(&members, &query).await?;
+        if !sum.names_agree() {
+            (sum, silent) = ask(&members, &format!("{query}&names=masked")).await?;
+        }
+        unanswered.extend(silent);
+        unanswered.sort_by(|a, b| a.address.cmp(&b.address));
+        unanswered.dedup();
+
+        let Some(overview) = sum.into_overview(limit) else {
+            let causes = unanswered.iter().map(|one| format!("{}: {}", one.address, one.error));
+            bail!("no keyweir answered at {}", Vec::from_iter(causes).join("; "));
+        };
+        Ok(Overview { unanswered, ..overview })
+    }
+}
+
+async fn members_at(address: &Address) -> Result<Vec<Member>> {
+    let Address::Tcp { host, port, tls } = address else {
+        let host = "localhost".to_owned();
+        return Ok(vec![Member { address: address.clone(), host, is_alias: false }]);
+    };
+    ensure!(!tls, "the admin port speaks plain HTTP");
+    let lookup = async { anyhow::Ok(timeout(fetch::TIMEOUT, lookup_host((&**host, *port))).await??) };
+    let found = Vec::from_iter(lookup.await.context("DNS look-up failed")?);
+    let is_alias = found.iter().all(|found| found.ip().is_loopback())
+        && found.iter().any(|other| found.iter().any(|one| one.is_ipv4() != other.is_ipv4()));
+    let member = |found| Member { address: Address::from(found), host: address.to_string(), is_alias };
+    Ok(found.into_iter().map(member).collect())
+}
+
+async fn ask(members: &[Member], query: &str) -> Result<(Sum, Vec<Unanswered>)> {
+    let (mut sum, mut answered, mut failed) = (Sum::default(), Vec::new(), Vec::new());
+    let (mut waiting, mut asking) = (members.iter().cloned(), JoinSet::new());
+    loop {
+        for member in waiting.by_ref().take(AT_ONCE - asking.len()) {
+            let query = query.to_owned();
+            asking.spawn(async move {
+                (fetch::snapshot(member.address.clone(), &member.host, &query).await, member)
+            });
+        }
+        match asking.join_next().await.transpose()? {
+            Some((Ok(snapshot), member)) => {
+                sum.add(&member.address, snapshot);
+                answered.push(member.host);
+            }
+            Some((Err(cause), member)) => failed.push((member, cause)),
+            None => break,
+        }
+    }
+    failed.retain(|(member, _)| !(member.is_alias && answered.contains(&member.host)));
+    Ok((sum, failed.iter().map(|(member, cause)| silence(&member.address, cause)).collect()))
+}
+
+fn silence(address: &Address, cause: &anyhow::Error) -> Unanswered {
+    Unanswered { address: address.to_string(), error: format!("{cause:#}") }
+}

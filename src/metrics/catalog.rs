@@ -1,0 +1,88 @@
+//! Every metric that keyweir exports. `docs/metrics.md` repeats this table, and a test compares them.
+
+use prometheus::proto::MetricType;
+
+#[derive(Debug)]
+pub struct Spec {
+    /// Without [`PREFIX`].
+    pub name: &'static str,
+    pub kind: MetricType,
+    pub labels: &'static [&'static str],
+    pub help: &'static str,
+}
+
+pub const PREFIX: &str = "keyweir_";
+
+macro_rules! catalog {
+    ($($metric:ident $kind:ident $name:literal [$($label:ident),*] $help:literal;)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(super) enum Name { $($metric),* }
+
+        /// In the order of `Name`.
+        pub const CATALOG: &[Spec] = &[$(Spec {
+            name: $name,
+            kind: MetricType::$kind,
+            labels: &[$(stringify!($label)),*],
+            help: $help,
+        }),*];
+    };
+}
+
+catalog! {
+    Commands COUNTER "commands_total" [command] "Requests.";
+    CommandErrors COUNTER "command_errors_total" [command] "Error replies of every class.";
+    Errors COUNTER "errors_total" [class] "Error replies. Only the class failed means trouble.";
+    CommandDuration HISTOGRAM "command_duration_seconds" [command]
+        "From a request's arrival to its reply's end, without commands that block on purpose.";
+    ReplySize HISTOGRAM "reply_size_bytes" [command] "Size of replies on the wire.";
+    RequestBytes COUNTER "request_bytes_total" [] "Size of requests on the wire.";
+    Unattributed COUNTER "unattributed_requests_total" []
+        "Requests whose reply was not seen, so that its size and latency are missing.";
+
+    HotKeyRequests GAUGE "hot_key_requests_per_second" [db, key]
+        "Requests for a hot key over the last minute; a lower bound.";
+    HotKeyBytes GAUGE "hot_key_bytes_per_second" [db, key]
+        "Bytes in and out for a hot key over the last minute; a lower bound.";
+    BigKeyBytes GAUGE "big_key_bytes" [db, key]
+        "The largest value or reply of a key in the last minute.";
+    BigKeyElements GAUGE "big_key_elements" [db, key]
+        "The most elements that a key was seen to have in the last minute.";
+    Withheld GAUGE "key_series_withheld" []
+        "Ranked keys that the cap on new series keeps out of this scrape.";
+
+    GroupRequests COUNTER "group_requests_total" [group] "Requests for a group's keys.";
+    GroupHits COUNTER "group_hits_total" [group] "Reads of a group's keys that found something.";
+    GroupMisses COUNTER "group_misses_total" [group] "Reads of a group's keys that found nothing.";
+    GroupBytes COUNTER "group_bytes_total" [group] "Bytes in and out for a group's keys.";
+    Findings GAUGE "findings" [kind, severity] "Findings about the last minute.";
+
+    RuleMatches COUNTER "rule_matches_total" [rule, action, dry_run] "Requests that a rule matched.";
+    RuleUnknownSizes COUNTER "rule_unknown_sizes_total" [rule]
+        "Requests that a rule let by because their size could not be learnt.";
+    RewriteFallbacks COUNTER "rewrite_fallbacks_total" [rule, reason]
+        "Scans that stepped aside for the rule's fallback.";
+    PolicyInfo GAUGE "policy_info" [hash] "1, with the hash of the policy in force.";
+    PolicyReloadSuccessful GAUGE "policy_last_reload_successful" []
+        "0 while the policy file is rejected and an older policy is in force.";
+    PolicyReloads COUNTER "policy_reloads_total" [] "Reloads that put a policy in force.";
+    PolicyReloadFailures COUNTER "policy_reload_failures_total" [] "Reloads that were rejected.";
+
+    UpstreamUp GAUGE "upstream_up" [] "Whether the last attempt to connect to Redis succeeded.";
+    UpstreamConnections GAUGE "upstream_connections" [] "Open connections to Redis.";
+    UpstreamConnectErrors COUNTER "upstream_connect_errors_total" []
+        "Failed attempts to connect to Redis for a client.";
+    ClientConnections GAUGE "client_connections" [] "Open connections from clients.";
+    ClientsAccepted COUNTER "client_connections_accepted_total" [] "Connections accepted.";
+    ClientsRefused COUNTER "client_connections_refused_total" []
+        "Connections turned away: too many clients, no file descriptor, or a failed TLS handshake.";
+    ProtocolErrors COUNTER "protocol_errors_total" [] "Connections closed for malformed RESP.";
+    OpaqueConnections COUNTER "opaque_connections_total" []
+        "Connections whose replies could no longer be matched to requests, as after MONITOR.";
+
+    BuildInfo GAUGE "build_info" [version] "1, with keyweir's version.";
+    StartTime GAUGE "process_start_time_seconds" [] "When keyweir started, since the Unix epoch.";
+    Cpu COUNTER "process_cpu_seconds_total" [] "User and system CPU time.";
+    Memory GAUGE "process_resident_memory_bytes" [] "Resident memory. Linux only.";
+    OpenFiles GAUGE "process_open_fds" [] "Open file descriptors. Linux only.";
+    MaxFiles GAUGE "process_max_fds" [] "The limit on open file descriptors.";
+}

@@ -1,0 +1,88 @@
+//! The samples whose labels come from small sets: commands, groups, findings, rules and health.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::catalog::Name;
+use super::families::Families;
+use crate::advice::Finding;
+use crate::policy::PolicyReport;
+use crate::stats::{Calls, Health, Lifetime};
+
+const MICROSECONDS: &[u64] = &[
+    100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000,
+    5_000_000,
+];
+const BYTES: &[u64] =
+    &[64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
+
+impl Families {
+    pub fn traffic(&mut self, lifetime: &Lifetime) {
+        let mut all = Calls::default();
+        for counts in &lifetime.commands {
+            let (labels, calls) = (&[counts.command.name()], counts.calls);
+            self.count(Name::Commands, labels, calls.requests);
+            self.count(Name::CommandErrors, labels, calls.errors.total());
+            self.histogram(Name::CommandDuration, labels, &counts.latency, MICROSECONDS, 1e6);
+            self.histogram(Name::ReplySize, labels, &counts.reply_bytes, BYTES, 1.0);
+            all = all.plus(calls);
+        }
+        self.count(Name::RequestBytes, &[], all.bytes_in);
+        self.count(Name::Unattributed, &[], all.unattributed);
+        self.count(Name::Errors, &["failed"], all.errors.failed);
+        self.count(Name::Errors, &["handshake"], all.errors.handshake);
+        self.count(Name::Errors, &["noscript"], all.errors.no_script);
+        self.count(Name::Errors, &["redirect"], all.errors.redirect);
+        self.count(Name::Errors, &["refused"], all.errors.refused);
+
+        for group in &lifetime.groups {
+            let labels = &[&*group.name];
+            self.count(Name::GroupRequests, labels, group.tally.requests);
+            self.count(Name::GroupHits, labels, group.tally.hits);
+            self.count(Name::GroupMisses, labels, group.tally.misses);
+            self.count(Name::GroupBytes, labels, group.tally.bytes());
+        }
+    }
+
+    pub fn findings(&mut self, findings: &[Finding]) {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for finding in findings {
+            *counts.entry([finding.kind.as_str(), finding.severity.as_str()]).or_default() += 1;
+        }
+        for (labels, count) in counts {
+            self.count(Name::Findings, &labels, count);
+        }
+    }
+
+    pub fn policy(&mut self, policy: &PolicyReport) {
+        for rule in &policy.rules {
+            let labels = [&rule.name, rule.action.as_str(), &rule.dry_run.to_string()];
+            self.count(Name::RuleMatches, &labels, rule.matches);
+            self.count(Name::RuleUnknownSizes, &[&rule.name], rule.undecided);
+            for (reason, count) in &rule.fallbacks {
+                self.count(Name::RewriteFallbacks, &[&rule.name, reason.as_str()], *count);
+            }
+        }
+        if let Some(hash) = &policy.hash {
+            self.count(Name::PolicyInfo, &[hash], true);
+        }
+        self.count(Name::PolicyReloadSuccessful, &[], policy.last_reload_successful);
+        self.count(Name::PolicyReloads, &[], policy.reloads);
+        self.count(Name::PolicyReloadFailures, &[], policy.reload_failures);
+    }
+
+    pub fn health(&mut self, health: &Health) {
+        self.count(Name::UpstreamUp, &[], health.upstream_up.load(Relaxed));
+        for (name, figure) in [
+            (Name::UpstreamConnections, &health.upstream_connections),
+            (Name::UpstreamConnectErrors, &health.upstream_connect_errors_total),
+            (Name::ClientConnections, &health.client_connections),
+            (Name::ClientsAccepted, &health.client_connections_total),
+            (Name::ClientsRefused, &health.client_refusals_total),
+            (Name::ProtocolErrors, &health.protocol_errors_total),
+            (Name::OpaqueConnections, &health.opaque_connections_total),
+        ] {
+            self.count(name, &[], figure.load(Relaxed));
+        }
+    }
+}

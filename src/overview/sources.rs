@@ -1,0 +1,84 @@
+//! What a running proxy knows about itself, and the form in which it tells a fleet.
+
+use std::sync::{Arc, LazyLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Overview, Proxy, Rule};
+use crate::clock::Moment;
+use crate::key::{Naming, Style};
+use crate::net::Address;
+use crate::policy::LivePolicy;
+use crate::stats::{Board, Health, Snapshot, Thresholds};
+
+/// A name with a plain id and a secret one, so that each way of naming shows it differently.
+const SAMPLE_KEY: &[u8] = b"keyweir:1:someone@example.com";
+
+/// The live state that the admin port reads.
+pub struct Sources {
+    pub board: Board,
+    pub health: Arc<Health>,
+    pub policy: Arc<LivePolicy>,
+    /// As the network may see names.
+    pub naming: Naming,
+    pub upstream: Address,
+    pub started: Moment,
+}
+
+/// All that one proxy knows: the reply to `/api/v1/snapshot`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProxySnapshot {
+    /// [`Snapshot::VERSION`].
+    pub version: u32,
+    /// Random for each process, to tell whether two addresses lead to the same one.
+    pub instance: String,
+    pub masked: bool,
+    /// How a certain key would be shown. Snapshots name keys alike if they agree in this.
+    pub sample_name: String,
+    pub proxy: Proxy,
+    pub thresholds: Thresholds,
+    pub rules: Vec<Rule>,
+    pub counts: Snapshot,
+}
+
+impl Sources {
+    /// The counts of the last `window`, with `rows` rows for each ranking.
+    pub fn snapshot(&self, window: Duration, rows: usize, naming: &Naming) -> ProxySnapshot {
+        static INSTANCE: LazyLock<u64> =
+            LazyLock::new(|| ahash::RandomState::new().hash_one(Moment::now()));
+        let policy = self.policy.report();
+        ProxySnapshot {
+            version: Snapshot::VERSION,
+            instance: format!("{:016x}", *INSTANCE),
+            masked: naming.style() != Style::Plain,
+            sample_name: naming.key(SAMPLE_KEY),
+            proxy: Proxy {
+                address: None,
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                started: self.started,
+                upstream: self.upstream.to_string(),
+                upstream_up: self.health.upstream_up.load(Relaxed),
+                client_connections: self.health.client_connections.load(Relaxed),
+                upstream_connections: self.health.upstream_connections.load(Relaxed),
+                policy_hash: policy.hash.clone(),
+                policy_last_reload_successful: policy.last_reload_successful,
+            },
+            thresholds: *self.board.thresholds(),
+            rules: Rule::list(&policy, naming),
+            counts: self.board.snapshot(window, rows, naming),
+        }
+    }
+}
+
+impl ProxySnapshot {
+    pub fn overview(&self, limit: usize) -> Overview {
+        Overview {
+            masked: self.masked,
+            rules: self.rules.clone(),
+            proxies: vec![self.proxy.clone()],
+            ..Overview::new(&self.counts, &self.thresholds, limit)
+        }
+    }
+}
