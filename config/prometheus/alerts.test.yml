@@ -1,0 +1,158 @@
+# promtool test rules config/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: healthy traffic, with its harmless errors, blips and rollouts, raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="keyweir", instance="a"}', values: 1x9 0 1x20}
+      - {series: 'up{job="other", instance="c"}', values: 0x30}
+      - {series: 'keyweir_upstream_up{job="keyweir", instance="a"}', values: 1x9 0 1x20}
+      - {series: 'keyweir_client_connections_refused_total{job="keyweir"}', values: 0x9 1x20}
+      - {series: 'keyweir_commands_total{job="keyweir", command="get"}', values: 0+6000000x30}
+      - {series: 'keyweir_errors_total{job="keyweir", class="failed"}', values: 0+600x30}
+      - {series: 'keyweir_errors_total{job="keyweir", class="handshake"}', values: 0+600000x30}
+      - {series: 'keyweir_errors_total{job="keyweir", class="noscript"}', values: 0+600000x30}
+      - {series: 'keyweir_errors_total{job="keyweir", class="redirect"}', values: 0+600000x30}
+      - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="0.001"}', values: 0+5990x30}
+      - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="1"}', values: 0+6000x30}
+      - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="+Inf"}', values: 0+6000x30}
+      - {series: 'keyweir_command_duration_seconds_count{job="keyweir"}', values: 0+6000x30}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="k"}', values: 2000x30}
+      - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", db="0", key="k"}', values: 200000x30}
+      - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 50000x30}
+      - {series: 'keyweir_big_key_elements{job="keyweir", db="0", key="k"}', values: 4000x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="notice"}', values: 1x30}
+      - {series: 'keyweir_group_hits_total{job="keyweir", group="user:*"}', values: 0+540000x30}
+      - {series: 'keyweir_group_misses_total{job="keyweir", group="user:*"}', values: 0+60000x30}
+      - {series: 'keyweir_group_hits_total{job="keyweir", group="lock:*"}', values: 0x30}
+      - {series: 'keyweir_group_misses_total{job="keyweir", group="lock:*"}', values: 0+60x30}
+      - {series: 'keyweir_rule_matches_total{job="keyweir", rule="a", action="block", dry_run="true"}', values: 0+9x30}
+      - {series: 'keyweir_rule_matches_total{job="keyweir", rule="b", action="scan", dry_run="false"}', values: 0+9x30}
+      - {series: 'keyweir_rewrite_fallbacks_total{job="keyweir", rule="b", reason="changed"}', values: 0x4 1x25}
+      - {series: 'keyweir_policy_last_reload_successful{job="keyweir"}', values: 1x9 0 0 1x20}
+      - {series: 'keyweir_build_info{job="keyweir", instance="a"}', values: 1x30}
+      - {series: 'keyweir_build_info{job="keyweir", instance="b"}', values: 1x30}
+      - {series: 'keyweir_policy_info{job="keyweir", instance="a", hash="new"}', values: 1x30}
+      - {series: 'keyweir_policy_info{job="keyweir", instance="b", hash="old"}', values: 1x5 stale}
+      - {series: 'keyweir_policy_info{job="keyweir", instance="b", hash="new"}', values: _x6 1x24}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[30m])', eval_time: 30m, exp_samples: []}
+
+  - name: health
+    interval: 1m
+    input_series:
+      - {series: 'up{job="keyweir", instance="a"}', values: 0x20}
+      - {series: 'keyweir_upstream_up{job="keyweir", instance="b"}', values: 0x20}
+      - {series: 'keyweir_upstream_up{job="keyweir", instance="c"}', values: 0x20}
+      - {series: 'keyweir_client_connections_refused_total{job="keyweir"}', values: 0+5x20}
+      - {series: 'keyweir_commands_total{job="keyweir", command="get"}', values: 0+6000x20}
+      - {series: 'keyweir_errors_total{job="keyweir", class="failed"}', values: 0+300x20}
+      - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="0.1"}', values: 0+5400x20}
+      - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="0.25"}', values: 0+6000x20}
+      - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="+Inf"}', values: 0+6000x20}
+      - {series: 'keyweir_command_duration_seconds_count{job="keyweir"}', values: 0+6000x20}
+    alert_rule_test:
+      - alertname: KeyweirDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, instance: a, severity: critical}
+            exp_annotations: {summary: keyweir at a does not answer scrapes}
+      - alertname: KeyweirRedisUnreachable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: critical}
+            exp_annotations: {summary: "Proxies that cannot reach Redis: 2"}
+      - alertname: KeyweirRefusingClients
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: critical}
+            exp_annotations: {summary: keyweir keeps turning connections away}
+      - alertname: KeyweirErrors
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: warning}
+            exp_annotations: {summary: 5% of requests fail}
+      - alertname: KeyweirSlowReplies
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: warning}
+            exp_annotations: {summary: p99 latency is 235ms}
+
+  - name: keys, hot only in the sum over two sidecars
+    interval: 1m
+    input_series:
+      - {series: 'keyweir_commands_total{job="keyweir", command="get"}', values: 0+120000x20}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", instance="a", db="0", key="k"}', values: 600x20}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", instance="b", db="0", key="k"}', values: 600x20}
+      - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", instance="a", db="0", key="k"}', values: 8388608x20}
+      - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", instance="b", db="0", key="k"}', values: 8388608x20}
+      - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 8388608 stale}
+      - {series: 'keyweir_big_key_elements{job="keyweir", db="0", key="k"}', values: 200000 stale}
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: _x10 1 stale}
+      - {series: 'keyweir_group_hits_total{job="keyweir", group="user:*"}', values: 0+1200x20}
+      - {series: 'keyweir_group_misses_total{job="keyweir", group="user:*"}', values: 0+4800x20}
+    alert_rule_test:
+      - alertname: KeyweirHotKey
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, db: "0", key: k, severity: warning}
+            exp_annotations: {summary: k gets 1.2k requests a second}
+      - alertname: KeyweirHotKeyBytes
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, db: "0", key: k, severity: warning}
+            exp_annotations: {summary: k moves 16MiB a second}
+      - alertname: KeyweirBigValue
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, db: "0", key: k, severity: info}
+            exp_annotations: {summary: k was read or written as 8MiB at once}
+      - alertname: KeyweirBigCollection
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, db: "0", key: k, severity: info}
+            exp_annotations: {summary: k has 200k elements}
+      - alertname: KeyweirHeavyOperation
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, kind: keys-command, severity: warning}
+            exp_annotations: {summary: "An operation held Redis up: keys-command"}
+      - alertname: KeyweirMissFlood
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, group: "user:*", severity: warning}
+            exp_annotations: {summary: "Most reads of user:* miss: 80 a second"}
+
+  - name: policy
+    interval: 1m
+    input_series:
+      - {series: 'keyweir_rule_matches_total{job="keyweir", rule="a", action="block", dry_run="false"}', values: 0x15 1x5}
+      - {series: 'keyweir_rewrite_fallbacks_total{job="keyweir", rule="b", reason="changed"}', values: 0+1x20}
+      - {series: 'keyweir_policy_last_reload_successful{job="keyweir"}', values: 0x20}
+      - {series: 'keyweir_build_info{job="keyweir", instance="a"}', values: 1x20}
+      - {series: 'keyweir_build_info{job="keyweir", instance="b"}', values: 1x20}
+      - {series: 'keyweir_policy_info{job="keyweir", instance="a", hash="new"}', values: 1x20}
+      - {series: 'keyweir_policy_info{job="keyweir", instance="b", hash="old"}', values: 1x20}
+    alert_rule_test:
+      - alertname: KeyweirBlocking
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, rule: a, severity: warning}
+            exp_annotations: {summary: Rule a is refusing requests}
+      - alertname: KeyweirScanFallbacks
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, rule: b, reason: changed, severity: info}
+            exp_annotations: {summary: "Rule b keeps falling back: changed"}
+      - alertname: KeyweirPolicyRejected
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: warning}
+            exp_annotations: {summary: "Proxies that rejected their policy file: 1"}
+      - alertname: KeyweirPolicyDrift
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: warning}
+            exp_annotations: {summary: The proxies do not all have the same policy}
