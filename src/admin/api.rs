@@ -25,10 +25,11 @@ pub(super) fn answer(sources: &Sources, question: Question) -> serde_json::Resul
         Topic::Commands => list(snapshot, "commands", &tables.commands()),
         Topic::Clients => list(snapshot, "clients", &tables.clients()),
         Topic::Heavy => list(snapshot, "heavy", &tables.heavy()),
-        Topic::Rules => {
-            let rules = snapshot.rules.iter().take(limit);
-            serde_json::to_vec(&serde_json::json!({ "rules": Vec::from_iter(rules) }))
-        }
+        Topic::Rules => serde_json::to_vec(&serde_json::json!({
+            "policy_hash": snapshot.proxy.policy_hash,
+            "policy_error": snapshot.proxy.policy_error,
+            "rules": Vec::from_iter(snapshot.rules.iter().take(limit)),
+        })),
         Topic::Overview => serde_json::to_vec(&snapshot.overview(limit)),
         Topic::Snapshot => serde_json::to_vec(snapshot),
     }

@@ -12,9 +12,11 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracing::{error, info};
 
 use crate::admin::Admin;
+use crate::clock::Moment;
 use crate::config::{self, Flags, LogFormat, Settings};
 use crate::key::Naming;
 use crate::net::{Acceptor, Address, ConnectOptions, Connector, ListenTls, Listener, TlsFiles};
+use crate::overview::Sources;
 use crate::policy::LivePolicy;
 use crate::proxy::{Gate, Node, Pool, StopSignals};
 use crate::session::Common;
@@ -67,10 +69,12 @@ async fn serve(settings: &Settings) -> Result<()> {
             port => info!("admin on http://{port}"),
         }
     }
-    let gate = Gate::new(pool, health, settings.max_clients.get());
+    let gate = Gate::new(pool, Arc::clone(&health), settings.max_clients.get());
     opener.send((listener, Arc::clone(&upstream)))?;
     tokio::spawn(upstream.keep_checking());
-    let admin = Admin::start(admin_listeners)?;
+    let (upstream, started) = (settings.upstream.clone(), Moment::now());
+    let sources = Sources { board, health, policy, naming, upstream, started };
+    let admin = Admin::start(admin_listeners, sources)?;
     gate.run(entrances, signals, settings.grace_period.0, || admin.set_closing()).await;
     Ok(())
 }

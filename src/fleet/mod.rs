@@ -79,11 +79,13 @@ async fn members_at(address: &Address) -> Result<Vec<Member>> {
         return Ok(vec![Member { address: address.clone(), host, is_alias: false }]);
     };
     ensure!(!tls, "the admin port speaks plain HTTP");
-    let lookup = async { anyhow::Ok(timeout(fetch::TIMEOUT, lookup_host((&**host, *port))).await??) };
+    let lookup =
+        async { anyhow::Ok(timeout(fetch::TIMEOUT, lookup_host((&**host, *port))).await??) };
     let found = Vec::from_iter(lookup.await.context("DNS look-up failed")?);
     let is_alias = found.iter().all(|found| found.ip().is_loopback())
         && found.iter().any(|other| found.iter().any(|one| one.is_ipv4() != other.is_ipv4()));
-    let member = |found| Member { address: Address::from(found), host: address.to_string(), is_alias };
+    let member =
+        |found| Member { address: Address::from(found), host: address.to_string(), is_alias };
     Ok(found.into_iter().map(member).collect())
 }
 

@@ -51,7 +51,8 @@ impl Sum {
             (policies.len() > 1, "The proxies do not all have the same policy."),
             (self.thresholds_differ, "The proxies' thresholds differ; findings use one of them."),
         ];
-        let notes = differences.iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_string());
+        let notes =
+            differences.iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_string());
         let mut proxies = Vec::from_iter(self.proxies.into_values());
         proxies.sort_by(|a, b| a.address.cmp(&b.address));
         Some(Overview { proxies, notes: notes.collect(), ..self.total?.overview(limit) })

@@ -50,11 +50,7 @@ pub struct Overview {
 
 impl Overview {
     /// With at most `limit` rows in each list. `masked`, `rules` and `proxies` are the caller's.
-    pub fn new(
-        snapshot: &Snapshot,
-        thresholds: &Thresholds,
-        limit: usize,
-    ) -> Self {
+    pub fn new(snapshot: &Snapshot, thresholds: &Thresholds, limit: usize) -> Self {
         let tables = Tables::new(snapshot, limit);
         Self {
             traffic: Some(tables.traffic()),

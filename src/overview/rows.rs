@@ -223,6 +223,8 @@ pub struct Proxy {
     /// `None` without a policy.
     pub policy_hash: Option<String>,
     pub policy_last_reload_successful: bool,
+    /// Why the last reload was rejected.
+    pub policy_error: Option<String>,
 }
 
 /// A proxy that did not answer, so that its traffic is missing from every figure.

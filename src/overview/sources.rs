@@ -1,14 +1,14 @@
 //! What a running proxy knows about itself, and the form in which it tells a fleet.
 
-use std::sync::{Arc, LazyLock};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Overview, Proxy, Rule};
 use crate::clock::Moment;
-use crate::key::{Naming, Style};
+use crate::key::{Naming, Style, escape};
 use crate::net::Address;
 use crate::policy::LivePolicy;
 use crate::stats::{Board, Health, Snapshot, Thresholds};
@@ -64,6 +64,7 @@ impl Sources {
                 upstream_connections: self.health.upstream_connections.load(Relaxed),
                 policy_hash: policy.hash.clone(),
                 policy_last_reload_successful: policy.last_reload_successful,
+                policy_error: policy.last_error.as_ref().map(|error| escape(error.as_bytes())),
             },
             thresholds: *self.board.thresholds(),
             rules: Rule::list(&policy, naming),

@@ -35,26 +35,27 @@ impl<'a> Tables<'a> {
 
     fn hot_keys(self, by: fn(Weight) -> u64) -> Vec<HotKey> {
         let span = self.counts.span;
-        let row = |stats::HotKey { key, tally, error, since, callers, .. }: &stats::HotKey| HotKey {
-            db: key.db,
-            key: key.name.to_string(),
-            group: Some(key.group.to_string()),
-            requests: tally.requests,
-            reads: tally.reads(),
-            writes: tally.writes,
-            misses: self.knows_replies.then_some(tally.misses),
-            bytes_in: tally.bytes_in,
-            bytes_out: self.knows_replies.then_some(tally.bytes_out),
-            requests_per_second: span.per_second(tally.requests),
-            bytes_per_second: span.per_second(tally.bytes()),
-            error_bound: error.requests,
-            bytes_error_bound: error.bytes,
-            since: Some(*since),
-            node: text(key.node.as_ref()),
-            slot: key.slot,
-            clients: clients(callers),
-            commands: commands(callers),
-        };
+        let row =
+            |stats::HotKey { key, tally, error, since, callers, .. }: &stats::HotKey| HotKey {
+                db: key.db,
+                key: key.name.to_string(),
+                group: Some(key.group.to_string()),
+                requests: tally.requests,
+                reads: tally.reads(),
+                writes: tally.writes,
+                misses: self.knows_replies.then_some(tally.misses),
+                bytes_in: tally.bytes_in,
+                bytes_out: self.knows_replies.then_some(tally.bytes_out),
+                requests_per_second: span.per_second(tally.requests),
+                bytes_per_second: span.per_second(tally.bytes()),
+                error_bound: error.requests,
+                bytes_error_bound: error.bytes,
+                since: Some(*since),
+                node: text(key.node.as_ref()),
+                slot: key.slot,
+                clients: clients(callers),
+                commands: commands(callers),
+            };
         let mut ranked = Vec::from_iter(&self.counts.hot_keys);
         ranked.sort_by_key(|hot| (Reverse(by(hot.tally.weight())), &hot.key.name));
         ranked.into_iter().take(self.limit).map(row).collect()
@@ -69,7 +70,8 @@ impl<'a> Tables<'a> {
     }
 
     fn big_keys(self, by: fn(&stats::BigKey) -> Option<u64>) -> Vec<BigKey> {
-        let mut ranked = Vec::from_iter(self.counts.big_keys.iter().filter(|big| by(big).is_some()));
+        let mut ranked =
+            Vec::from_iter(self.counts.big_keys.iter().filter(|big| by(big).is_some()));
         ranked.sort_by_key(|big| (Reverse(by(big)), &big.key.name));
         let row = |big: &stats::BigKey| BigKey {
             db: big.key.db,
