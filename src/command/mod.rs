@@ -4,6 +4,7 @@
 //! commands keeps that in a [`CommandMap`] of its own.
 
 mod keys;
+mod shares;
 mod size;
 mod table;
 
@@ -11,6 +12,7 @@ use std::fmt;
 use std::ops::Index;
 
 pub use keys::{Key, Keys};
+pub use shares::Share;
 pub use size::{Ask, Bounds, Collection, Question, SizeChange};
 
 use crate::resp::Request;

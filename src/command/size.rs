@@ -47,8 +47,25 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    pub const UNKNOWN: Self = Self { low: 0, high: u64::MAX };
+
     pub fn exactly(elements: u64) -> Self {
         Self { low: elements, high: elements }
+    }
+
+    /// Whether the number could lie on either side of "more than `limit`".
+    pub fn straddles(self, limit: u64) -> bool {
+        self.low <= limit && limit < self.high
+    }
+
+    /// What is still known after a write that names `elements` elements at most.
+    pub fn after(self, change: SizeChange, elements: u64) -> Self {
+        let high = self.high.saturating_add(elements);
+        match change {
+            SizeChange::Grows => Self { low: self.low, high },
+            SizeChange::Shrinks => Self { low: 0, high },
+            SizeChange::Any => Self::UNKNOWN,
+        }
     }
 
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
@@ -158,19 +175,19 @@ impl Command {
         MEASURES[self].is_some()
     }
 
-    /// The elements that the request would return, free or add to. `answer` is called for every
-    /// question that this takes, even after it has failed to answer one.
+    /// The elements that the request would return, free or add to, given an `answer` to each
+    /// question that this takes. `None` for a request that Redis would refuse for its form.
     pub fn measure<'a>(
         self,
         request: &Request<'a>,
-        mut answer: impl FnMut(Question<'a>) -> Option<Bounds>,
+        mut answer: impl FnMut(Question<'a>) -> Bounds,
     ) -> Option<Bounds> {
         let measure = MEASURES[self].filter(|_| self.accepts(request.count()))?;
         let key = request.arg(1)?;
         let mut ask = |ask| answer(Question { key, ask });
         let (of, with): (_, fn(u64, u64) -> u64) = match measure {
-            Measure::KeyCount => return answer(Question { key: b"", ask: Ask::KeyCount }),
-            Measure::Whole(of) | Measure::Growth(of) => return ask(Ask::Length(Some(of))),
+            Measure::KeyCount => return Some(answer(Question { key: b"", ask: Ask::KeyCount })),
+            Measure::Whole(of) | Measure::Growth(of) => return Some(ask(Ask::Length(Some(of)))),
             Measure::ListRange => return by_rank(request, Collection::List, ask),
             Measure::SortedRange { by, reverse } => return sorted_range(request, by, reverse, ask),
             Measure::StreamRange { reverse } => return stream_range(request, reverse, ask),
@@ -182,7 +199,7 @@ impl Command {
         self.keys(request)
             .filter(|key| measure == Measure::Freed || !key.write)
             .map(|key| answer(Question { key: key.name, ask: Ask::Length(of) }))
-            .reduce(|total, next| Some(total?.combine(next?, with)))?
+            .reduce(|total, next| total.combine(next, with))
     }
 
     /// The measure as the reply shows it, for a dry run, which may not ask.
@@ -236,7 +253,7 @@ impl Command {
 fn by_rank<'a>(
     request: &Request<'a>,
     of: Collection,
-    mut ask: impl FnMut(Ask<'a>) -> Option<Bounds>,
+    mut ask: impl FnMut(Ask<'a>) -> Bounds,
 ) -> Option<Bounds> {
     let (start, stop) = (i128::from(request.integer(2)?), i128::from(request.integer(3)?));
     let within = |length: u64| {
@@ -244,7 +261,7 @@ fn by_rank<'a>(
         let count = place(stop).min(i128::from(length) - 1) - place(start).max(0) + 1;
         u64::try_from(count).unwrap_or(0)
     };
-    let length = ask(Ask::Length(Some(of)))?;
+    let length = ask(Ask::Length(Some(of)));
     if start < 0 && stop >= 0 && length.low != length.high {
         // Such a range grows and then shrinks with the length.
         return Some(Bounds { low: 0, high: length.high });
@@ -256,7 +273,7 @@ fn sorted_range<'a>(
     request: &Request<'a>,
     by: Order,
     reverse: bool,
-    mut ask: impl FnMut(Ask<'a>) -> Option<Bounds>,
+    mut ask: impl FnMut(Ask<'a>) -> Bounds,
 ) -> Option<Bounds> {
     let option = |word| (4..request.seen()).rfind(|&at| request.is(at, word));
     let counter = match by {
@@ -267,7 +284,7 @@ fn sorted_range<'a>(
         Order::Lex => "ZLEXCOUNT",
     };
     let (min, max) = ends(request, reverse || option("rev").is_some())?;
-    let members = ask(Ask::Members { counter, min, max })?;
+    let members = ask(Ask::Members { counter, min, max });
     let Some(at) = option("limit") else { return Some(members) };
     let offset = Bounds::exactly(u64::try_from(request.integer(at + 1)?).unwrap_or(u64::MAX));
     let limit = u64::try_from(request.integer(at + 2)?).ok();
@@ -277,7 +294,7 @@ fn sorted_range<'a>(
 fn stream_range<'a>(
     request: &Request<'a>,
     reverse: bool,
-    mut ask: impl FnMut(Ask<'a>) -> Option<Bounds>,
+    mut ask: impl FnMut(Ask<'a>) -> Bounds,
 ) -> Option<Bounds> {
     let (start, end) = ends(request, reverse)?;
     let limit = request.integer(request.count() - 1).filter(|_| request.is(4, "count"));
@@ -285,7 +302,7 @@ fn stream_range<'a>(
         (b"-" | b"0" | b"0-0", b"+") => ask(Ask::Length(Some(Collection::Stream))),
         _ => ask(Ask::Entries { start, end }),
     };
-    Some(entries?.at_most(limit.map(|limit| u64::try_from(limit).unwrap_or(0))))
+    Some(entries.at_most(limit.map(|limit| u64::try_from(limit).unwrap_or(0))))
 }
 
 fn ends<'a>(request: &Request<'a>, reverse: bool) -> Option<(&'a [u8], &'a [u8])> {

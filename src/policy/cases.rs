@@ -82,7 +82,8 @@ impl Case {
         let size = usize::try_from(self.value_size.unwrap_or(0)).unwrap_or(usize::MAX);
         let request = self.request.view().with_arg_of(size);
         let command = Command::of(&request);
-        let measure = command.measure(&request, |_| self.elements.map(Bounds::exactly));
+        let measure =
+            self.elements.and_then(|count| command.measure(&request, |_| Bounds::exactly(count)));
         Facts {
             now: Moment::default(),
             command,

@@ -11,10 +11,11 @@ pub use oversized::{OversizedRequest, Streamed};
 pub use reply::{Malformed, ReplyScanner, Shape};
 pub use request::{OwnedRequest, ProtocolError, Request, RequestScanner, Scanned};
 
+use bytes::BufMut;
 use redis_protocol::resp2::types::BorrowedFrame;
 
 /// Appends a request in the multibulk form.
-pub fn write_request<A: AsRef<[u8]>>(out: &mut Vec<u8>, args: &[A]) {
+pub fn write_request<A: AsRef<[u8]>>(out: &mut impl BufMut, args: &[A]) {
     write_header(out, b'*', args.len());
     for arg in args {
         write_bulk(out, arg.as_ref());
@@ -22,17 +23,17 @@ pub fn write_request<A: AsRef<[u8]>>(out: &mut Vec<u8>, args: &[A]) {
 }
 
 /// Appends a bulk string.
-pub fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn write_bulk(out: &mut impl BufMut, bytes: &[u8]) {
     write_header(out, b'$', bytes.len());
-    out.extend_from_slice(bytes);
-    out.extend_from_slice(b"\r\n");
+    out.put_slice(bytes);
+    out.put_slice(b"\r\n");
 }
 
 /// Appends the line that opens an aggregate or a bulk string.
-pub fn write_header(out: &mut Vec<u8>, kind: u8, length: usize) {
-    out.push(kind);
-    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-    out.extend_from_slice(b"\r\n");
+pub fn write_header(out: &mut impl BufMut, kind: u8, length: usize) {
+    out.put_u8(kind);
+    out.put_slice(itoa::Buffer::new().format(length).as_bytes());
+    out.put_slice(b"\r\n");
 }
 
 /// An error reply. Control characters become spaces, so `text` cannot end the frame early.
@@ -43,6 +44,11 @@ pub fn error_reply(text: &str) -> Vec<u8> {
     // Encoding fails only for want of room, and the room was just measured.
     let _ = redis_protocol::resp2::encode::encode_borrowed(&mut reply, &frame, false);
     reply
+}
+
+/// The first word of an error reply, such as `WRONGTYPE`, given the start of its frame.
+pub fn error_code(frame: &[u8]) -> Option<&[u8]> {
+    frame.strip_prefix(b"-")?.split(u8::is_ascii_whitespace).next()
 }
 
 /// An argument as Redis's `string2ll` reads it: no sign but `-`, no leading zero, no `-0`.

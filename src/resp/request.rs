@@ -109,6 +109,13 @@ impl OwnedRequest {
         request
     }
 
+    /// A copy of a request that is seen whole.
+    pub fn copy_of(request: &Request) -> Self {
+        let mut copy = Self::default();
+        copy.set((0..request.count()).map(|index| request.arg(index).unwrap_or_default()));
+        copy
+    }
+
     /// Replaces the arguments, and keeps the memory.
     pub fn set<'a>(&mut self, args: impl ExactSizeIterator<Item = &'a [u8]>) {
         self.bytes.clear();

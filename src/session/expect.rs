@@ -1,0 +1,276 @@
+//! Notes each request that goes to Redis: which reply it will get, and what is open until then.
+
+use super::Session;
+use super::change::Change;
+use super::common::Turn;
+use super::ledger::{Details, Expected, Ledger, Pending};
+use super::record::Recorder;
+use super::role::{Role, Traits};
+use crate::command::Command;
+use crate::resp::Request;
+use crate::stats::{Handling, Intent};
+use crate::topology::Listing;
+
+/// CLIENT REPLY, as it stands if Redis accepts what was sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Replies {
+    #[default]
+    On,
+    Off,
+    SkipNext,
+}
+
+/// What has been sent that Redis has not answered, or never will.
+#[derive(Debug, Default)]
+pub(super) struct Ahead {
+    /// Requests that may change the connection's state, and those of them that may change who asks.
+    pub unsettled: u32,
+    pub identities: u32,
+    pub blocking: u32,
+    /// CLIENT REPLY OFF and SKIP that no later reply has shown to be accepted.
+    pub silences: u32,
+    pub replies: Replies,
+    /// The last request that opens or ends a transaction opened one.
+    pub multi: bool,
+    pub one_shot: bool,
+    /// No more replies are expected one by one.
+    pub untracked: bool,
+}
+
+impl Ahead {
+    fn sent(&mut self, role: Role) {
+        self.unsettled += u32::from(role.unsettles());
+        self.identities += u32::from(role.changes_identity());
+        self.blocking += u32::from(role.blocks());
+    }
+
+    #[inline]
+    pub fn answered(&mut self, role: Role) {
+        if role != Role::Plain {
+            self.unsettled -= u32::from(role.unsettles());
+            self.identities -= u32::from(role.changes_identity());
+            self.blocking -= u32::from(role.blocks());
+        }
+    }
+
+    /// A blank line or `*0` gets no reply, but uses up a SKIP.
+    pub fn sent_nothing(&mut self) {
+        if self.replies == Replies::SkipNext {
+            self.replies = Replies::On;
+        }
+    }
+}
+
+/// A request as it leaves for Redis.
+pub(super) struct Sent<'a> {
+    pub command: Command,
+    pub request: Request<'a>,
+    pub handling: Handling,
+    /// For a refused request, whose stand-in is sent in its place.
+    pub refusal: Option<String>,
+}
+
+impl<'a> Sent<'a> {
+    #[inline]
+    pub fn new(command: Command, request: Request<'a>, handling: Handling) -> Self {
+        Self { command, request, handling, refusal: None }
+    }
+}
+
+impl Session {
+    #[inline]
+    pub(super) fn expect(&mut self, sent: Sent, turn: &mut Turn) {
+        let traits = Traits::of(sent.command);
+        let mut role = traits.role(sent.command, &sent.request);
+        if sent.refusal.is_some() {
+            role =
+                if matches!(role, Role::Exec | Role::Discard) { Role::Exec } else { Role::Plain };
+        } else if traits.writes && turn.policy.uses_sizes() {
+            self.note_writes(sent.command, &sent.request, turn);
+        }
+        let ahead = &self.ahead;
+        let is_usual = ahead.replies == Replies::On && !ahead.untracked && !ahead.one_shot;
+        if is_usual && role == Role::Plain && sent.refusal.is_none() && !self.ledger.is_full() {
+            let call = self.describe(&sent, role, None);
+            return self.ledger.push_call(call);
+        }
+        self.expect_unusual(sent, role, turn);
+    }
+
+    fn expect_unusual(&mut self, mut sent: Sent, mut role: Role, turn: &mut Turn) {
+        let (command, request) = (sent.command, sent.request);
+        self.ahead.one_shot =
+            role == Role::OneShot || (self.ahead.one_shot && command.name().starts_with("client"));
+        match role {
+            Role::Multi => self.ahead.multi |= command.accepts(request.count()),
+            Role::Exec | Role::Discard | Role::Reset => self.ahead.multi = false,
+            Role::Flush => {
+                turn.common.sizes.forget_all();
+                self.prober.forget();
+            }
+            _ => {}
+        }
+        if !self.gets_a_reply(role, &request) {
+            self.state.lose_track_of(role);
+            return self.record_unanswered(&sent, turn);
+        }
+        let details = details(role, command, &request, sent.refusal.take());
+        if self.ledger.is_full() && details.is_none() && !role.unsettles() && !role.blocks() {
+            self.record_unanswered(&sent, turn);
+            return self.ledger.push_counted();
+        }
+        let mut call = self.describe(&sent, role, details);
+        if role == Role::ValuePerKey && call.keys as usize + 1 != request.count() {
+            role = Role::Plain;
+            call.role = role;
+        }
+        self.ahead.sent(role);
+        self.ledger.push_call(call);
+    }
+
+    /// Whether a reply will come that can be matched to the request.
+    fn gets_a_reply(&mut self, role: Role, request: &Request) -> bool {
+        let mode = |word| role == Role::Reply && request.count() == 3 && request.is(2, word);
+        let before = self.ahead.replies;
+        let ends_silence =
+            mode("on") || (before == Replies::Off && role == Role::Reset && request.count() == 1);
+        let silences = mode("off") || mode("skip");
+        self.ahead.replies = match before {
+            _ if ends_silence => Replies::On,
+            _ if mode("off") => Replies::Off,
+            Replies::Off => Replies::Off,
+            _ if silences => Replies::SkipNext,
+            _ => Replies::On,
+        };
+        let is_silent = before != Replies::On && !ends_silence;
+        let is_unclear = role == Role::Reply && request.count() == 3 && request.arg(2).is_none();
+        if (is_silent && role.unsettles() && !silences)
+            || role == Role::Unpredictable
+            || is_unclear
+            || self.ledger.is_overflowing()
+        {
+            self.stop_tracking();
+        }
+        if silences && before == Replies::On && !self.ahead.untracked {
+            self.ahead.silences += u32::from(self.ledger.push_silence());
+        }
+        !(is_silent || silences || self.ahead.untracked)
+    }
+
+    fn stop_tracking(&mut self) {
+        if !std::mem::replace(&mut self.ahead.untracked, true) {
+            self.ledger.push_opaque();
+        }
+    }
+
+    /// Notes the request's keys and dry-run rules in the ledger, where its call must be pushed next.
+    #[inline]
+    pub(super) fn describe(
+        &mut self,
+        sent: &Sent,
+        role: Role,
+        details: Option<Box<Details>>,
+    ) -> Pending {
+        let request = &sent.request;
+        let put_off = self.put_off.len().min(u16::MAX.into());
+        if put_off > 0 {
+            self.ledger.put_off.extend(self.put_off.drain(..).take(put_off));
+        }
+        let with_scores = || (4..request.seen()).any(|index| request.is(index, "withscores"));
+        Pending {
+            command: sent.command,
+            role,
+            intent: Intent::of(sent.command, request),
+            handling: sent.handling,
+            arrived: self.intake.arrived,
+            bytes_in: request.wire_len() as u64,
+            keys: self.ledger.note_keys(sent.command, request),
+            put_off: put_off as u16,
+            paired: put_off > 0 && !self.state.resp3 && with_scores(),
+            details,
+        }
+    }
+
+    /// Counts a request at once, because its reply will not be matched to it.
+    pub(super) fn record_unanswered(&mut self, sent: &Sent, turn: &mut Turn) {
+        // An empty ledger takes the request for a moment, so that it is counted like any other.
+        std::mem::swap(&mut self.ledger, &mut self.spare);
+        let call = self.describe(sent, Role::Plain, None);
+        Recorder { node: self.node, state: &self.state }.record(
+            &mut self.ledger,
+            &call,
+            None,
+            &[],
+            turn,
+        );
+        self.ledger.shrink();
+        std::mem::swap(&mut self.ledger, &mut self.spare);
+    }
+
+    /// Gives up matching replies to requests. They are relayed unread from here on.
+    pub(super) fn go_opaque(&mut self, turn: &mut Turn) {
+        if self.reader.opaque {
+            return;
+        }
+        turn.common
+            .health
+            .opaque_connections_total
+            .fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        // The reply to a question of the proxy's own must never reach the client.
+        self.broken |=
+            self.prober.awaited() > 0 || self.task.as_ref().is_some_and(|task| task.is_running());
+        self.reader.opaque = true;
+        self.ahead = Ahead { untracked: true, replies: self.ahead.replies, ..Ahead::default() };
+        self.abandon_calls(turn);
+    }
+
+    /// Counts the requests that are still waiting for replies.
+    pub(super) fn abandon_calls(&mut self, turn: &mut Turn) {
+        for ledger in [&mut self.transaction, &mut self.ledger] {
+            while let Some(entry) = ledger.pop() {
+                if let Expected::Call(call) = entry {
+                    self.state.lose_track_of(call.role);
+                    Recorder { node: self.node, state: &self.state }.record(
+                        ledger,
+                        &call,
+                        None,
+                        &[],
+                        turn,
+                    );
+                }
+            }
+            Ledger::shrink(ledger);
+        }
+    }
+}
+
+fn details(
+    role: Role,
+    command: Command,
+    request: &Request,
+    refusal: Option<String>,
+) -> Option<Box<Details>> {
+    let mut details = Details { weight: size_of::<Details>(), ..Details::default() };
+    match role {
+        _ if refusal.is_some() => {
+            details.weight += refusal.as_ref().map_or(0, String::len);
+            details.refusal = refusal;
+        }
+        Role::Listing => details.listing = Some(Listing::of(command, request)?),
+        Role::Subscribe(_) | Role::Unsubscribe(_) if request.count() > 1 => {
+            details.confirmations = Some(request.count() - 1);
+        }
+        Role::Select
+        | Role::Auth
+        | Role::Hello
+        | Role::SetName
+        | Role::SetInfo
+        | Role::Tracking => {
+            details.weight += request.wire_len();
+            details.change = Change::of(role, request);
+            details.listing = Listing::of(command, request).filter(|_| role == Role::Hello);
+        }
+        _ => return None,
+    }
+    Some(Box::new(details))
+}

@@ -1,0 +1,241 @@
+//! The queue of expected replies, with what must be remembered of each request until then.
+//!
+//! Replies come in the order of requests, so order holds by construction.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use super::change::Change;
+use super::outbox::consume;
+use super::role::Role;
+use crate::clock::Moment;
+use crate::command::Command;
+use crate::key::shorten;
+use crate::policy::Rule;
+use crate::resp::Request;
+use crate::stats::{Handling, Intent};
+use crate::topology::Listing;
+
+/// Beyond these, plain requests are counted on arrival and take no entry of their own: pausing
+/// would deadlock a client that writes everything before it reads.
+const FULL_ENTRIES: usize = 16_384;
+const FULL_KEYS: usize = 65_536;
+const FULL_NAME_BYTES: usize = 2 << 20;
+/// Beyond these, not even requests that change the connection's state can be followed.
+const MAX_ENTRIES: usize = 4 * FULL_ENTRIES;
+const MAX_DETAIL_BYTES: usize = 8 << 20;
+/// An emptied queue that grew beyond this gives its memory back.
+const KEPT_ENTRIES: usize = 32;
+
+pub(super) enum Expected {
+    Call(Pending),
+    /// This many replies to requests that have been counted already.
+    Counted(u64),
+    /// The reply to one of the proxy's own questions.
+    Probe,
+    /// CLIENT REPLY OFF or SKIP, which has a reply only if Redis refuses it.
+    Silence,
+    /// From here on, replies cannot be matched to requests.
+    Opaque,
+}
+
+/// A request whose reply has not come.
+pub(super) struct Pending {
+    pub command: Command,
+    pub role: Role,
+    pub intent: Intent,
+    pub handling: Handling,
+    pub arrived: Moment,
+    pub bytes_in: u64,
+    /// How many of the ledger's keys and dry-run rules are its own.
+    pub keys: u32,
+    pub put_off: u16,
+    /// The reply will hold a score with each member.
+    pub paired: bool,
+    pub details: Option<Box<Details>>,
+}
+
+impl Pending {
+    pub fn change(&self) -> Option<&Change> {
+        self.details.as_ref()?.change.as_ref()
+    }
+
+    fn detail_bytes(&self) -> usize {
+        self.details.as_ref().map_or(0, |details| details.weight)
+    }
+}
+
+/// What only a few requests need.
+#[derive(Default)]
+pub(super) struct Details {
+    pub change: Option<Change>,
+    /// Takes the place of Redis's answer to the stand-in.
+    pub refusal: Option<String>,
+    pub listing: Option<Listing>,
+    /// The confirmations still due to a (UN)SUBSCRIBE that names its channels.
+    pub confirmations: Option<usize>,
+    /// Roughly the memory that all this takes.
+    pub weight: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KeyNote {
+    pub name_len: u16,
+    pub write: bool,
+    pub bytes_in: u32,
+    pub value_bytes: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    entries: VecDeque<Expected>,
+    pub keys: VecDeque<KeyNote>,
+    pub names: BytesMut,
+    pub put_off: VecDeque<Arc<Rule>>,
+    detail_bytes: usize,
+    /// How many replies have been expected, and how many have come, since the start.
+    asked: u64,
+    answered: u64,
+}
+
+impl Ledger {
+    pub fn asked(&self) -> u64 {
+        self.asked
+    }
+
+    pub fn answered(&self) -> u64 {
+        self.answered
+    }
+
+    pub fn owed(&self) -> u64 {
+        self.asked - self.answered
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= FULL_ENTRIES
+            || self.keys.len() >= FULL_KEYS
+            || self.names.len() >= FULL_NAME_BYTES
+    }
+
+    pub fn is_overflowing(&self) -> bool {
+        self.entries.len() >= MAX_ENTRIES || self.detail_bytes >= MAX_DETAIL_BYTES
+    }
+
+    #[inline]
+    pub fn front(&self) -> Option<&Expected> {
+        self.entries.front()
+    }
+
+    #[inline]
+    pub fn front_call(&mut self) -> Option<&mut Pending> {
+        match self.entries.front_mut() {
+            Some(Expected::Call(call)) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Notes the keys of the request that is pushed next, and returns how many it has.
+    #[inline]
+    pub fn note_keys(&mut self, command: Command, request: &Request) -> u32 {
+        let narrow = |bytes: u64| u32::try_from(bytes).unwrap_or(u32::MAX);
+        let mut count = 0;
+        command.share_out(request, |share| {
+            let name = shorten(share.key.name);
+            self.names.extend_from_slice(&name);
+            self.keys.push_back(KeyNote {
+                name_len: name.len() as u16,
+                write: share.key.write,
+                bytes_in: narrow(share.bytes),
+                value_bytes: narrow(share.value_bytes),
+            });
+            count += 1;
+        });
+        count
+    }
+
+    #[inline]
+    pub fn push_call(&mut self, call: Pending) {
+        self.asked += 1;
+        self.detail_bytes += call.detail_bytes();
+        self.entries.push_back(Expected::Call(call));
+    }
+
+    pub fn push_counted(&mut self) {
+        self.asked += 1;
+        match self.entries.back_mut() {
+            Some(Expected::Counted(replies)) => *replies += 1,
+            _ => self.entries.push_back(Expected::Counted(1)),
+        }
+    }
+
+    pub fn push_probe(&mut self) {
+        self.asked += 1;
+        self.entries.push_back(Expected::Probe);
+    }
+
+    /// Whether that took a new entry.
+    pub fn push_silence(&mut self) -> bool {
+        let is_new = !matches!(self.entries.back(), Some(Expected::Silence));
+        if is_new {
+            self.entries.push_back(Expected::Silence);
+        }
+        is_new
+    }
+
+    pub fn push_opaque(&mut self) {
+        self.entries.pop_back_if(|entry| matches!(entry, Expected::Silence));
+        self.entries.push_back(Expected::Opaque);
+    }
+
+    /// Takes one reply's entry. A call's keys stay at the front until [`Ledger::release`].
+    #[inline]
+    pub fn pop(&mut self) -> Option<Expected> {
+        if let Some(Expected::Counted(replies @ 2..)) = self.entries.front_mut() {
+            *replies -= 1;
+            self.answered += 1;
+            return Some(Expected::Counted(1));
+        }
+        let entry = self.entries.pop_front()?;
+        self.answered += u64::from(!matches!(entry, Expected::Silence | Expected::Opaque));
+        if let Expected::Call(call) = &entry {
+            self.detail_bytes -= call.detail_bytes();
+        }
+        Some(entry)
+    }
+
+    /// Drops the keys and rules of the call that was popped last.
+    #[inline]
+    pub fn release(&mut self, call: &Pending) {
+        let mut name_bytes = 0;
+        for _ in 0..call.keys {
+            name_bytes += self.keys.pop_front().map_or(0, |key| usize::from(key.name_len));
+        }
+        consume(&mut self.names, name_bytes);
+        for _ in 0..call.put_off {
+            self.put_off.pop_front();
+        }
+    }
+
+    /// Moves the call that was popped last, with its keys and rules, to the end of `other`.
+    pub fn hand_over(&mut self, call: Pending, other: &mut Self) {
+        let keys = self.keys.iter().take(call.keys as usize);
+        let name_bytes = keys.clone().map(|key| usize::from(key.name_len)).sum();
+        other.names.extend_from_slice(&self.names[..name_bytes]);
+        other.keys.extend(keys);
+        other.put_off.extend(self.put_off.iter().take(call.put_off.into()).cloned());
+        self.release(&call);
+        other.push_call(call);
+    }
+
+    /// Gives back the memory of a burst that is over.
+    #[inline]
+    pub fn shrink(&mut self) {
+        let grown = self.entries.capacity().max(self.keys.capacity()) > KEPT_ENTRIES;
+        if grown && self.entries.is_empty() {
+            *self = Self { asked: self.asked, answered: self.answered, ..Self::default() };
+        }
+    }
+}

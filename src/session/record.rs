@@ -1,0 +1,113 @@
+//! Tells the statistics, and the dry-run rules that waited, what became of a request.
+
+use super::common::Turn;
+use super::ledger::{Expected, Ledger, Pending};
+use super::role::Role;
+use super::sizes::Scope;
+use super::state::{Login, State};
+use crate::command::Bounds;
+use crate::policy::LateFacts;
+use crate::resp::Shape;
+use crate::stats::{Call, KeyUse, Reply};
+
+/// Whose requests are being recorded.
+#[derive(Clone, Copy)]
+pub(super) struct Recorder<'a> {
+    pub node: u16,
+    pub state: &'a State,
+}
+
+impl Recorder<'_> {
+    /// Records the call that was popped last from `ledger`. `parts` are the items of an MGET.
+    #[inline]
+    pub fn record(
+        self,
+        ledger: &mut Ledger,
+        pending: &Pending,
+        reply: Option<Reply>,
+        parts: &[Shape],
+        turn: &mut Turn,
+    ) {
+        let call = Call {
+            at: turn.now,
+            client: &self.state.client,
+            node: self.node,
+            db: self.state.db,
+            command: pending.command,
+            intent: pending.intent,
+            handling: pending.handling,
+            bytes_in: pending.bytes_in,
+            reply,
+        };
+        let shape = reply.map(|reply| reply.shape);
+        // Whoever may not touch a key must not be able to put it in the rankings.
+        let admitted = match reply {
+            Some(reply) => {
+                self.state.login == Login::Accepted && reply.error_code != Some(b"NOPERM")
+            }
+            None => self.state.login != Login::Demanded,
+        };
+        if admitted {
+            record_keys(ledger, pending, &call, parts, turn);
+        }
+        turn.stats.record_call(&call);
+        if turn.policy.uses_sizes() && admitted || pending.put_off > 0 {
+            self.learn_size(ledger, pending, shape, turn);
+        }
+        ledger.release(pending);
+    }
+
+    /// Records every call in `ledger` as one that got no reply.
+    pub fn abandon(self, ledger: &mut Ledger, turn: &mut Turn) {
+        while let Some(entry) = ledger.pop() {
+            if let Expected::Call(pending) = entry {
+                self.record(ledger, &pending, None, &[], turn);
+            }
+        }
+    }
+
+    fn learn_size(self, ledger: &Ledger, pending: &Pending, shape: Option<Shape>, turn: &Turn) {
+        let command = pending.command;
+        let first_key = ledger.keys.front().filter(|_| pending.keys > 0);
+        let key = first_key.map(|key| &ledger.names[..key.name_len.into()]);
+        for rule in ledger.put_off.iter().take(pending.put_off.into()) {
+            rule.judge_late(&LateFacts {
+                now: turn.now,
+                command,
+                key,
+                client: &self.state.client,
+                db: self.state.db,
+                elements: shape.and_then(|shape| command.measure_by_reply(&shape, pending.paired)),
+            });
+        }
+        if let (Some(key), Some(length)) = (key, shape.and_then(|s| command.length_in_reply(&s))) {
+            let scope = Scope::new(self.node, self.state, turn);
+            scope.overhear(scope.key(key), Bounds::exactly(length));
+        }
+    }
+}
+
+#[inline]
+fn record_keys(ledger: &Ledger, pending: &Pending, call: &Call, parts: &[Shape], turn: &mut Turn) {
+    let shape = call.reply.map(|reply| reply.shape);
+    let count = u64::from(pending.keys);
+    let mut names = &ledger.names[..];
+    for (index, note) in ledger.keys.iter().take(pending.keys as usize).enumerate() {
+        let (name, rest) = names.split_at(note.name_len.into());
+        names = rest;
+        let part = match pending.role {
+            Role::ValuePerKey => parts.get(index).copied(),
+            _ => shape.filter(|_| count == 1),
+        };
+        let even_share = |whole: Shape| (whole.bytes + index as u64) / count;
+        let key = KeyUse {
+            name,
+            write: note.write,
+            bytes_in: note.bytes_in.into(),
+            value_bytes: note.value_bytes.into(),
+            bytes_out: part.map_or_else(|| shape.map_or(0, even_share), |part| part.bytes),
+            part,
+        };
+        turn.stats.record_key(call, &key);
+    }
+}
