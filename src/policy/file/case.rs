@@ -25,7 +25,7 @@ pub(super) const FIELDS: &[&str] = &[
     "rule",
 ];
 
-const EXPECTATIONS: [(&str, Action); 5] = [
+pub(super) const EXPECTATIONS: [(&str, Action); 5] = [
     ("forward", Action::Allow),
     ("allow", Action::Allow),
     ("block", Action::Block),
@@ -90,6 +90,10 @@ impl Test {
         if let Some(rule) = enforced.decider.filter(|_| self.is_met_by(&enforced)) {
             let text =
                 format!("{label} will hold only once rule '{}' is no longer a dry run", rule.name);
+            return found.warning(self.span.clone(), Mistake::new(text));
+        }
+        if self.is_met_by(&self.case.explain(rules)) {
+            let text = format!("{label} holds only while the file is a dry run");
             return found.warning(self.span.clone(), Mistake::new(text));
         }
         let outcome = |action, rule: Option<&str>| {

@@ -36,9 +36,9 @@ pub(super) const FIELDS: &[&str] = &[
 
 const MAX_NAME: usize = 100;
 
-const RATES_PER: [(&str, RatePer); 3] =
+pub(super) const RATES_PER: [(&str, RatePer); 3] =
     [("key", RatePer::Key), ("connection", RatePer::Connection), ("rule", RatePer::Rule)];
-const FALLBACKS: [(&str, bool); 2] = [("forward", false), ("block", true)];
+pub(super) const FALLBACKS: [(&str, bool); 2] = [("forward", false), ("block", true)];
 
 /// `None` only after an error.
 pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {

@@ -1,0 +1,205 @@
+use super::*;
+use crate::clock::Moment;
+use crate::resp::OversizedRequest;
+
+fn refusal(verdict: Verdict) -> String {
+    let Verdict::Block(text) = verdict else { panic!("{verdict:?}") };
+    text
+}
+
+#[test]
+fn commands_and_keys_match_as_documented() {
+    for (conditions, blocked, passed) in [
+        ("commands = 'config'", "CONFIG NOVEL", "GET config"),
+        ("commands = 'CONFIG SET'", "config set a b", "CONFIG GET a"),
+        ("commands = '@dangerous'", "CLIENT KILL x", "CLIENT ID"),
+        ("commands = 'DEBUG SLEEP'", r#"debug "sleep\x00x" 1"#, "DEBUG JMAP"),
+        ("commands = 'module:k2'", "K2 *", "K3 *"),
+        ("commands = 'JSON.GET'; keys = 'a*'", "json.get ab $", "JSON.GET b a"),
+        ("keys = 'a*'", "MSET b 1 a 2", "MSET b a"),
+        ("keys = 'a*'", "EVAL s 1 a", "EVAL a 0 a"),
+        (r"keys = '\*'", "KEYS *", "KEYS a*"),
+        ("keys = '*'", "GET ''", "PING"),
+        ("value_over = 3", "SET k four", "SET k two"),
+    ] {
+        let live = live(&[&format!("action = 'block'; {conditions}")]);
+        assert!(blocks(&live, blocked) && !blocks(&live, passed), "{conditions}");
+    }
+}
+
+#[test]
+fn allow_wants_every_key_and_at_least_one() {
+    let live = live(&["action = 'allow'; keys = 'a*'", "action = 'block'"]);
+    let lines = ["MGET a1 a2", "MGET a1 b", "EVAL s 0", "PING"];
+    assert_eq!(lines.map(|line| blocks(&live, line)), [false, true, true, true]);
+}
+
+#[test]
+fn a_refusal_gives_the_rule_the_figures_and_the_message() {
+    let big = Case { elements: Some(12_000), ..case("hgetall secret") };
+    let refuse = |rule| refusal(judge(&live(&[rule]), &big.facts()));
+    let start = "ERR keyweir: HGETALL blocked by rule 'r0':";
+    assert_eq!(refuse("action = 'block'"), format!("{start} the command did not run"));
+    assert_eq!(
+        refuse("action = 'block'; elements_over = 5000; message = \"Use\\r\\nHSCAN.\""),
+        format!("{start} Use HSCAN. (12000 elements, limit 5000; the command did not run)")
+    );
+    let live = live(&["action = 'scan'; fallback = 'block'"]);
+    let Verdict::Scan(rule) = judge(&live, &big.facts()) else { panic!() };
+    assert!(refusal(rule.fall_back(&big.facts(), Fallback::Transaction)).contains("inside MULTI"));
+    assert!(live.report().rules[0].fallbacks.contains(&(Fallback::Transaction, 1)));
+}
+
+#[test]
+fn doubt_never_helps_a_request_past_a_block() {
+    let live = live(&[
+        "action = 'allow'; users = 'default'",
+        "action = 'scan'; databases = 0",
+        "action = 'block'; client_names = 'cron'; databases = 7",
+    ]);
+    let keys = case("KEYS *");
+    let facts = Facts { doubt: Doubt { db: true, client: true }, ..keys.facts() };
+    assert!(refusal(judge(&live, &facts)).contains("'r2'"));
+}
+
+#[test]
+fn needs_only_what_a_rule_within_reach_asks() {
+    let live = live(&[
+        "action = 'block'; elements_over = 1; dry_run = true",
+        "action = 'allow'; keys = 'queue:*'",
+        "action = 'block'; commands = 'SMEMBERS'; users = 'batch'; elements_over = 1",
+        "action = 'block'; commands = 'GET'; rate_over = '1/s'",
+        "action = 'scan'; commands = 'HGETALL'",
+    ]);
+    let needs = |line| live.current().needs(&case(line).facts());
+    let none = Needs::default();
+    assert_eq!(["SMEMBERS queue:1", "HGETALL queue:1", "HKEYS h"].map(needs), [none; 3]);
+    assert_eq!(needs("SMEMBERS s"), Needs { identity: true, ..none });
+    assert_eq!(needs("GET k"), Needs { login: true, ..none });
+    assert_eq!(needs("HGETALL h"), Needs { elements: true, ..none });
+    assert_eq!(matches(&live), [0; 5]);
+}
+
+#[test]
+fn a_client_that_is_not_logged_in_spends_no_shared_rate() {
+    let (live, get) = (live(&["action = 'block'; rate_over = '1/h'"]), case("GET k"));
+    for _ in 0..3 {
+        judge(&live, &Facts { logged_in: false, ..get.facts() });
+    }
+    assert_eq!([(); 2].map(|()| blocks(&live, "GET k")), [false, true]);
+}
+
+#[test]
+fn a_dry_run_judges_the_size_and_then_the_rate_by_the_reply() {
+    let live = live(&["action = 'block'; elements_over = 5; rate_over = '1/h'; dry_run = true"]);
+    let read = case("HGETALL h");
+    let Facts { now, command, client, db, .. } = read.facts();
+    for elements in [None, Some(5), Some(6), Some(7)] {
+        let late = LateFacts { now, command, key: Some(b"h"), client, db, elements };
+        let mut put_off = |rule: &Arc<Rule>| rule.judge_late(&late);
+        live.current().judge(&read.facts(), &mut ConnectionRates::default(), &mut put_off);
+    }
+    let rule = &live.report().rules[0];
+    assert_eq!((rule.matches, rule.undecided), (1, 1));
+    let measured = rule.examples[0].measured.as_deref();
+    assert_eq!(measured, Some("7 elements, limit 5; a rate of 2/h, limit 1/h"));
+}
+
+#[test]
+fn in_a_dry_file_allow_still_exempts() {
+    let rules = text(&["action = 'allow'; keys = 'a'", "action = 'block'", "action = 'block'"]);
+    let live = LivePolicy::from_text(&format!("dry_run = true\n{rules}")).unwrap();
+    assert!(!blocks(&live, "GET a") && !blocks(&live, "GET b"));
+    assert_eq!(matches(&live), [1, 1, 1]);
+}
+
+#[test]
+fn a_large_request_is_counted_once_whichever_part_shows_the_match() {
+    let live = live(&[
+        "action = 'block'; keys = 'first'; dry_run = true",
+        "action = 'block'; keys = 'last'; dry_run = true",
+        "action = 'block'; keys = 'last'",
+    ]);
+    let mset = case(&format!("MSET first {} last 1", "x".repeat(200)));
+    let (mut large, mut rates) = (OversizedRequest::new(1000), ConnectionRates::default());
+    let (start, end) = mset.request.encoded().split_at(100);
+    let verdicts = [(start, Stage::Start), (end, Stage::End)].map(|(part, stage)| {
+        large.feed(part, |_| false).unwrap();
+        let facts = Facts { request: large.outline(), stage, ..mset.facts() };
+        live.current().judge(&facts, &mut rates, &mut |_| {})
+    });
+    assert!(matches!(verdicts, [Verdict::Forward, Verdict::Block(_)]));
+    assert_eq!(matches(&live), [1, 1, 1]);
+}
+
+#[test]
+fn examples_are_the_latest_distinct_ones() {
+    let live = live(&["action = 'block'"]);
+    for (second, key) in (0..30).chain([29, 25]).enumerate() {
+        let get = case(&format!("GET {key}"));
+        judge(&live, &Facts { now: Moment(second as u64 * 1_000_000), ..get.facts() });
+    }
+    let examples = live.report().rules.remove(0).examples;
+    let keys: Vec<_> = examples.into_iter().filter_map(|example| example.key).collect();
+    assert_eq!(keys.join(&b' '), b"25 29 28 27 26 24 23 22 21 20");
+}
+
+/// `explain` goes rule by rule, so this shows that the index drops no rule that matches.
+#[test]
+fn the_proxy_and_explain_agree_on_random_policies() {
+    const CONDITIONS: [&[&str]; 7] = [
+        &["commands = 'GET'", "commands = ['MGET', 'KEYS']", "commands = ['A.B', '@hash']"],
+        &[
+            "keys = 'a*'",
+            "keys = ['*b', 'ba']",
+            "keys = 'a?b'",
+            "keys = ['', '*ab*']",
+            "keys = '[ab]b*a'",
+        ],
+        &["users = 'a'", "users = ['ab*', '*a']"],
+        &["client_names = ''", "client_names = 'b?'"],
+        &["databases = 1", "databases = [0, 257]"],
+        &["client_addresses = '10.0.0.0/15'", "client_addresses = ['::ffff:10.2.0.1', 'a00::/8']"],
+        &["value_over = 4", "value_over = 6"],
+    ];
+    let mut random = fastrand::Rng::with_seed(3);
+    let word = |random: &mut fastrand::Rng| -> String {
+        (0..random.usize(..4)).map(|_| random.char('a'..='b')).collect()
+    };
+    let mut deciders = std::collections::BTreeSet::new();
+    for count in [1, 2, 3, 5, 8, 20, 50, 130, 300] {
+        let rule = |_| {
+            let mut fields = vec![["action = 'allow'", "action = 'block'"][random.usize(..2)]];
+            for choices in CONDITIONS {
+                fields.extend(random.choice(choices).filter(|_| random.usize(..count + 2) > 1));
+            }
+            fields.join("; ")
+        };
+        let text = text(&(0..count).map(rule).collect::<Vec<_>>());
+        let (file, live) =
+            (PolicyFile::parse("", &text).unwrap(), LivePolicy::from_text(&text).unwrap());
+        let mut expected = vec![0; count];
+        for _ in 0..300 {
+            let name = random.choice(["GET", "MGET", "KEYS", "HGETALL", "a.b", "PING"]).unwrap();
+            let address = random.choice(["10.1.0.1", "::ffff:10.2.0.1", "a00::1", "unix"]).unwrap();
+            let case = Case {
+                client: Arc::new(Client {
+                    user: word(&mut random).into(),
+                    name: word(&mut random).into(),
+                    ..Client::new(address.parse().ok())
+                }),
+                db: random.choice([0, 1, 257]).unwrap(),
+                value_size: Some(random.u64(..10)),
+                ..case(&format!("{name} '{}' '{}'", word(&mut random), word(&mut random)))
+            };
+            let explanation = case.explain(file.rules());
+            if explanation.decider.is_some() {
+                expected[explanation.steps.len() - 1] += 1;
+                deciders.insert(explanation.steps.len());
+            }
+            judge(&live, &case.facts());
+        }
+        assert_eq!(matches(&live), expected, "{text}");
+    }
+    assert!(deciders.len() > 20 && deciders.last() > Some(&index::GROUP), "{deciders:?}");
+}

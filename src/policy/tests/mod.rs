@@ -1,0 +1,45 @@
+//! The policy as a session sees it. `tests/it` has the same against a real Redis.
+
+mod judging;
+mod reloading;
+
+use std::sync::Arc;
+
+use super::*;
+use crate::client::Client;
+use crate::resp::{OwnedRequest, split_inline};
+
+/// Rules named `r0`, `r1`…, each with its fields parted by semicolons.
+fn text<S: AsRef<str>>(rules: &[S]) -> String {
+    let rule = |(number, fields): (_, &S)| {
+        format!("[[rule]]\nname = 'r{number}'\n{}\n", fields.as_ref().replace("; ", "\n"))
+    };
+    rules.iter().enumerate().map(rule).collect()
+}
+
+fn live(rules: &[&str]) -> LivePolicy {
+    LivePolicy::from_text(&text(rules)).unwrap()
+}
+
+fn case(line: &str) -> Case {
+    Case {
+        request: OwnedRequest::new(&split_inline(line.as_bytes()).unwrap()),
+        client: Arc::new(Client::new(None)),
+        db: 0,
+        elements: None,
+        value_size: None,
+        over_rate: false,
+    }
+}
+
+fn judge(live: &LivePolicy, facts: &Facts) -> Verdict {
+    live.current().judge(facts, &mut ConnectionRates::default(), &mut |_| {})
+}
+
+fn blocks(live: &LivePolicy, line: &str) -> bool {
+    matches!(judge(live, &case(line).facts()), Verdict::Block(_))
+}
+
+fn matches(live: &LivePolicy) -> Vec<u64> {
+    live.report().rules.iter().map(|rule| rule.matches).collect()
+}
