@@ -49,7 +49,12 @@ pub(super) fn is_separator(byte: u8) -> bool {
 /// Calls `found` for each id of `name`, from left to right. The ranges never overlap.
 #[inline]
 pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
-    let mut start = if name.starts_with(JAVA_STRING) { JAVA_STRING.len() + 1 } else { 0 };
+    let mut start = match name {
+        // Django starts every key with the cache's version.
+        [b':', b'0'..=b'9', b':', ..] => 3,
+        _ if name.starts_with(JAVA_STRING) => JAVA_STRING.len() + 1,
+        _ => 0,
+    };
     let shortened = is_shortened(name);
     while start < name.len() {
         let (mut end, mut classes) = (start, 0);

@@ -41,3 +41,6 @@ pub fn shorten(name: &[u8]) -> Cow<'_, [u8]> {
 fn is_shortened(name: &[u8]) -> bool {
     name.len() == MAX_NAME && name[KEPT..].starts_with(b"...")
 }
+
+#[cfg(test)]
+mod tests;
