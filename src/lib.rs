@@ -36,6 +36,8 @@ pub mod proxy;
 
 pub mod rate;
 
+pub mod replay;
+
 pub mod report;
 
 pub mod resp;
@@ -47,6 +49,8 @@ pub mod session;
 pub mod sketch;
 
 pub mod stats;
+
+pub mod survey;
 
 pub mod top;
 

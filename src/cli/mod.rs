@@ -3,6 +3,8 @@
 //! Results go to stdout, and all else to stderr. The exit code is 0 for success, 1 for a failure
 //! and 2 for a command line that cannot be understood.
 
+mod analyze;
+
 mod check;
 
 mod completions;
@@ -11,7 +13,11 @@ mod explain;
 
 mod logging;
 
+mod offline;
+
 mod run;
+
+mod survey;
 
 use std::io;
 use std::process::ExitCode;
@@ -37,6 +43,12 @@ enum Command {
     /// Show which rule of a policy decides a command, and why
     Explain(explain::Args),
 
+    /// Walk a keyspace gently, and report its big keys, groups and expiries
+    Survey(Box<survey::Args>),
+
+    /// Report on a MONITOR log, and on what a policy would have done
+    Analyze(analyze::Args),
+
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -48,6 +60,10 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
 
         Command::Explain(args) => explain::run(args),
+
+        Command::Survey(args) => survey::run(&args),
+
+        Command::Analyze(args) => analyze::run(&args),
 
         Command::Completions(args) => completions::run(&args),
     };

@@ -73,21 +73,8 @@ pub struct Flags {
     #[arg(long, env = "KEYWEIR_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
     log_level: Option<LogLevel>,
 
-    /// Trust these authorities in place of the system's
-    #[arg(long, env = "KEYWEIR_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM_TLS)]
-    upstream_ca: Option<PathBuf>,
-
-    /// A client certificate, which every client of keyweir then borrows
-    #[arg(long, env = "KEYWEIR_UPSTREAM_CERT", value_name = "FILE", help_heading = UPSTREAM_TLS)]
-    upstream_cert: Option<PathBuf>,
-
-    /// That certificate's private key
-    #[arg(long, env = "KEYWEIR_UPSTREAM_KEY", value_name = "FILE", help_heading = UPSTREAM_TLS)]
-    upstream_key: Option<PathBuf>,
-
-    /// The name on Redis's certificate, if it is not the upstream's host
-    #[arg(long, env = "KEYWEIR_UPSTREAM_NAME", value_name = "NAME", help_heading = UPSTREAM_TLS)]
-    upstream_name: Option<String>,
+    #[command(flatten)]
+    upstream_tls: UpstreamTlsFlags,
 
     /// keyweir's certificate, followed by its chain
     #[arg(long, env = "KEYWEIR_LISTEN_CERT", value_name = "FILE", help_heading = LISTEN_TLS)]
@@ -105,7 +92,7 @@ pub struct Flags {
 impl Flags {
     /// Reads the config file, and lays the flags over it.
     pub fn into_settings(self) -> anyhow::Result<Settings> {
-        let file = Settings::load(self.config.as_deref())?;
+        let file = self.upstream_tls.over(Settings::load(self.config.as_deref())?);
         Ok(Settings {
             listen: self.listen.unwrap_or(file.listen),
             upstream: self.upstream.unwrap_or(file.upstream),
@@ -118,14 +105,41 @@ impl Flags {
             grace_period: self.grace_period.unwrap_or(file.grace_period),
             log_format: self.log_format.unwrap_or(file.log_format),
             log_level: self.log_level.unwrap_or(file.log_level),
-            upstream_ca: self.upstream_ca.or(file.upstream_ca),
-            upstream_cert: self.upstream_cert.or(file.upstream_cert),
-            upstream_key: self.upstream_key.or(file.upstream_key),
-            upstream_name: self.upstream_name.or(file.upstream_name),
             listen_ca: self.listen_ca.or(file.listen_ca),
             listen_cert: self.listen_cert.or(file.listen_cert),
             listen_key: self.listen_key.or(file.listen_key),
             ..file
         })
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct UpstreamTlsFlags {
+    /// Trust these authorities in place of the system's
+    #[arg(long, env = "KEYWEIR_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM_TLS)]
+    upstream_ca: Option<PathBuf>,
+
+    /// A client certificate, which every client of keyweir then borrows
+    #[arg(long, env = "KEYWEIR_UPSTREAM_CERT", value_name = "FILE", help_heading = UPSTREAM_TLS)]
+    upstream_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, env = "KEYWEIR_UPSTREAM_KEY", value_name = "FILE", help_heading = UPSTREAM_TLS)]
+    upstream_key: Option<PathBuf>,
+
+    /// The name on Redis's certificate, if it is not the upstream's host
+    #[arg(long, env = "KEYWEIR_UPSTREAM_NAME", value_name = "NAME", help_heading = UPSTREAM_TLS)]
+    upstream_name: Option<String>,
+}
+
+impl UpstreamTlsFlags {
+    pub fn over(self, file: Settings) -> Settings {
+        Settings {
+            upstream_ca: self.upstream_ca.or(file.upstream_ca),
+            upstream_cert: self.upstream_cert.or(file.upstream_cert),
+            upstream_key: self.upstream_key.or(file.upstream_key),
+            upstream_name: self.upstream_name.or(file.upstream_name),
+            ..file
+        }
     }
 }

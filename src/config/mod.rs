@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-pub use flags::Flags;
+pub use flags::{Flags, UpstreamTlsFlags};
 pub use reload::keep_fresh;
 pub use values::{LogFormat, LogLevel, Threads};
 

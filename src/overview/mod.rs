@@ -12,8 +12,8 @@ mod tables;
 use serde::{Deserialize, Serialize};
 
 pub use rows::{
-    BigKey, Client, ClientShare, Command, CommandShare, Finding, Group, Heavy, HotKey, Percentiles,
-    Proxy, Rule, RuleExample, Traffic, Unanswered, Who,
+    BigKey, Client, ClientShare, Command, CommandShare, Finding, Group, Heavy, HotKey, Keyspace,
+    Percentiles, Proxy, Rule, RuleExample, Traffic, Unanswered, Who,
 };
 pub use sources::{ProxySnapshot, Sources};
 pub use tables::Tables;
@@ -27,6 +27,9 @@ pub struct Overview {
     pub masked: bool,
     /// The window that the rankings cover. A survey sees no traffic.
     pub traffic: Option<Traffic>,
+    /// What a survey walked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyspace: Option<Keyspace>,
     pub findings: Vec<Finding>,
     pub hot_keys: Vec<HotKey>,
     pub hot_keys_by_bytes: Vec<HotKey>,

@@ -209,6 +209,19 @@ pub struct Traffic {
     pub latency_microseconds: Option<Percentiles>,
 }
 
+/// All the keys that a survey found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Keyspace {
+    pub keys: u64,
+    pub memory_bytes: Option<u64>,
+    pub keys_without_ttl: Option<u64>,
+    pub databases: usize,
+    pub shards: usize,
+    pub seconds: f64,
+    /// Whether the walk was cut short.
+    pub partial: bool,
+}
+
 /// A proxy that answered.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {

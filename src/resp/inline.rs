@@ -35,7 +35,8 @@ fn read_word<'a>(mut rest: &'a [u8], arg: &mut Vec<u8>) -> Result<&'a [u8], Prot
     }
 }
 
-fn read_quoted<'a>(
+/// Reads from just after an opening quote, and returns what follows the closing one.
+pub fn read_quoted<'a>(
     mut rest: &'a [u8],
     quote: u8,
     arg: &mut Vec<u8>,

@@ -6,7 +6,7 @@ mod oversized;
 mod reply;
 mod request;
 
-pub use inline::split_inline;
+pub use inline::{read_quoted, split_inline};
 pub use oversized::{OversizedRequest, Streamed};
 pub use reply::{Malformed, ReplyScanner, Shape};
 pub use request::{OwnedRequest, ProtocolError, Request, RequestScanner, Scanned};

@@ -6,11 +6,17 @@ pub mod support;
 
 mod rig;
 
+mod analyze;
+
 mod capacity;
 
 mod lifecycle;
 
 mod startup;
+
+mod survey;
+
+mod survey_faults;
 
 mod tls;
 

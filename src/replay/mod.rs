@@ -1,0 +1,152 @@
+//! Counts the requests of a MONITOR log as the proxy would have counted them.
+//!
+//! Bytes go in, and the only clock is the log's. A log holds no replies, so all that they would
+//! tell stays unknown.
+
+mod line;
+mod peers;
+mod reader;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::client::Client;
+use crate::clock::Moment;
+use crate::command::Command;
+use crate::key::{Naming, Style, shorten};
+use crate::overview::{Overview, Rule};
+use crate::policy::Rehearsal;
+use crate::resp::Request;
+use crate::stats::{Call, Handling, Intent, KeyUse, Stats, Thresholds};
+use crate::units::Count;
+use line::Head;
+use peers::Peers;
+use reader::Reader;
+
+const NO_REPLIES: &str =
+    "A log has no replies: their sizes, misses, errors and latency are unknown.";
+
+pub struct Replay {
+    reader: Reader,
+    counter: Counter,
+    thresholds: Thresholds,
+    naming: Naming,
+}
+
+struct Counter {
+    stats: Stats,
+    policy: Option<Rehearsal>,
+    peers: Peers,
+    now: Moment,
+    /// Who ran the latest script, and the client that its commands are counted for.
+    script: (Arc<Client>, Arc<Client>),
+    in_scripts: u64,
+}
+
+impl Replay {
+    pub fn new(thresholds: Thresholds, naming: Naming, policy: Option<Rehearsal>) -> Self {
+        let counter = Counter {
+            stats: Stats::for_log(thresholds, &naming),
+            policy,
+            peers: Peers::default(),
+            now: Moment::default(),
+            script: script_of(&Arc::new(Client::new(None))),
+            in_scripts: 0,
+        };
+        Self { reader: Reader::default(), counter, thresholds, naming }
+    }
+
+    /// Takes the log's next bytes. Fails as soon as it is clear that they are no MONITOR log.
+    pub fn feed(&mut self, chunk: &[u8]) -> Result<()> {
+        self.reader.feed(chunk, &mut |head, request| self.counter.count(head, request))
+    }
+
+    /// The report, with at most `rows` rows in each list.
+    pub fn finish(mut self, rows: usize) -> Result<Overview> {
+        self.reader.finish(&mut |head, request| self.counter.count(head, request))?;
+        let Counter { stats, policy, in_scripts, .. } = &mut self.counter;
+        let snapshot = stats.log_snapshot(rows.max(100), &self.naming);
+        let mut overview = Overview::new(&snapshot, &self.thresholds, rows);
+        overview.masked = self.naming.style() != Style::Plain;
+        overview.notes.push(NO_REPLIES.to_owned());
+        overview.notes.extend(self.reader.note());
+        if *in_scripts > 0 {
+            overview.notes.push(format!(
+                "Lua scripts ran {} of the commands. A proxy would neither count nor judge those.",
+                Count(*in_scripts)
+            ));
+        }
+        if let Some(policy) = policy {
+            overview.rules = Rule::list(&policy.report(), &self.naming);
+            overview.notes.extend(policy.notes());
+        }
+        Ok(overview)
+    }
+}
+
+impl Counter {
+    fn count(&mut self, head: &Head, request: &Request) {
+        // A server's clock can step back.
+        self.now = self.now.max(head.at);
+        let command = Command::of(request);
+        let client = if head.peer == b"lua" {
+            self.in_scripts += 1;
+            &self.script.1
+        } else {
+            let peer = self.peers.get(head.peer);
+            if let Some(policy) = &mut self.policy {
+                policy.judge(peer.connection, self.now, request, &peer.client, head.db);
+            }
+            peer.learn(command, request);
+            if runs_script(command) && self.script.0 != peer.client {
+                self.script = script_of(&peer.client);
+            }
+            &peer.client
+        };
+        let call = Call {
+            at: self.now,
+            client,
+            node: 0,
+            db: head.db,
+            command,
+            intent: Intent::of(command, request),
+            handling: Handling::Forwarded,
+            bytes_in: request.wire_len() as u64,
+            reply: None,
+        };
+        record_keys(&mut self.stats, &call, request);
+        self.stats.record_call(&call);
+    }
+}
+
+fn runs_script(command: Command) -> bool {
+    command.name().starts_with("eval") || command.name().starts_with("fcall")
+}
+
+/// A script's commands are its caller's, with `lua` as the library.
+fn script_of(caller: &Arc<Client>) -> (Arc<Client>, Arc<Client>) {
+    let script = Client { user: Vec::new(), library: b"lua".to_vec(), ..Client::clone(caller) };
+    (caller.clone(), Arc::new(script))
+}
+
+fn record_keys(stats: &mut Stats, call: &Call, request: &Request) {
+    let keys = call.command.keys(request);
+    let count = keys.clone().count() as u64;
+    let length = |index| request.arg_len(index).unwrap_or(0) as u64;
+    let own =
+        |key: &crate::command::Key| (key.index..key.index + key.width).map(length).sum::<u64>();
+    let shared = call.bytes_in.saturating_sub(keys.clone().map(|key| own(&key)).sum());
+    for (place, key) in (0..).zip(keys) {
+        let end = if count == 1 { request.count() } else { key.index + key.width };
+        let key = KeyUse {
+            name: &shorten(key.name),
+            write: key.write,
+            bytes_in: own(&key) + (shared + place) / count,
+            value_bytes: (key.index + 1..end).map(length).max().unwrap_or(0),
+            bytes_out: 0,
+            part: None,
+        };
+        stats.record_key(call, &key);
+    }
+}

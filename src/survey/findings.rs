@@ -1,0 +1,111 @@
+//! What a survey found that is worth acting on. A group gives at most one finding of each kind.
+
+use std::cmp::Reverse;
+
+use super::expiries::Burst;
+use super::tally::{Family, Oversized, Tally, counted};
+use crate::advice::{Finding, Kind, Severity};
+use crate::key::{GroupId, escape};
+use crate::overview;
+use crate::units::{Count, Size};
+
+const MAX_OF_A_KIND: usize = 5;
+/// A group is meant to expire if its keys with a TTL outnumber the others by this much.
+const USUALLY: u64 = 4;
+
+pub(super) fn of(tally: &Tally) -> Vec<overview::Finding> {
+    let families = || tally.families.iter().map(|(&id, family)| (id, family));
+    let bursts = tally.expiries.bursts(tally.began, tally.thresholds.avalanche_keys);
+    let findings = [
+        largest(bursts.iter().map(|burst| avalanche(tally, burst))),
+        largest(families().filter_map(|(id, family)| missing_ttl(tally, id, family))),
+        largest(families().filter_map(|(id, family)| big_key(tally, id, &family.big_collections))),
+        largest(families().filter_map(|(id, family)| big_key(tally, id, &family.big_strings))),
+    ];
+    findings.into_iter().flatten().map(Into::into).collect()
+}
+
+fn largest(sized: impl Iterator<Item = (u64, Finding)>) -> Vec<Finding> {
+    let mut sized = Vec::from_iter(sized);
+    sized.sort_by_key(|&(size, _)| Reverse(size));
+    sized.into_iter().take(MAX_OF_A_KIND).map(|(_, finding)| finding).collect()
+}
+
+fn finding(kind: Kind, subject: String, evidence: String, advice: &str) -> Finding {
+    let is_big_key = matches!(kind, Kind::BigCollection | Kind::BigString);
+    Finding {
+        kind,
+        severity: if is_big_key { Severity::Notice } else { Severity::Warning },
+        subject,
+        db: None,
+        evidence,
+        advice: advice.to_owned(),
+        rule: None,
+        since: None,
+        clients: Vec::new(),
+    }
+}
+
+fn avalanche(tally: &Tally, burst: &Burst) -> (u64, Finding) {
+    let start = std::time::UNIX_EPOCH + std::time::Duration::from_micros(burst.start.0);
+    let evidence = format!(
+        "{} expire within {} s of {}.",
+        counted(burst.keys, "key"),
+        burst.seconds,
+        humantime::format_rfc3339_seconds(start),
+    );
+    let group = escape(tally.grouper.name(burst.group));
+    (
+        burst.keys,
+        finding(
+            Kind::Avalanche,
+            group,
+            evidence,
+            "Add random jitter to the TTL, so that the keys are rebuilt a few at a time.",
+        ),
+    )
+}
+
+fn missing_ttl(tally: &Tally, id: GroupId, family: &Family) -> Option<(u64, Finding)> {
+    let Family { with_ttl, without_ttl, .. } = *family;
+    let enough = without_ttl >= tally.thresholds.writes_without_ttl.max(1);
+    (enough && with_ttl >= without_ttl * USUALLY && id != GroupId::OTHER).then(|| {
+        let (lasting, others) = (counted(without_ttl, "key"), Count(with_ttl));
+        let evidence = format!("{lasting} will never expire, while {others} of the group will.");
+        let group = escape(tally.grouper.name(id));
+        (
+            without_ttl,
+            finding(
+                Kind::MissingTtl,
+                group,
+                evidence,
+                "A plain SET wipes a TTL: write with EX or KEEPTTL.",
+            ),
+        )
+    })
+}
+
+fn big_key(tally: &Tally, id: GroupId, oversized: &Oversized) -> Option<(u64, Finding)> {
+    let entry = oversized.largest.as_ref()?;
+    let sample = &entry.sample;
+    let (length, type_name) = (sample.length?, sample.kind.as_deref()?);
+    let (kind, mut evidence) = if type_name == "string" {
+        (Kind::BigString, format!("A string of {}", Size(length)))
+    } else {
+        let memory = sample.memory.map(|bytes| format!(" in {}", Size(bytes))).unwrap_or_default();
+        (Kind::BigCollection, format!("A {type_name} of {} elements{memory}", Count(length)))
+    };
+    evidence += if sample.expiry == Some(None) { ", with no TTL." } else { "." };
+    if oversized.keys > 1 {
+        let (keys, group) = (Count(oversized.keys), escape(tally.grouper.name(id)));
+        evidence += &format!(" It is the largest of {keys} such keys in {group}.");
+    }
+    let key = tally.naming.key(&sample.name);
+    let found = finding(
+        kind,
+        key,
+        evidence,
+        "Split it or cap it, give it a TTL, and delete it with UNLINK.",
+    );
+    Some((length, Finding { db: Some(entry.db), ..found }))
+}
