@@ -15,9 +15,13 @@ mod logging;
 
 mod offline;
 
+mod report;
+
 mod run;
 
 mod survey;
+
+mod top;
 
 use std::io;
 use std::process::ExitCode;
@@ -36,6 +40,12 @@ struct Cli {
 enum Command {
     /// Run the proxy
     Run(Box<crate::config::Flags>),
+
+    /// Print the findings and rankings of running proxies
+    Report(report::Args),
+
+    /// Watch running proxies live in the terminal
+    Top(top::Args),
 
     /// Check a policy file and run its tests
     Check(check::Args),
@@ -56,6 +66,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match parse().command {
         Command::Run(args) => run::run(*args),
+
+        Command::Report(args) => report::run(&args),
+
+        Command::Top(args) => top::run(&args),
 
         Command::Check(args) => check::run(&args),
 

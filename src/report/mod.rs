@@ -18,17 +18,14 @@ use anstyle::AnsiColor;
 use crate::overview::{Finding, Overview};
 pub use sheet::Sheet;
 
-/// Writes the report, or its rows as JSON, to stdout. A reader that leaves early is no error.
+/// Writes the report, or its rows as JSON, to stdout.
 pub fn print(overview: &Overview, json: bool) -> io::Result<()> {
     let text = if json {
         serde_json::to_string_pretty(overview)? + "\n"
     } else {
         render(overview).to_string()
     };
-    match anstream::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
+    anstream::stdout().write_all(text.as_bytes())
 }
 
 pub fn render(overview: &Overview) -> Sheet {

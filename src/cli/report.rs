@@ -1,0 +1,49 @@
+//! `keyweir report`: what running proxies have seen, once.
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use crate::fleet::Fleet;
+use crate::net::Address;
+use crate::report;
+use crate::units::Period;
+
+/// Whom to ask, and about what time. `top` takes the same.
+#[derive(Debug, clap::Args)]
+pub struct Source {
+    /// A proxy's admin address. Repeat it, or give a DNS name with many addresses, to merge a fleet
+    #[arg(long, env = "KEYWEIR_ADMIN", hide_env_values = true, value_name = "HOST:PORT")]
+    #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380")]
+    admin: Vec<Address>,
+
+    /// How far to look back, up to 15m
+    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    pub window: Period,
+}
+
+impl Source {
+    pub fn fleet(&self) -> Fleet {
+        Fleet::new(self.admin.clone())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    /// The most rows of each ranking
+    #[arg(long, value_name = "N", default_value = "10")]
+    limit: NonZeroUsize,
+
+    /// Print the rows as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let overview = args.source.fleet().overview(args.source.window.0, args.limit.get()).await?;
+    report::print(&overview, args.json)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,44 @@
+//! `keyweir top`: what running proxies see, live.
+
+use std::io::{self, IsTerminal};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::ensure;
+
+use super::report::Source;
+use crate::top;
+use crate::units::Period;
+
+/// Each refresh costs every proxy a snapshot.
+const SHORTEST_INTERVAL: Period = Period(Duration::from_millis(100));
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    /// The most rows of each ranking
+    #[arg(long, value_name = "N", default_value = "100")]
+    limit: NonZeroUsize,
+
+    /// The pause between refreshes
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
+    interval: Period,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    ensure!(args.interval >= SHORTEST_INTERVAL, "--interval must be {SHORTEST_INTERVAL} or more");
+    ensure!(io::stdout().is_terminal(), "top needs a terminal; keyweir report prints plain text");
+    let fleet = args.source.fleet();
+    let fetch = async |window| {
+        fleet.overview(window, args.limit.get()).await.map_err(|error| format!("{error:#}"))
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(top::run(fetch, args.source.window.0, args.interval.0));
+    // A DNS look-up that hangs must not keep the user from their shell.
+    runtime.shutdown_background();
+    outcome?;
+    Ok(ExitCode::SUCCESS)
+}
