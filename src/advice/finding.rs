@@ -1,9 +1,10 @@
 //! What a finding is.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::clock::Moment;
-use crate::stats::Who;
+use crate::stats::{Caller, Key, Who};
 
 /// In the order in which findings of one severity are listed: those that hold up everyone first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,4 +83,41 @@ pub struct Finding {
     pub since: Option<Moment>,
     /// Who is behind it, with their requests, the busiest first.
     pub clients: Vec<(Arc<Who>, u64)>,
+}
+
+impl Finding {
+    /// A warning, with no rule and no client yet.
+    pub(super) fn new(kind: Kind, subject: &str, evidence: String, advice: &str) -> Self {
+        Self {
+            kind,
+            severity: Severity::Warning,
+            subject: subject.to_owned(),
+            db: None,
+            evidence,
+            advice: advice.to_owned(),
+            rule: None,
+            since: None,
+            clients: Vec::new(),
+        }
+    }
+
+    pub(super) fn about(kind: Kind, key: &Key, evidence: String, advice: &str) -> Self {
+        Self { db: Some(key.db), ..Self::new(kind, &key.name, evidence, advice) }
+    }
+
+    /// Says who is behind it, and since when.
+    pub(super) fn by<'a>(
+        mut self,
+        callers: impl IntoIterator<Item = &'a Caller>,
+        since: Moment,
+    ) -> Self {
+        for caller in callers {
+            match self.clients.iter_mut().find(|(client, _)| *client == caller.client) {
+                Some((_, requests)) => *requests = requests.saturating_add(caller.requests),
+                None => self.clients.push((caller.client.clone(), caller.requests)),
+            }
+        }
+        self.clients.sort_by_key(|(_, requests)| Reverse(*requests));
+        Self { since: Some(since), ..self }
+    }
 }

@@ -109,6 +109,7 @@ impl Counter {
             client,
             node: 0,
             db: head.db,
+            resp3: false,
             command,
             intent: Intent::of(command, request),
             handling: Handling::Forwarded,

@@ -33,6 +33,7 @@ impl Recorder<'_> {
             client: &self.state.client,
             node: self.node,
             db: self.state.db,
+            resp3: self.state.resp3,
             command: pending.command,
             intent: pending.intent,
             handling: pending.handling,

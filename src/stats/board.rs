@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{NodeNames, Snapshot, Stats, Thresholds};
+use super::{LOOK_BACK, NodeNames, Snapshot, Stats, Thresholds};
+use crate::clock::Moment;
 use crate::key::Naming;
 
 #[derive(Clone)]
@@ -16,7 +17,8 @@ pub struct Board {
 
 impl Board {
     pub fn new(workers: usize, thresholds: Thresholds, naming: &Naming, nodes: NodeNames) -> Self {
-        let stats = |_| Arc::new(Mutex::new(Stats::new(thresholds, naming, nodes.clone())));
+        let now = Moment::now();
+        let stats = |_| Arc::new(Mutex::new(Stats::new(now, thresholds, naming, nodes.clone())));
         Self { workers: (0..workers).map(stats).collect(), thresholds }
     }
 
@@ -30,10 +32,22 @@ impl Board {
     }
 
     /// The counts of the last `window`, with `rows` rows for each ranking and names as `naming`
-    /// shows them.
-    pub fn snapshot(&self, _window: Duration, rows: usize, _naming: &Naming) -> Snapshot {
-        let mut snapshot = Snapshot::default();
-        snapshot.trim(rows);
-        snapshot
+    /// shows them. It holds each worker's lock only to copy the running slice.
+    pub fn snapshot(&self, window: Duration, rows: usize, naming: &Naming) -> Snapshot {
+        // A key that leads overall need not lead in every worker.
+        let each = if self.workers.len() > 1 { Snapshot::MAX_ROWS } else { rows };
+        let snapshots = self.workers.iter().map(|stats| {
+            let (now, capture) = {
+                let stats = stats.lock();
+                let now = Moment::now();
+                (now, stats.capture(now))
+            };
+            capture.into_snapshot(now, window.min(LOOK_BACK), each)
+        });
+        let sum = snapshots.reduce(|mut sum, next| {
+            sum.merge(&next);
+            sum
+        });
+        sum.unwrap_or_default().shown(rows, naming)
     }
 }

@@ -1,18 +1,28 @@
-//! Counting.
+//! Counts every request in bounded memory.
+//!
+//! Calls go into the tables of `live`. Every few seconds those are closed into a slice of
+//! `history`, in the mergeable form of `summary`. A [`Snapshot`] adds up the slices of a window.
 
 mod board;
 mod health;
+mod history;
+mod intent;
+mod live;
+mod naming;
 mod observation;
+mod profile;
 mod snapshot;
 mod summary;
 mod thresholds;
+mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use board::Board;
 pub use health::Health;
-pub use observation::{Call, Handling, Intent, KeyUse, Reply};
+pub use intent::Intent;
+pub use observation::{Call, Handling, KeyUse, Reply};
 pub use snapshot::{GroupTotal, Lifetime, Snapshot};
 pub use summary::{
     BigKey, Caller, Calls, ClientCounts, CommandCounts, Counts, Deadline, Distribution, Errors,
@@ -20,9 +30,9 @@ pub use summary::{
     ValueType, Who,
 };
 pub use thresholds::Thresholds;
+pub use worker::Stats;
 
 use crate::clock::Moment;
-use crate::key::Naming;
 
 /// Time is counted in slices of this length, which start at its multiples on every proxy.
 pub const SLICE: Duration = Duration::from_secs(5);
@@ -33,31 +43,13 @@ pub const LOOK_BACK: Duration = Duration::from_secs(15 * 60);
 /// Gives the address of a cluster node by its number, and `None` for any other upstream.
 pub type NodeNames = Arc<dyn Fn(u16) -> Option<String> + Send + Sync>;
 
-fn slice_number(moment: Moment) -> u64 {
-    moment.0 / SLICE.as_micros() as u64
+/// The slice that holds `moment`.
+fn slice_span(moment: Moment) -> Span {
+    let first = Moment(moment.0 - moment.0 % SLICE.as_micros() as u64);
+    Span { first, last: first + SLICE }
 }
 
-/// One worker's counts.
-#[derive(Debug, Default)]
-pub struct Stats {}
-
-impl Stats {
-    fn new(_thresholds: Thresholds, _naming: &Naming, _nodes: NodeNames) -> Self {
-        Self {}
-    }
-
-    /// Counts for a recorded log: on the log's clock, and with the whole log as one window.
-    pub fn for_log(_thresholds: Thresholds, _naming: &Naming) -> Self {
-        Self {}
-    }
-
-    /// Counts a call. [`Stats::record_key`] has been called for each of its keys just before.
-    pub fn record_call(&mut self, _call: &Call) {}
-
-    pub fn record_key(&mut self, _call: &Call, _key: &KeyUse) {}
-
-    /// Everything that [`Stats::for_log`] has counted, from its first call to its last.
-    pub fn log_snapshot(&self, _rows: usize, _naming: &Naming) -> Snapshot {
-        Snapshot::default()
-    }
-}
+#[cfg(test)]
+pub(crate) mod stage;
+#[cfg(test)]
+mod tests;

@@ -5,20 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Intent;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::Command;
-use crate::resp::{Request, Shape};
-
-/// What the statistics need from a request's arguments, which are gone when its reply comes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Intent {}
-
-impl Intent {
-    pub fn of(_command: Command, _request: &Request) -> Self {
-        Self {}
-    }
-}
+use crate::resp::Shape;
 
 /// What the proxy did with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -41,6 +32,7 @@ pub struct Call<'a> {
     /// The upstream's number: 0 for `--upstream`, then the Cluster or Sentinel nodes.
     pub node: u16,
     pub db: u32,
+    pub resp3: bool,
     pub command: Command,
     pub intent: Intent,
     pub handling: Handling,

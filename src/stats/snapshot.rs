@@ -64,11 +64,14 @@ impl Snapshot {
 
     /// Keeps `rows` of each ranking, and at least as many as findings need.
     pub(super) fn trim(&mut self, rows: usize) {
-        const FOR_FINDINGS: usize = 32;
-        let room = |rows| Room { by_requests: rows, by_bytes: rows, groups: rows.max(200), rows };
-        self.window.trim(room(rows.clamp(FOR_FINDINGS, Self::MAX_ROWS)));
+        self.window.trim(Self::room(rows));
         if let Some(recent) = &mut self.recent {
-            recent.trim(room(FOR_FINDINGS));
+            recent.trim(Self::room(0));
         }
+    }
+
+    pub(super) fn room(rows: usize) -> Room {
+        let rows = rows.clamp(32, Self::MAX_ROWS);
+        Room { by_requests: rows, by_bytes: rows, groups: rows.max(200), rows }
     }
 }

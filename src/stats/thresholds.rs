@@ -37,7 +37,7 @@ impl Default for Thresholds {
         Self {
             hot_requests_per_second: 100,
             hot_bytes_per_second: Size(1 << 20),
-            hot_percent: 10,
+            hot_percent: 5,
             big_bytes: Size(10 << 10),
             big_elements: 5_000,
             growing_for: Period(Duration::from_secs(10)),

@@ -36,7 +36,8 @@ impl Heavy {
         self.slowest.map(Span::duration)
     }
 
-    pub(super) fn weight(&self) -> u64 {
+    /// See [`Heavy::cost`].
+    pub(crate) fn weight(&self) -> u64 {
         let bytes = self.bytes_in.saturating_add(self.bytes_out.unwrap_or(0));
         Self::cost(self.command, self.latency(), bytes, self.elements)
     }

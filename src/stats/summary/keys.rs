@@ -79,7 +79,7 @@ pub struct HotKey {
     pub error: Weight,
     /// The first and last of the requests in `tally`.
     pub seen: Span,
-    /// Since when the key has been about this busy. For the leaders, it can be before the window.
+    /// Since when the key has been about this busy. It can be before the window.
     pub since: Moment,
     pub callers: Vec<Caller>,
 }
@@ -99,10 +99,12 @@ impl Row for HotKey {
         if other.seen.last > self.seen.last {
             self.key.clone_from(&other.key);
         }
+        if other.tally.requests > self.tally.requests {
+            self.since = other.since;
+        }
         self.tally = self.tally.plus(other.tally);
         self.error = self.error.plus(other.error);
         self.seen = self.seen.with(other.seen);
-        self.since = self.since.min(other.since);
         merge_callers(&mut self.callers, &other.callers);
     }
 }

@@ -12,7 +12,7 @@ use super::{Row, keep_top};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::Command;
-use crate::key::escape;
+use crate::key::{escape, shorten};
 use crate::sketch::Weight;
 
 /// A stretch of time. The default stands for none.
@@ -100,8 +100,7 @@ pub struct Who {
 
 impl From<&Client> for Who {
     fn from(client: &Client) -> Self {
-        const MAX_BYTES: usize = 96;
-        let text = |bytes: &[u8]| escape(bytes.get(..MAX_BYTES).unwrap_or(bytes));
+        let text = |bytes: &[u8]| escape(&shorten(bytes));
         Self {
             name: text(&client.name),
             user: text(&client.user),

@@ -30,6 +30,7 @@ impl Errors {
         others.into_iter().fold(self.failed, u64::saturating_add)
     }
 
+    #[inline]
     fn plus(self, other: Self) -> Self {
         Self {
             failed: self.failed.saturating_add(other.failed),
@@ -117,7 +118,7 @@ pub struct Group {
     pub tally: Tally,
     pub seen: Span,
     pub callers: Vec<Caller>,
-    /// Since when it has missed about this often. For the leaders, it can be before the window.
+    /// Since when it has missed about this often. It can be before the window.
     pub missing_since: Option<Moment>,
     /// Who had the misses.
     pub missers: Vec<Caller>,
@@ -135,9 +136,11 @@ impl Row for Group {
     }
 
     fn absorb(&mut self, other: &Self) {
+        if other.tally.misses > self.tally.misses {
+            self.missing_since = other.missing_since;
+        }
         self.tally = self.tally.plus(other.tally);
         self.seen = self.seen.with(other.seen);
-        self.missing_since = self.missing_since.into_iter().chain(other.missing_since).min();
         merge_callers(&mut self.callers, &other.callers);
         merge_callers(&mut self.missers, &other.missers);
         if let Some(expiry) = &other.expiry {
@@ -222,7 +225,7 @@ pub struct Step {
 
 impl Row for Step {
     fn id(&self) -> impl Eq + Hash + use<> {
-        crate::stats::slice_number(self.span.first)
+        crate::stats::slice_span(self.span.first).first
     }
 
     fn absorb(&mut self, other: &Self) {

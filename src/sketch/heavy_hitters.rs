@@ -1,0 +1,216 @@
+//! The heaviest keys of a stream, by requests and by bytes at once, with error bounds.
+//!
+//! This is Space-Saving behind a filter. A key is either tracked, or counted in the cell that its
+//! hash picks. Whichever keys are admitted or evicted, two things stay true:
+//!
+//! - a tracked key had at least `weight`, and at most `weight` plus `error`;
+//! - any other key had at most what its cell holds.
+//!
+//! A key is admitted once its cell passes a bar, so uniform traffic seldom costs more than one
+//! failed look-up and two additions. Keys are evicted many at a time, which needs no heap order.
+//!
+//! Keys are told apart by a 64-bit hash alone. It must be seeded at random.
+
+use std::cmp::Reverse;
+
+use hashbrown::HashTable;
+
+use super::Weight;
+
+const CAPACITY: usize = 4096;
+const CELLS: usize = 8192;
+/// These survive on their weight in this round alone, so that old fame cannot blind the sketch.
+const LEADERS: usize = 512;
+/// These survive an eviction, and the end of a round.
+const SURVIVORS: usize = 2304;
+
+/// A tracked key. `P` is whatever else the caller counts for it.
+#[derive(Debug, Default)]
+pub struct Entry<P> {
+    pub hash: u64,
+    /// Seen in this round, since it was admitted.
+    pub weight: Weight,
+    pub payload: P,
+    /// What it may have had in this round before that.
+    pub error: Weight,
+    pub name: Vec<u8>,
+    /// Its weight in earlier rounds, fading. A key that comes in bursts thus keeps its place.
+    fame: Weight,
+}
+
+impl<P> Entry<P> {
+    pub fn at_most(&self) -> Weight {
+        self.weight.plus(self.error)
+    }
+
+    /// False where nearly all of the estimate is error: the key was admitted by chance.
+    pub fn stands_out(&self) -> bool {
+        self.weight.requests >= self.error.requests / 2 + self.error.requests.min(1)
+            || self.weight.bytes > self.error.bytes
+    }
+}
+
+#[derive(Debug)]
+pub struct Sketch<P> {
+    /// Places in `entries`.
+    tracked: HashTable<u16>,
+    entries: Vec<Entry<P>>,
+    free: Vec<u16>,
+    cells: Box<[Weight]>,
+    bar: Weight,
+}
+
+impl<P> Default for Sketch<P> {
+    fn default() -> Self {
+        Self {
+            // Sparse, so that a failed look-up ends at its first probe.
+            tracked: HashTable::with_capacity(CAPACITY),
+            entries: Vec::with_capacity(CAPACITY),
+            free: Vec::new(),
+            cells: vec![Weight::default(); CELLS].into(),
+            bar: Weight::default(),
+        }
+    }
+}
+
+impl<P: Default> Sketch<P> {
+    /// Counts one request. Returns the key's entry if it is tracked, with a default payload if
+    /// it was not until now.
+    #[inline]
+    pub fn add(&mut self, hash: u64, name: &[u8], bytes: u64) -> Option<&mut Entry<P>> {
+        let weight = Weight { requests: 1, bytes };
+        let found = self.tracked.find(hash, |&place| self.entries[usize::from(place)].hash == hash);
+        let place = match found {
+            Some(&place) => place,
+            None => {
+                let cell = &mut self.cells[cell_of(hash)];
+                let estimate = cell.plus(weight);
+                if estimate.requests <= self.bar.requests && estimate.bytes <= self.bar.bytes {
+                    *cell = estimate;
+                    return None;
+                }
+                self.admit(hash, name)
+            }
+        };
+        let entry = &mut self.entries[usize::from(place)];
+        entry.weight = entry.weight.plus(weight);
+        Some(entry)
+    }
+
+    #[inline(never)]
+    fn admit(&mut self, hash: u64, name: &[u8]) -> u16 {
+        // Read first: an eviction may raise the cell, but not with this key's requests.
+        let error = self.cells[cell_of(hash)];
+        if self.tracked.len() == CAPACITY {
+            self.evict();
+        }
+        let place = self.free.pop().unwrap_or_else(|| {
+            self.entries.push(Entry::default());
+            self.entries.len() as u16 - 1
+        });
+        let entry = &mut self.entries[usize::from(place)];
+        let mut buffer = std::mem::take(&mut entry.name);
+        buffer.clear();
+        buffer.reserve_exact(name.len().next_multiple_of(32));
+        buffer.extend_from_slice(name);
+        *entry = Entry { hash, error, name: buffer, ..Entry::default() };
+        self.track(place);
+        place
+    }
+
+    fn track(&mut self, place: u16) {
+        let hash_of = |place: &u16| self.entries[usize::from(*place)].hash;
+        self.tracked.insert_unique(hash_of(&place), place, hash_of);
+    }
+
+    fn evict(&mut self) {
+        let scale = self.scale();
+        let mut places = self.ranking(scale);
+        let mut highest = 0;
+        for place in places.split_off(SURVIVORS) {
+            let entry = &self.entries[usize::from(place)];
+            let cell = &mut self.cells[cell_of(entry.hash)];
+            *cell = cell.max(entry.at_most());
+            highest = highest.max(scale.score(entry.at_most()));
+            self.free.push(place);
+        }
+        self.tracked.clear();
+        places.into_iter().for_each(|place| self.track(place));
+        // The margin makes evictions ever rarer as a round goes on.
+        self.bar = scale.weight(highest.saturating_add(highest / 4));
+    }
+
+    /// Starts counting from zero. Keys that stood out stay tracked, and `reset` gets their entries
+    /// as they were.
+    pub fn next_round(&mut self, mut reset: impl FnMut(&mut Entry<P>)) {
+        let places = self.ranking(self.scale());
+        self.tracked.clear();
+        for place in places {
+            let entry = &mut self.entries[usize::from(place)];
+            let Weight { requests, bytes } = entry.fame.plus(entry.weight);
+            if requests < 2 || !entry.stands_out() || self.tracked.len() == SURVIVORS {
+                self.free.push(place);
+                continue;
+            }
+            reset(entry);
+            entry.fame = Weight { requests: requests - requests.div_ceil(4), bytes: bytes / 4 * 3 };
+            (entry.weight, entry.error) = Default::default();
+            self.track(place);
+        }
+        self.cells.fill(Weight::default());
+        self.bar = Weight::default();
+    }
+
+    /// The keys that were tracked and used in this round, those most worth keeping first.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry<P>> {
+        let places = self.ranking(self.scale()).into_iter();
+        places.map(|place| &self.entries[usize::from(place)]).filter(|e| e.weight.requests > 0)
+    }
+
+    /// The most that a key which is not among [`Sketch::entries`] can have had in this round.
+    pub fn floor(&self) -> Weight {
+        self.cells.iter().copied().fold(Weight::default(), Weight::max)
+    }
+
+    fn scale(&self) -> Scale {
+        let weights = self.tracked.iter().map(|&place| self.entries[usize::from(place)].at_most());
+        let total = weights.fold(Weight::default(), Weight::plus);
+        Scale((total.bytes / total.requests.max(1)).max(1))
+    }
+
+    /// The leaders of this round, and then the others by their weight over the last rounds.
+    fn ranking(&self, scale: Scale) -> Vec<u16> {
+        let scores = |&place: &u16| {
+            let entry = &self.entries[usize::from(place)];
+            let at_most = entry.at_most();
+            (scale.score(at_most), scale.score(at_most.plus(entry.fame)), place)
+        };
+        let mut rows: Vec<_> = self.tracked.iter().map(scores).collect();
+        rows.sort_unstable_by_key(|&(now, ..)| Reverse(now));
+        if let Some(others) = rows.get_mut(LEADERS..) {
+            others.sort_unstable_by_key(|&(_, lately, _)| Reverse(lately));
+        }
+        rows.into_iter().map(|(.., place)| place).collect()
+    }
+}
+
+/// The table takes a hash's lowest and highest bits, so the cell takes others.
+#[inline]
+fn cell_of(hash: u64) -> usize {
+    (hash >> 24) as usize % CELLS
+}
+
+/// The bytes of a mean request, by which the two measures can be compared.
+#[derive(Clone, Copy)]
+struct Scale(u64);
+
+impl Scale {
+    /// In proportion to the larger of a key's two shares of the traffic.
+    fn score(self, weight: Weight) -> u64 {
+        weight.requests.saturating_mul(self.0).max(weight.bytes)
+    }
+
+    fn weight(self, score: u64) -> Weight {
+        Weight { requests: score / self.0, bytes: score }
+    }
+}

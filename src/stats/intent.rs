@@ -1,0 +1,141 @@
+//! What the statistics need from a request's arguments, which are gone when its reply comes.
+
+use super::profile::{Arguments, PROFILES};
+use crate::command::Command;
+use crate::resp::Request;
+
+/// One is queued for each request, so it is small.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Intent {
+    pub(super) ttl: Ttl,
+    /// How many elements the request carries.
+    pub(super) elements: u32,
+    /// The request writes a whole string value.
+    pub(super) replaces: bool,
+    /// The reply does not say how the length changed: ZADD with CH or INCR, XADD that trims.
+    pub(super) obscures_length: bool,
+    /// The request asks for scores with the members.
+    pub(super) paired: bool,
+    pub(super) blocks: bool,
+}
+
+const _: () = assert!(size_of::<Intent>() <= 16);
+
+/// What a request does to its key's TTL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Ttl {
+    #[default]
+    Kept,
+    Cleared,
+    Seconds(u32),
+    /// In seconds since the Unix epoch.
+    Until(u32),
+}
+
+impl Intent {
+    #[inline]
+    pub fn of(command: Command, request: &Request) -> Self {
+        match PROFILES[command].arguments {
+            Arguments::Nothing => Self::default(),
+            Arguments::TtlOptions(3) if request.count() == 3 => Self::replacing(Ttl::Cleared),
+            arguments => Self::read(arguments, request),
+        }
+    }
+
+    fn replacing(ttl: Ttl) -> Self {
+        Self { ttl, replaces: true, ..Self::default() }
+    }
+
+    fn read(arguments: Arguments, request: &Request) -> Self {
+        let none = Self::default();
+        let any = |places: std::ops::Range<usize>, words: &[&str]| {
+            places.into_iter().any(|at| words.iter().any(|word| request.is(at, word)))
+        };
+        let elements = |each: u8| {
+            u32::try_from(request.count().saturating_sub(2) / usize::from(each)).unwrap_or(u32::MAX)
+        };
+        match arguments {
+            Arguments::Nothing => none,
+            Arguments::TtlOptions(3) => Self::replacing(option(request, 3).unwrap_or(Ttl::Cleared)),
+            Arguments::TtlOptions(from) => {
+                Self { ttl: option(request, from.into()).unwrap_or_default(), ..none }
+            }
+            Arguments::Ttl { per_second, absolute, with_value } => {
+                Self { ttl: ttl(request, 2, per_second, absolute), replaces: with_value, ..none }
+            }
+            Arguments::ClearsTtl => Self::replacing(Ttl::Cleared),
+            Arguments::Elements(each) => Self { elements: elements(each), ..none },
+            Arguments::Zadd => {
+                Self { elements: elements(2), obscures_length: any(2..6, &["ch", "incr"]), ..none }
+            }
+            Arguments::Xadd => {
+                Self { elements: 1, obscures_length: any(2..4, &["maxlen", "minid"]), ..none }
+            }
+            Arguments::Scores => Self { paired: any(3..request.seen(), &["withscores"]), ..none },
+            Arguments::Blocks => Self { blocks: true, ..none },
+            Arguments::MayBlock => Self { blocks: any(1..request.seen(), &["block"]), ..none },
+        }
+    }
+}
+
+/// The TTL that the options from `from` on ask for, if any does.
+fn option(request: &Request, from: usize) -> Option<Ttl> {
+    const OPTIONS: [(&str, u16, bool); 4] =
+        [("ex", 1, false), ("px", 1000, false), ("exat", 1, true), ("pxat", 1000, true)];
+    (from..request.count().min(from + 8)).find_map(|at| {
+        // An option that was not kept could have been any.
+        if request.arg(at).is_none() || request.is(at, "keepttl") {
+            return Some(Ttl::Kept);
+        }
+        let &(_, per_second, absolute) = OPTIONS.iter().find(|(word, ..)| request.is(at, word))?;
+        Some(ttl(request, at + 1, per_second, absolute))
+    })
+}
+
+fn ttl(request: &Request, at: usize, per_second: u16, absolute: bool) -> Ttl {
+    let seconds = request.integer(at).map(|time| time / i64::from(per_second));
+    match seconds.and_then(|seconds| u32::try_from(seconds).ok()) {
+        Some(seconds) if absolute => Ttl::Until(seconds),
+        Some(seconds) => Ttl::Seconds(seconds),
+        None => Ttl::Kept,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resp::OwnedRequest;
+
+    fn intent(line: &str) -> Intent {
+        let request = OwnedRequest::new(&line.split(' ').collect::<Vec<_>>());
+        Intent::of(Command::of(&request.view()), &request.view())
+    }
+
+    #[test]
+    fn reads_every_way_to_set_a_ttl() {
+        for (line, ttl, replaces) in [
+            ("SET k ex", Ttl::Cleared, true),
+            ("SET k v XX GET", Ttl::Cleared, true),
+            ("SET k v NX ex 60", Ttl::Seconds(60), true),
+            ("SET k v PX 60000", Ttl::Seconds(60), true),
+            ("SET k v PXAT 1900000000999", Ttl::Until(1_900_000_000), true),
+            ("SET k v KEEPTTL", Ttl::Kept, true),
+            ("SET k v EX", Ttl::Kept, true),
+            ("PSETEX k 2000 v", Ttl::Seconds(2), true),
+            ("MSET a 1 b 2", Ttl::Cleared, true),
+            ("GETEX k", Ttl::Kept, false),
+            ("GETEX k EX 5", Ttl::Seconds(5), false),
+            ("EXPIREAT k 1900000000", Ttl::Until(1_900_000_000), false),
+            ("EXPIRE k -1", Ttl::Kept, false),
+        ] {
+            assert_eq!((intent(line).ttl, intent(line).replaces), (ttl, replaces), "{line}");
+        }
+    }
+
+    #[test]
+    fn xread_blocks_only_when_told_to() {
+        assert!(intent("XREAD COUNT 1 BLOCK 0 STREAMS s $").blocks);
+        assert!(!intent("XREAD STREAMS s 0").blocks);
+        assert!(intent("WAIT 1 0").blocks);
+    }
+}

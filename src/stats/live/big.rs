@@ -1,0 +1,122 @@
+//! The largest keys of a slice, by bytes and by elements.
+
+use ahash::HashMap;
+
+use super::labels::{KeptKey, Labels};
+use super::{Touch, stretch};
+use crate::command::Command;
+use crate::sketch::Few;
+use crate::stats::profile::{Length, Profile};
+use crate::stats::{BigKey, Growth, KeyUse, Span, ValueType};
+
+/// By each measure.
+const LEADERS: usize = 50;
+const CAPACITY: usize = 4 * LEADERS;
+
+/// What one request showed of a key's size. Zero is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Size {
+    pub bytes: u64,
+    pub elements: u64,
+    pub estimated: bool,
+    pub growth: Option<Growth>,
+}
+
+impl Size {
+    /// The larger of what was written and what was read. A script's arguments and reply are its
+    /// own affair, so they tell nothing.
+    #[inline]
+    pub fn of_bytes(profile: &Profile, used: &KeyUse, wrote: bool) -> Self {
+        let written = match profile.length {
+            _ if !wrote => 0,
+            Length::Adds => used.bytes_in,
+            Length::Removes => 0,
+            _ => used.value_bytes,
+        };
+        let is_content = |part: &&crate::resp::Shape| part.number > 0 && part.kind != b':';
+        let read = used.part.as_ref().filter(is_content).map_or(0, |part| part.bytes);
+        let bytes = if profile.value_type.is_some() { written.max(read) } else { 0 };
+        Self { bytes, ..Self::default() }
+    }
+}
+
+#[derive(Debug)]
+struct Row {
+    key: KeptKey,
+    command: Command,
+    value_type: Option<ValueType>,
+    size: Size,
+    seen: Span,
+    callers: Few,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct BigKeys {
+    /// A size that beats neither of these is not among the leaders.
+    least_bytes: u64,
+    least_elements: u64,
+    rows: HashMap<u64, Row>,
+}
+
+impl BigKeys {
+    #[inline]
+    pub fn record(&mut self, touch: &Touch, command: Command, of: Option<ValueType>, size: &Size) {
+        if size.bytes > self.least_bytes || size.elements > self.least_elements {
+            self.record_large(touch, command, of, *size);
+        }
+    }
+
+    #[inline(never)]
+    fn record_large(&mut self, touch: &Touch, command: Command, of: Option<ValueType>, size: Size) {
+        let row = self.rows.entry(touch.key.hash).or_insert_with(|| Row {
+            key: KeptKey::new(&touch.key),
+            command,
+            value_type: of,
+            size,
+            seen: Span::default(),
+            callers: Few::default(),
+        });
+        if (size.elements, size.bytes) >= (row.size.elements, row.size.bytes) {
+            (row.command, row.value_type, row.size.estimated) = (command, of, size.estimated);
+        }
+        if size.elements > 0 || size.growth.is_some() {
+            row.size.growth = size.growth;
+        }
+        row.size.bytes = row.size.bytes.max(size.bytes);
+        row.size.elements = row.size.elements.max(size.elements);
+        stretch(&mut row.seen, touch.at);
+        row.callers.add(touch.caller.0);
+        if self.rows.len() == CAPACITY {
+            self.prune();
+        }
+    }
+
+    fn prune(&mut self) {
+        // The hash breaks ties, so that keys of one size make room too.
+        let last_leader = |measure: fn(&Size) -> u64| {
+            let ranks = self.rows.iter().map(|(&hash, row)| (measure(&row.size), hash));
+            *ranks.collect::<Vec<_>>().select_nth_unstable(CAPACITY - LEADERS).1
+        };
+        let (bytes, elements) = (last_leader(|size| size.bytes), last_leader(|size| size.elements));
+        self.rows.retain(|&hash, Row { size, .. }| {
+            (size.bytes, hash) >= bytes || size.elements > 0 && (size.elements, hash) >= elements
+        });
+        (self.least_bytes, self.least_elements) = (bytes.0, elements.0);
+    }
+
+    pub fn rows(&self, labels: &Labels) -> Vec<BigKey> {
+        let known = |number| (number > 0).then_some(number);
+        let big_key = |row: &Row| BigKey {
+            key: labels.key(row.key.view()),
+            command: row.command,
+            value_type: row.value_type,
+            bytes: known(row.size.bytes),
+            elements: known(row.size.elements),
+            estimated: row.size.estimated,
+            growth: row.size.growth,
+            seen: row.seen,
+            callers: labels.callers(&row.callers),
+        };
+        self.rows.values().map(big_key).collect()
+    }
+}

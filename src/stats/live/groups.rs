@@ -1,0 +1,179 @@
+//! Each group's traffic, and what its writes do to TTLs.
+
+use std::sync::Arc;
+
+use super::labels::Labels;
+use super::{Onset, Touch, grown_to, stretch};
+use crate::clock::Moment;
+use crate::key::{GroupId, Grouper, Naming, escape};
+use crate::sketch::Few;
+use crate::stats::intent::Ttl;
+use crate::stats::{Deadline, Expiry, Group, GroupTotal, Intent, Span, Tally};
+
+/// Keys that live for fewer seconds are locks and rate limits, which nobody rebuilds.
+const SHORTEST_CACHED: u32 = 10;
+const DEADLINE_WORDS: usize = 2048;
+
+#[derive(Debug)]
+pub(super) struct Groups {
+    grouper: Grouper,
+    /// By the group's index.
+    rows: Vec<Row>,
+    /// One bit for each key and deadline of late, so that a key written again counts once.
+    deadlines_seen: Box<[u64]>,
+}
+
+#[derive(Debug, Default)]
+struct Row {
+    id: GroupId,
+    tally: Tally,
+    seen: Span,
+    callers: Few,
+    missed: Events,
+    missing: Onset,
+    with_ttl: Events,
+    without_ttl: Events,
+    ttl_only: u64,
+    deadlines: Few,
+    earlier_slices: Tally,
+}
+
+#[derive(Debug, Default)]
+struct Events {
+    count: u64,
+    seen: Span,
+    callers: Few,
+}
+
+impl Events {
+    #[inline]
+    fn record(&mut self, touch: &Touch) {
+        self.count += 1;
+        stretch(&mut self.seen, touch.at);
+        self.callers.add(touch.caller.0);
+    }
+}
+
+impl Groups {
+    pub fn new(naming: &Naming) -> Self {
+        let deadlines_seen = vec![0; DEADLINE_WORDS].into();
+        Self { grouper: Grouper::new(naming), rows: Vec::new(), deadlines_seen }
+    }
+
+    #[inline]
+    pub fn of(&mut self, key: &[u8]) -> GroupId {
+        self.grouper.group(key)
+    }
+
+    /// `write` is the intent of a write that took effect.
+    #[inline]
+    pub fn record(&mut self, touch: &Touch, write: Option<&Intent>) {
+        let row = grown_to(&mut self.rows, touch.key.group.index());
+        row.id = touch.key.group;
+        row.tally.requests += 1;
+        row.tally.writes += u64::from(touch.used.write);
+        row.tally.bytes_in += touch.used.bytes_in;
+        row.tally.bytes_out += touch.used.bytes_out;
+        stretch(&mut row.seen, touch.at);
+        row.callers.add(touch.caller.0);
+        match touch.miss {
+            Some(true) => row.missed.record(touch),
+            Some(false) => row.tally.hits += 1,
+            None => {}
+        }
+        let Some(intent) = write else { return };
+        let deadline = match intent.ttl {
+            Ttl::Kept => return,
+            Ttl::Cleared => return row.without_ttl.record(touch),
+            Ttl::Seconds(seconds) => second(touch.at).saturating_add(seconds),
+            Ttl::Until(deadline) => deadline,
+        };
+        row.with_ttl.record(touch);
+        row.ttl_only += u64::from(!intent.replaces);
+        let bit = touch.key.hash.wrapping_add(u64::from(deadline) * 0x9e37_79b1);
+        let (word, mask) =
+            (&mut self.deadlines_seen[(bit >> 6) as usize % DEADLINE_WORDS], 1 << (bit % 64));
+        if *word & mask == 0 && deadline.saturating_sub(second(touch.at)) >= SHORTEST_CACHED {
+            *word |= mask;
+            row.deadlines.add(deadline);
+        }
+    }
+
+    fn name(&self, row: &Row) -> Arc<str> {
+        escape(self.grouper.name(row.id)).into()
+    }
+
+    pub fn names(&self) -> Vec<Option<Arc<str>>> {
+        self.rows.iter().map(|row| (row.tally.requests > 0).then(|| self.name(row))).collect()
+    }
+
+    /// A name can come more than once.
+    pub fn rows(&self, labels: &Labels) -> Vec<Group> {
+        let used = self.rows.iter().filter(|row| row.tally.requests > 0);
+        used.map(|row| row.to_group(labels)).collect()
+    }
+
+    pub fn totals(&self) -> Vec<GroupTotal> {
+        let totals = self.rows.iter().map(|row| (row, row.earlier_slices.plus(row.tally())));
+        let used = totals.filter(|(_, tally)| tally.requests > 0);
+        used.map(|(row, tally)| GroupTotal { name: self.name(row), tally }).collect()
+    }
+
+    pub fn next_slice(&mut self, gap: bool) {
+        for row in &mut self.rows {
+            *row = Row {
+                id: row.id,
+                missing: row.missing.next(row.missed.count, row.missed.seen.first, gap),
+                earlier_slices: row.earlier_slices.plus(row.tally()),
+                ..Row::default()
+            };
+        }
+        self.grouper.reclaim(|from, into| {
+            let merged = std::mem::take(grown_to(&mut self.rows, from.index()));
+            let row = grown_to(&mut self.rows, into.index());
+            (row.id, row.earlier_slices) = (into, row.earlier_slices.plus(merged.earlier_slices));
+        });
+    }
+
+    pub fn forget_deadlines(&mut self) {
+        self.deadlines_seen.fill(0);
+    }
+}
+
+impl Row {
+    fn tally(&self) -> Tally {
+        Tally { misses: self.missed.count, ..self.tally }
+    }
+
+    fn to_group(&self, labels: &Labels) -> Group {
+        let Self { missed, with_ttl, without_ttl, .. } = self;
+        let expiry = || Expiry {
+            with_ttl: with_ttl.count - self.ttl_only,
+            ttl_only: self.ttl_only,
+            with_ttl_seen: with_ttl.seen,
+            with_ttl_callers: labels.callers(&with_ttl.callers),
+            without_ttl: without_ttl.count,
+            without_ttl_seen: without_ttl.seen,
+            without_ttl_callers: labels.callers(&without_ttl.callers),
+            deadlines: self
+                .deadlines
+                .ranked()
+                .map(|(second, keys)| Deadline { second, keys })
+                .collect(),
+        };
+        Group {
+            name: labels.group(self.id.index()),
+            tally: self.tally(),
+            seen: self.seen,
+            callers: labels.callers(&self.callers),
+            missing_since: (missed.count > 0)
+                .then(|| self.missing.since(missed.count, missed.seen.first)),
+            missers: labels.callers(&missed.callers),
+            expiry: (with_ttl.count + without_ttl.count > 0).then(|| Box::new(expiry())),
+        }
+    }
+}
+
+fn second(moment: Moment) -> u32 {
+    u32::try_from(moment.0 / 1_000_000).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,121 @@
+//! One worker's counts, and the clock that closes their slices.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::history::{Capture, History};
+use super::live::Live;
+use super::{Call, KeyUse, LOOK_BACK, NodeNames, SLICE, Snapshot, Span, Thresholds, slice_span};
+use crate::clock::Moment;
+use crate::key::Naming;
+
+/// It has no timer: the calls bring the time, and an idle worker does nothing.
+pub struct Stats {
+    /// When [`Stats::tick`] next has work to do.
+    due: Moment,
+    live: Live,
+    /// The running slice. For a log, from its first call to its last.
+    running: Span,
+    started: Moment,
+    is_log: bool,
+    history: History,
+}
+
+impl Stats {
+    pub fn new(now: Moment, thresholds: Thresholds, naming: &Naming, nodes: NodeNames) -> Self {
+        let running = Span { first: now, ..slice_span(now) };
+        let live = Live::new(&thresholds, naming, nodes);
+        let history = History::default();
+        Self { due: running.last, live, running, started: now, is_log: false, history }
+    }
+
+    /// Counts for a recorded log: on the log's clock, and with the whole log as one window.
+    pub fn for_log(thresholds: Thresholds, naming: &Naming) -> Self {
+        let stats = Self::new(Moment(0), thresholds, naming, Arc::new(|_| None));
+        Self { running: Span::default(), is_log: true, ..stats }
+    }
+
+    #[inline]
+    pub fn record_key(&mut self, call: &Call, key: &KeyUse) {
+        if call.at >= self.due {
+            self.tick(call.at);
+        }
+        self.live.record_key(call, key);
+    }
+
+    /// Counts a call. [`Stats::record_key`] has been called for each of its keys just before.
+    #[inline]
+    pub fn record_call(&mut self, call: &Call) {
+        if call.at >= self.due {
+            self.tick(call.at);
+        }
+        if self.is_log {
+            self.running = self.running.with(Span::at(call.at));
+        }
+        self.live.record_call(call);
+    }
+
+    /// Archiving waits for the middle of a slice, so that no one request pays for both chores.
+    #[cold]
+    fn tick(&mut self, now: Moment) {
+        let next = slice_span(now);
+        if self.is_log {
+            self.live.forget_deadlines();
+            self.due = next.last;
+            return;
+        }
+        self.history.archive();
+        self.due = next.last;
+        if now >= self.running.last {
+            self.history.push(self.live.to_slice(self.running));
+            self.live.next_slice(next.first > self.running.last);
+            self.live.forget_deadlines();
+            self.running = next;
+            self.due = (now + SLICE / 2).min(next.last);
+        }
+    }
+
+    pub(super) fn capture(&self, now: Moment) -> Capture {
+        let so_far =
+            Span { last: self.running.last.min(now).max(self.running.first), ..self.running };
+        Capture {
+            started: self.started,
+            history: self.history.clone(),
+            running: self.live.to_slice(so_far),
+            groups: self.live.group_totals(),
+        }
+    }
+
+    /// As [`super::Board::snapshot`], of this worker alone and at a given time.
+    pub fn snapshot(
+        &self,
+        now: Moment,
+        window: Duration,
+        rows: usize,
+        naming: &Naming,
+    ) -> Snapshot {
+        let snapshot = self.capture(now).into_snapshot(now, window.min(LOOK_BACK), rows);
+        snapshot.shown(rows, naming)
+    }
+
+    /// Everything that [`Stats::for_log`] has counted, from its first call to its last.
+    pub fn log_snapshot(&self, rows: usize, naming: &Naming) -> Snapshot {
+        let Span { first, last } = self.running;
+        let capture = Capture { started: first, ..self.capture(last) };
+        let snapshot = capture.into_snapshot(last, Duration::MAX, rows);
+        Snapshot { recent: None, ..snapshot }.shown(rows, naming)
+    }
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self::new(Moment::now(), Thresholds::default(), &Naming::default(), Arc::new(|_| None))
+    }
+}
+
+impl fmt::Debug for Stats {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Stats").field("running", &self.running).finish_non_exhaustive()
+    }
+}
