@@ -46,7 +46,8 @@ pub enum Stage {
     End,
 }
 
-/// What a verdict depends on. Only enforced rules that the request could reach count.
+/// What a verdict depends on. Only rules that the request could reach count, and dry runs only
+/// for `identity`: waiting for that sends Redis nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     /// A rule asks for the database, the user or the client's name.

@@ -39,7 +39,7 @@ fn those(rules: &[Definition], holds: impl Fn(&Definition) -> bool) -> RuleSet {
 pub(super) struct Index {
     pub by_command: CommandMap<RuleSet>,
     pub enforced: RuleSet,
-    /// The enforced rules that may depend on more than the request itself.
+    /// The rules that [`super::Needs`] is about.
     pub needy: RuleSet,
     pub asking_identity: RuleSet,
     keys: Names,
@@ -60,7 +60,7 @@ impl Index {
             }),
             enforced: those(rules, |rule| !rule.dry_run),
             needy: those(rules, |rule| {
-                !rule.dry_run && (rule.asks_identity() || rule.shares_rate() || rule.uses_sizes())
+                rule.asks_identity() || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
             }),
             asking_identity: those(rules, Definition::asks_identity),
             keys: Names::new(rules, |when| &when.keys),

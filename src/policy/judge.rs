@@ -134,10 +134,10 @@ impl Group {
     /// Breaks at a rule that is sure to decide.
     fn add_needs(&self, facts: &Facts, needs: &mut Needs) -> ControlFlow<()> {
         let index = &self.index;
-        let set = index.by_request(index.by_command[facts.command] & index.enforced, facts);
+        let set = index.by_request(index.by_command[facts.command], facts);
         let rule = |number: usize| &self.rules[number].definition;
         let (mut reached, mut flow) = (set, ControlFlow::Continue(()));
-        for number in members(index.by_identity(set, facts)) {
+        for number in members(index.by_identity(set & index.enforced, facts)) {
             let rule = rule(number);
             if rule.miss(facts).is_some() {
                 continue;

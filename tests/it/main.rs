@@ -7,6 +7,7 @@ pub mod support;
 mod rig;
 
 mod analyze;
+mod policy;
 
 mod capacity;
 
