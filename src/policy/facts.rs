@@ -20,7 +20,7 @@ pub struct Facts<'a> {
     pub doubt: Doubt,
     /// The request's [`Command::measure`], if it is known well enough to compare with every limit.
     pub elements: Option<u64>,
-    /// False until Redis has accepted the client: nobody else's rate may be spent before then.
+    /// False until Redis has accepted the client: no enforced rate that others share is spent before.
     pub logged_in: bool,
     pub stage: Stage,
 }

@@ -135,7 +135,8 @@ impl Rule {
             let over = |bucket: &Bucket| bucket.take(limit, facts.now).err();
             let found = match per {
                 RatePer::Connection => over(rates.bucket(self.id, facts.now)),
-                _ if !facts.logged_in => None,
+                // A dry run may not ask, and would miss each connection's first requests.
+                _ if !facts.logged_in && !rule.dry_run => None,
                 RatePer::Rule => over(&self.bucket),
                 RatePer::Key => rule.matching_keys(facts).find_map(|name| {
                     key = Some(name);
