@@ -22,3 +22,7 @@ mod survey_faults;
 mod tls;
 
 mod transports;
+mod admin;
+mod fleet;
+mod metrics;
+mod monitoring;

@@ -1,0 +1,148 @@
+//! `/metrics`: its figures, its validity whatever the traffic, and its bounds.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::process::Command;
+
+use keyweir::metrics::{CATALOG, PREFIX};
+
+use crate::support::{Finished, Keyweir, Metrics, Redis};
+
+#[track_caller]
+fn assert_valid(proxy: &Keyweir, metrics: &Metrics) {
+    let path = proxy.path("scrape.txt");
+    fs::write(&path, &metrics.text).unwrap();
+    let mut promtool = Command::new("promtool");
+    Finished::of(promtool.args(["check", "metrics"]).stdin(File::open(path).unwrap())).success();
+    let series = BTreeSet::from_iter(metrics.samples.iter().map(|one| (&one.name, &one.labels)));
+    assert_eq!(series.len(), metrics.samples.len(), "a series stands twice");
+}
+
+fn keys_of<'a>(metrics: &'a Metrics, name: &str) -> BTreeSet<&'a str> {
+    metrics.select(name, &[]).into_iter().map(|sample| &*sample.labels["key"]).collect()
+}
+
+#[test]
+fn the_figures_are_those_of_the_traffic() {
+    let redis = Redis::start();
+    let policy = "[[rule]]\nname = 'no \"keys\"'\ncommands = ['KEYS']\naction = 'block'";
+    let proxy = Keyweir::with_policy(&redis, policy);
+    let mut client = proxy.client();
+    client.call(&["SET", "user:1", &"x".repeat(1_050)]);
+    client.pipeline(["GET user:1", "GET user:2", "INCR user:1", "KEYS *", "HELLO 9", "NONESUCH"]);
+    client.pipeline([format!("EVALSHA {} 0", "0".repeat(40)), "BLPOP queue 0.05".into()]);
+    proxy.expect_metric("keyweir_commands_total", &[], 9.0);
+
+    let metrics = proxy.metrics();
+    assert_valid(&proxy, &metrics);
+    let (get, group) = (("command", "get"), ("group", "user:*"));
+    let expected: &[(&str, &[_], u32)] = &[
+        ("commands_total", &[get], 2),
+        ("commands_total", &[("command", "other")], 1),
+        ("command_errors_total", &[("command", "incr")], 1),
+        ("errors_total", &[("class", "failed")], 2),
+        ("errors_total", &[("class", "handshake")], 1),
+        ("errors_total", &[("class", "noscript")], 1),
+        ("errors_total", &[("class", "refused")], 1),
+        ("command_duration_seconds_count", &[get], 2),
+        ("command_duration_seconds_count", &[("command", "blpop")], 0),
+        ("reply_size_bytes_sum", &[get], 1_059 + 5),
+        ("reply_size_bytes_bucket", &[get, ("le", "1024")], 1),
+        ("reply_size_bytes_bucket", &[get, ("le", "4096")], 2),
+        ("big_key_bytes", &[("db", "0"), ("key", "user:1")], 1_059),
+        ("group_requests_total", &[group], 4),
+        ("group_hits_total", &[group], 1),
+        ("group_misses_total", &[group], 1),
+        ("rule_matches_total", &[("rule", "no \"keys\""), ("action", "block")], 1),
+        ("rule_matches_total", &[("dry_run", "false")], 1),
+        ("policy_last_reload_successful", &[], 1),
+        ("policy_info", &[], 1),
+        ("client_connections", &[], 1),
+        ("upstream_up", &[], 1),
+        ("build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1),
+    ];
+    for &(name, labels, value) in expected {
+        let seen = metrics.sum(&format!("{PREFIX}{name}"), labels);
+        assert_eq!(seen, f64::from(value), "{name}{labels:?}");
+    }
+    for name in ["process_cpu_seconds_total", "process_resident_memory_bytes", "process_open_fds"] {
+        assert!(metrics.sum(&format!("{PREFIX}{name}"), &[]) > 0.0, "{name}");
+    }
+}
+
+#[test]
+fn odd_keys_give_a_valid_scrape_with_distinct_series() {
+    let keys: [(&[u8], &str); 9] = [
+        (b"\xff", r"\xff"),
+        (b"\xfe", r"\xfe"),
+        (br"\xff", r"\\xff"),
+        (b"a\"\\\n", r#"a"\\\x0a"#),
+        (b"<script>", "<script>"),
+        (b"\x1b[2J", r"\x1b[2J"),
+        (b"a\"} 1\r", r#"a"} 1\x0d"#),
+        ("ключ".as_bytes(), "ключ"),
+        (b"", ""),
+    ];
+    let redis = Redis::start();
+    let proxy = Keyweir::start(&redis);
+    let mut client = proxy.client();
+    for (key, _) in keys {
+        client.call(&[b"SET", key, &[b'x'; 20_000]]);
+    }
+    proxy.expect_metric("keyweir_commands_total", &[], keys.len() as f64);
+
+    let metrics = proxy.metrics();
+    assert_valid(&proxy, &metrics);
+    let shown = BTreeSet::from(keys.map(|(_, shown)| shown));
+    assert_eq!(keys_of(&metrics, "keyweir_hot_key_requests_per_second"), shown);
+    assert_eq!(keys_of(&metrics, "keyweir_big_key_bytes"), shown);
+}
+
+#[test]
+fn keys_that_share_a_name_share_a_series() {
+    let redis = Redis::start();
+    let proxy = Keyweir::before(&redis.address()).config("secret_keys = ['otp:*']").start();
+    proxy.client().pipeline(["SET otp:1 a", "SET otp:2 b", "GET otp:3"]);
+    proxy.expect_metric("keyweir_commands_total", &[], 3.0);
+    let metrics = proxy.metrics();
+    assert_valid(&proxy, &metrics);
+    assert_eq!(keys_of(&metrics, "keyweir_hot_key_requests_per_second"), ["otp:*"].into());
+}
+
+#[test]
+fn no_traffic_makes_the_series_grow() {
+    let redis = Redis::start();
+    let proxy = Keyweir::start(&redis);
+    let mut client = proxy.client();
+    let mut scrape_after_round = |round: usize| {
+        client.pipeline((0..500).map(|n| format!("INVENTED{round}X{n}")));
+        client.pipeline((0..20_000).map(|n| format!("GET item:{round}{n}")));
+        client.pipeline(["GET item:hot"; 500]);
+        client.call(&["GET", &"k".repeat((1 << 20) + round)]);
+        proxy.expect_metric("keyweir_commands_total", &[], (21_001 * round) as f64);
+        proxy.metrics()
+    };
+    let (early, late) = (scrape_after_round(1), scrape_after_round(2));
+    assert_valid(&proxy, &late);
+    assert_eq!(late.sum("keyweir_commands_total", &[("command", "other")]), 1_000.0);
+    assert!(late.text.lines().all(|line| line.len() < 400));
+
+    let count = |metrics: &Metrics, label| {
+        metrics.samples.iter().filter(|sample| sample.labels.contains_key(label)).count()
+    };
+    assert_eq!(count(&early, "command"), count(&late, "command"));
+    assert!(count(&late, "key") <= 80 && late.samples.len() < 250, "{}", late.text);
+    assert!(keys_of(&late, "keyweir_hot_key_requests_per_second").contains("item:hot"));
+}
+
+#[test]
+fn the_manual_lists_exactly_the_metrics_there_are() {
+    let manual = include_str!("../../docs/metrics.md");
+    let listed = manual.lines().filter(|line| line.starts_with(&format!("| `{PREFIX}")));
+    let real = CATALOG.iter().map(|spec| {
+        let labels = Vec::from_iter(spec.labels.iter().map(|label| format!("`{label}`")));
+        let kind = format!("{:?}", spec.kind).to_lowercase();
+        format!("| `{PREFIX}{}` | {kind} | {} | {} |", spec.name, labels.join(", "), spec.help)
+    });
+    assert_eq!(Vec::from_iter(listed), Vec::from_iter(real));
+}
