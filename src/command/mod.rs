@@ -157,3 +157,6 @@ impl<T> Index<Command> for CommandMap<T> {
         &self.0[command.index()]
     }
 }
+
+#[cfg(test)]
+mod tests;

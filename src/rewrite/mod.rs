@@ -26,3 +26,6 @@ fn reason_for(error: &[u8]) -> Fallback {
         _ => Fallback::UpstreamError,
     }
 }
+
+#[cfg(test)]
+mod tests;

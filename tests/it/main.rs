@@ -26,3 +26,13 @@ mod admin;
 mod fleet;
 mod metrics;
 mod monitoring;
+
+mod command_table;
+
+mod differential;
+
+mod multiplex;
+
+mod scan;
+
+mod wire;

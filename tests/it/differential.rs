@@ -1,0 +1,281 @@
+//! Seeded random conversations, split at random bytes, give the same bytes through keyweir as
+//! directly. `DIFFERENTIAL_ROUNDS` makes the run longer, and `DIFFERENTIAL_SEED` moves it.
+
+use std::time::Duration;
+use std::{env, thread};
+
+use fastrand::Rng;
+
+use crate::support::{Client, Keyweir, Redis, request};
+
+const STATELESS: &[&str] = &[
+    "GET {k}",
+    "SET {k} {n}",
+    "INCR {k}",
+    "DEL {k}",
+    "DEL {k} {k}",
+    "MGET {k} {k} {k}",
+    "MSET {k} 1 {k} 2",
+    "HSET {k} f{n} v f{n} w f{n} x",
+    "HDEL {k} f{n}",
+    "HGETALL {k}",
+    "HGETALL {k}",
+    "HKEYS {k}",
+    "HVALS {k}",
+    "SADD {k} {n} {n} {n}",
+    "SMEMBERS {k}",
+    "SMEMBERS {k}",
+    "SINTERSTORE {k} {k} {k}",
+    "KEYS {k}",
+    "KEYS",
+    "RPUSH {k} message {c} hi",
+    "LRANGE {k} 0 -1",
+    "ZADD {k} {n} m{n}",
+    "ZRANGE {k} 0 -1 WITHSCORES",
+    "ZRANGEBYSCORE {k} 1 {n}",
+    "XADD {k} {n}-1 f v",
+    "XRANGE {k} 2 +",
+    "RENAME {k} {k}",
+    "FLUSHDB",
+    "PING",
+    "PUBLISH {c} hi",
+    "EVAL return{1,{2,{err='x'}}} 1 {k}",
+    "EVAL return{ok='QUEUED'} 0",
+    "GET",
+    "HGETALL",
+];
+const HANDSHAKE: &[&str] = &[
+    "SELECT 0",
+    "SELECT 1",
+    "SELECT 99",
+    "HELLO 2",
+    "HELLO 3",
+    "HELLO 3",
+    "HELLO 4",
+    "HELLO",
+    "AUTH {u} secret",
+    "AUTH {u} secret",
+    "AUTH default secret",
+    "AUTH {u} wrong",
+    "AUTH secret",
+    "HELLO 3 AUTH {u} secret",
+    "HELLO 3 AUTH {u} wrong",
+    "HELLO 2 SETNAME n{n}",
+    "CLIENT SETNAME n{n}",
+    "CLIENT GETNAME",
+    "CLIENT SETINFO LIB-NAME lib",
+    "CLIENT MAINT_NOTIFICATIONS ON moving-endpoint-type none",
+];
+const TRANSACTIONS: &[&str] = &[
+    "MULTI",
+    "MULTI",
+    "MULTI",
+    "EXEC",
+    "EXEC",
+    "EXEC",
+    "EXEC x",
+    "DISCARD",
+    "WATCH {k}",
+    "UNWATCH",
+    "NOSUCH {k}",
+    "RESET",
+    "ACL WHOAMI",
+    "BLPOP {k} 0.01",
+];
+const PUBSUB: &[&str] = &[
+    "SUBSCRIBE {c}",
+    "SUBSCRIBE {c} {c}",
+    "UNSUBSCRIBE",
+    "UNSUBSCRIBE",
+    "UNSUBSCRIBE {c} {c}",
+    "PSUBSCRIBE c*",
+    "PUNSUBSCRIBE",
+    "PUNSUBSCRIBE",
+    "SUBSCRIBE",
+    "SSUBSCRIBE {c}",
+    "SUNSUBSCRIBE",
+    "RESET",
+];
+const MODES: &[&str] = &[
+    "CLIENT REPLY OFF",
+    "CLIENT REPLY ON",
+    "CLIENT REPLY ON",
+    "CLIENT REPLY SKIP",
+    "CLIENT REPLY MAYBE",
+    "",
+    "CLIENT TRACKING ON",
+    "CLIENT TRACKING ON OPTIN",
+    "CLIENT TRACKING ON OPTOUT",
+    "CLIENT TRACKING OFF",
+    "CLIENT CACHING YES",
+    "CLIENT CACHING NO",
+    "RESET",
+];
+const USERS: [(&str, &str); 6] = [
+    ("app", "~* &* +@all"),
+    ("safe", "~* &* +@all -@dangerous"),
+    ("reader", "~* &c0 +@read +@connection +select +@pubsub"),
+    ("narrow", "~k0 ~k1 &* +@all -unlink -hscan -client"),
+    ("stuck", "~* &* +@all -discard -unwatch -del"),
+    ("blind", "~* &* +@all -hlen -scard -dbsize -type -ping -exec"),
+];
+
+/// Probes and rewrites all it can, and must change no answer.
+const GENTLE: &str = r#"
+    [[rule]]
+    name = "never"
+    commands = ["HGETALL", "SMEMBERS", "KEYS", "DEL", "LRANGE", "ZRANGE", "ZRANGEBYSCORE", "XRANGE",
+                "HSET", "SADD", "RPUSH", "ZADD", "XADD", "SINTERSTORE"]
+    elements_over = 500
+    action = "block"
+
+    [[rule]]
+    name = "dry"
+    commands = ["HGETALL", "LRANGE", "DEL"]
+    elements_over = 2
+    action = "block"
+    dry_run = true
+
+    [[rule]]
+    name = "scan"
+    commands = ["KEYS", "HGETALL", "HKEYS", "HVALS", "SMEMBERS"]
+    action = "scan"
+
+    [[rule]]
+    name = "unlink"
+    commands = ["DEL", "FLUSHDB"]
+    action = "unlink"
+"#;
+const BLOCKING: &str = "[[rule]]\nname = 'no'\ncommands = ['KEYS', 'HGETALL']\naction = 'block'";
+
+fn conversation(rng: &mut Rng) -> Vec<String> {
+    let mut kinds = vec![STATELESS; 4];
+    kinds.extend([HANDSHAKE, TRANSACTIONS, PUBSUB, MODES].into_iter().filter(|_| rng.bool()));
+    let opening =
+        rng.choice(["AUTH default secret", "HELLO 3 AUTH app secret", "AUTH {u} secret", "PING"]);
+    let middle = Vec::from_iter((0..rng.usize(5..70)).map(|_| {
+        let kind = kinds[rng.usize(..kinds.len())];
+        kind[rng.usize(..kind.len())]
+    }));
+    // Whatever the state, the second RESET is answered, and QUIT then closes.
+    let templates = opening.into_iter().chain(middle).chain(["RESET", "RESET", "QUIT"]);
+    let mut fill = |word: &str| {
+        word.replace("{k}", &format!("k{}", rng.u8(..5)))
+            .replace("{c}", &format!("c{}", rng.u8(..2)))
+            .replace("{n}", &rng.u8(1..9).to_string())
+            .replace("{u}", USERS[rng.usize(..USERS.len())].0)
+    };
+    templates.map(|line| Vec::from_iter(line.split(' ').map(&mut fill)).join(" ")).collect()
+}
+
+fn converse(redis: &Redis, mut client: Client, lines: &[String], rng: &mut Rng) -> String {
+    let setup = [
+        "AUTH app secret",
+        "FLUSHALL",
+        "HSET k0 a 1 b 2 c 3 d 4",
+        "SADD k1 1 2 3 4",
+        "RPUSH k2 a b c",
+    ];
+    redis.client().pipeline(setup);
+    let encode =
+        |line: &String| match line.is_empty() || (rng.u8(..10) == 0 && !line.contains('\'')) {
+            true => format!("{line}\r\n").into_bytes(),
+            false => request(line),
+        };
+    let bytes = Vec::from_iter(lines.iter().flat_map(encode));
+    let (mut rest, longest) = (&bytes[..], [12, 100, 400, 10_000][rng.usize(..4)]);
+    while let Some(piece) =
+        rest.split_off(..rng.usize(1..longest).min(rest.len())).filter(|piece| !piece.is_empty())
+    {
+        client.write(piece);
+        if longest > 12 && rng.bool() {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+    let heard = String::from_utf8(client.read_until_closed()).unwrap();
+    // Client ids differ, and so does the text of a refusal from that of an unknown command.
+    let mut previous = "";
+    let lines = heard.split("\r\n").map(|line| match std::mem::replace(&mut previous, line) {
+        "id" => "ID",
+        _ if line.starts_with("-ERR keyweir: ") || line.contains("keyweir-refused") => "REFUSED",
+        _ => line,
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
+fn compare(policy: &str, flags: &[&str]) {
+    let number =
+        |name, default| env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let (first, rounds) = (number("DIFFERENTIAL_SEED", 0), number("DIFFERENTIAL_ROUNDS", 150));
+    for (password, seeds) in
+        [("nopass", first..first + rounds / 2), (">secret", first + rounds / 2..first + rounds)]
+    {
+        let users =
+            USERS.map(|(name, rights)| format!("user {name} on >secret {rights}\n")).concat();
+        let redis =
+            Redis::with_config(&format!("hz 500\nuser default on {password} ~* &* +@all\n{users}"));
+        let proxy = Keyweir::before(&redis.address())
+            .policy(policy)
+            .config("[scan]\npage = 2")
+            .args(flags)
+            .start();
+        let mut sent = 0;
+        for seed in seeds {
+            let rng = &mut Rng::with_seed(seed);
+            let lines = conversation(rng);
+            let is_blocked = |line: &str| {
+                policy == BLOCKING && (line.starts_with("KEYS") || line.starts_with("HGETALL"))
+            };
+            let direct = lines.iter().map(|line| {
+                if is_blocked(line) { "keyweir-refused".to_owned() } else { line.clone() }
+            });
+            let expected = converse(&redis, redis.client(), &Vec::from_iter(direct), rng);
+            let heard = converse(&redis, proxy.client(), &lines, rng);
+            if let Some((at, pair)) =
+                expected.lines().zip(heard.lines()).enumerate().find(|(_, (a, b))| a != b)
+            {
+                panic!("seed {seed}, line {at}: {pair:?}\n{lines:?}\n{expected:?}\n{heard:?}");
+            }
+            assert_eq!(heard, expected, "seed {seed}: {lines:?}");
+            sent += lines.iter().filter(|line| !line.is_empty()).count();
+        }
+        proxy.expect_metric("keyweir_commands_total", &[], sent as f64);
+        let stats = redis.client().pipeline(["AUTH app secret", "INFO commandstats"]).remove(1);
+        let ran = |name| {
+            stats.text().contains(&format!("cmdstat_{name}:"))
+                && !stats.text().contains(&format!("cmdstat_{name}:calls=0,"))
+        };
+        assert_eq!([ran("keys"), ran("hgetall")], [policy != BLOCKING; 2]);
+        assert_eq!([ran("hscan"), ran("sscan"), ran("scan"), ran("unlink")], [policy == GENTLE; 4]);
+    }
+}
+
+#[test]
+fn without_a_policy() {
+    compare("", &[]);
+}
+
+#[test]
+fn with_probes_and_rewrites() {
+    compare(GENTLE, &[]);
+}
+
+#[test]
+fn with_a_block_rule() {
+    compare(BLOCKING, &[]);
+}
+
+#[test]
+fn multiplexed_without_a_policy() {
+    compare("", &["--multiplex"]);
+}
+
+#[test]
+fn multiplexed_with_probes_and_rewrites() {
+    compare(GENTLE, &["--multiplex"]);
+}
+
+#[test]
+fn multiplexed_with_a_block_rule() {
+    compare(BLOCKING, &["--multiplex"]);
+}

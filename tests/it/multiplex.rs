@@ -1,0 +1,259 @@
+//! `--multiplex`: clients share connections, and nothing else.
+
+use std::thread;
+
+use fastrand::Rng;
+
+use crate::support::{Client, Cluster, Keyweir, Redis, Signal, Value, encode, eventually, request};
+
+fn start(redis: &Redis) -> Keyweir {
+    Keyweir::before(&redis.address()).args(&["--multiplex"]).start()
+}
+
+/// A client whose next request goes over a shared connection.
+fn sharing(proxy: &Keyweir, handshake: &[&str]) -> Client {
+    let mut client = proxy.client();
+    for line in handshake.iter().chain(&["PING", "PING"]) {
+        client.run(line);
+    }
+    client
+}
+
+fn expect_connections(redis: &Redis, count: usize) {
+    let with_the_asker = (count + 1).to_string();
+    eventually("the connections to Redis", || {
+        redis.info("connected_clients").unwrap() == with_the_asker
+    });
+}
+
+#[test]
+fn real_handshakes_do_not_end_the_sharing() {
+    let redis = Redis::with_config("user app on >p ~* +@all");
+    let proxy = start(&redis);
+    let handshake = [
+        "HELLO 3 AUTH app p",
+        "CLIENT SETINFO LIB-NAME x",
+        "CLIENT MAINT_NOTIFICATIONS ON",
+        "CLIENT SETNAME web",
+        "SELECT 2",
+    ];
+    let mut clients = Vec::from_iter((0..40).map(|_| sharing(&proxy, &handshake)));
+    let mut quiet = proxy.client();
+    quiet.pipeline(handshake);
+    expect_connections(&redis, 1);
+    assert_eq!(clients[0].run("SELECT 2"), "OK");
+    assert_eq!(clients[0].run("CLIENT GETNAME"), "web");
+    assert_eq!(clients[0].pipeline(vec!["INCR n"; 3000])[2999], Value::Integer(3000));
+    assert_eq!(quiet.run_raw("GET none"), b"_\r\n");
+    expect_connections(&redis, 1);
+    eventually("the client to be known by name", || {
+        proxy.api("clients").to_string().contains("web")
+    });
+}
+
+#[test]
+fn a_stateful_command_gets_a_connection_with_the_clients_state() {
+    let redis = Redis::with_config("user app on >p ~* +@all");
+    let proxy = start(&redis);
+    let mut client = sharing(&proxy, &["HELLO 3 AUTH app p SETNAME web", "SELECT 2"]);
+    let replies = client.pipeline(["SET k 1", "MULTI", "INCR k", "EXEC", "CLIENT INFO", "GET k"]);
+    assert!(["name=web", "db=2", "user=app"].iter().all(|fact| replies[4].text().contains(fact)));
+    assert_eq!(replies[5], "2");
+    assert_eq!(client.run_raw("GET none"), b"_\r\n");
+
+    let mut waiter = sharing(&proxy, &[]);
+    waiter.send("BLPOP jobs 0");
+    assert_eq!(sharing(&proxy, &[]).run("RPUSH jobs one"), Value::Integer(1));
+    assert_eq!(waiter.read().items()[1], "one");
+}
+
+#[test]
+fn nobody_rides_on_another_login_or_an_old_password() {
+    let redis = Redis::with_config("user app on >old ~* +@all");
+    let proxy = start(&redis);
+    let (mut anonymous, mut app) = (sharing(&proxy, &[]), sharing(&proxy, &["AUTH app old"]));
+    redis.client().pipeline(["ACL SETUSER app resetpass >new", "CONFIG SET requirepass late"]);
+    // As in Redis, those who are logged in stay so.
+    assert_eq!([anonymous.run("SET k v"), app.run("SET k v")], ["OK", "OK"]);
+    let mut newcomer = proxy.client();
+    for (line, code) in [
+        ("GET k", "NOAUTH"),
+        ("GET k", "NOAUTH"),
+        ("AUTH app old", "WRONGPASS"),
+        ("GET k", "NOAUTH"),
+    ] {
+        assert!(newcomer.run(line).error().starts_with(code));
+    }
+    assert_eq!(sharing(&proxy, &["AUTH app new"]).run("GET k"), "v");
+    app.write(&["MULTI", "SET k stolen", "EXEC"].map(request).concat());
+    assert_eq!(app.read_until_closed(), b"");
+    assert_eq!(anonymous.run("GET k"), "v");
+}
+
+#[test]
+fn wait_covers_writes_that_were_shared() {
+    let primary = Redis::start();
+    let replica = Redis::with_config(&format!("replicaof 127.0.0.1 {}", primary.port.number));
+    replica.wait_until_in_sync();
+    let proxy = start(&primary);
+    assert_eq!(sharing(&proxy, &[]).pipeline(["SET k 1", "WAIT 1 0"])[1], Value::Integer(1));
+    replica.process.signal(Signal::STOP);
+    assert_eq!(sharing(&proxy, &[]).pipeline(["SET k 2", "WAIT 1 200"])[1], Value::Integer(0));
+    let mut first_request = proxy.client();
+    first_request.run("SET k 3");
+    assert_eq!(first_request.run("WAIT 1 200"), Value::Integer(0));
+    replica.process.signal(Signal::CONT);
+}
+
+#[test]
+fn wait_that_cannot_vouch_says_so_and_works_the_next_time() {
+    let cluster = Cluster::start();
+    let node = &cluster.nodes[0];
+    let key = (0..)
+        .map(|n| format!("k{n}"))
+        .find(|key| node.run(&format!("SET {key} 0")) == "OK")
+        .unwrap();
+    let proxy = start(node);
+    let lines = [&format!("SET {key} 1"), "WAIT 1 0"];
+    let mut client = sharing(&proxy, &[]);
+    assert!(client.pipeline(lines)[1].error().starts_with("ERR keyweir: WAIT cannot vouch"));
+    assert!(client.is_closed());
+    assert_eq!(sharing(&proxy, &[]).pipeline(lines)[1], Value::Integer(1));
+}
+
+#[test]
+fn a_lost_link_closes_only_those_with_requests_on_it_and_replays_nothing() {
+    let redis = Redis::start();
+    let proxy = start(&redis);
+    let (mut busy, mut idle) = (sharing(&proxy, &[]), sharing(&proxy, &[]));
+    let mut admin = redis.client();
+    admin.run("CLIENT PAUSE 60000 WRITE");
+    busy.send("INCR n");
+    eventually("the write to wait", || redis.info("blocked_clients").unwrap() == "1");
+    admin.pipeline(["CLIENT KILL TYPE normal", "CLIENT UNPAUSE"]);
+    assert_eq!(busy.read_until_closed(), b"");
+    assert_eq!(idle.run("GET n"), Value::Null);
+}
+
+#[test]
+fn a_client_that_stalls_leaves_or_sends_garbage_harms_no_other() {
+    let redis = Redis::start();
+    let value = vec![b'v'; 8 << 20];
+    redis.client().call(&[b"SET", &b"big"[..], &value]);
+    let proxy = start(&redis);
+    let mut clients = Vec::from_iter((0..6).map(|_| sharing(&proxy, &[])));
+    let mut bystander = clients.remove(0);
+    let before = proxy.process.peak_memory();
+    clients[0].write(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$100\r\nhalf");
+    clients[1].write(&[&request("PING")[..], b"*1\r\n$x\r\n"].concat());
+    // Redis holds all the replies back, so that the bystander's is behind 264 MiB of others'.
+    redis.process.signal(Signal::STOP);
+    clients[2].write(&request("GET big"));
+    clients[3].write(&request("GET big").repeat(16));
+    clients[4].write(&request("GET big").repeat(16));
+    drop(clients.remove(4));
+    thread::sleep(std::time::Duration::from_millis(100));
+    bystander.send("ECHO unharmed");
+    redis.process.signal(Signal::CONT);
+    assert_eq!(bystander.read(), "unharmed");
+    assert_eq!(bystander.run("GET k"), Value::Null);
+    assert!(proxy.process.peak_memory() < before + (64 << 20));
+    assert!(clients[1].read_until_closed().starts_with(b"+PONG\r\n-ERR Protocol error"));
+    assert!(clients[2].read().bytes() == value);
+}
+
+#[test]
+fn every_reply_reaches_the_client_that_asked() {
+    let users =
+        Vec::from_iter((0..3).map(|user| format!("user u{user} on >p{user} ~u{user}:* +@all\n")));
+    let redis = Redis::with_config(&users.concat());
+    let proxy = Keyweir::before(&redis.address()).args(&["--multiplex", "--threads", "2"]).start();
+    thread::scope(|scope| {
+        for seed in 0..4 {
+            let proxy = &proxy;
+            scope.spawn(move || {
+                let rng = &mut Rng::with_seed(seed);
+                let mut apps = Vec::from_iter((0..75).map(|_| App::connect(proxy, rng)));
+                for _ in 0..6000 {
+                    let app = &mut apps[rng.usize(..75)];
+                    match rng.u8(..40) {
+                        0 => std::mem::replace(app, App::connect(proxy, rng)).vanish(rng),
+                        1..20 => app.ask(rng),
+                        _ => app.check(),
+                    }
+                }
+                apps.iter_mut().for_each(App::check);
+            });
+        }
+    });
+    let opened: usize = redis.info("total_connections_received").unwrap().parse().unwrap();
+    assert!(opened < 2000, "{opened} connections for about 900 clients");
+    // Two workers, with a link for each of three users, three databases and two protocols.
+    eventually("own connections to go", || {
+        redis.info("connected_clients").unwrap().parse::<u32>().unwrap() <= 37
+    });
+}
+
+/// A client that knows what each of its replies must be.
+struct App {
+    client: Client,
+    key: String,
+    resp3: bool,
+    count: u64,
+    due: Vec<Vec<u8>>,
+}
+
+impl App {
+    fn connect(proxy: &Keyweir, rng: &mut Rng) -> Self {
+        let (user, db, resp3) = (rng.u8(..3), rng.u8(..3), rng.bool());
+        let mut client = proxy.client();
+        client.pipeline([
+            format!("HELLO {} AUTH u{user} p{user}", 2 + u8::from(resp3)),
+            format!("SELECT {db}"),
+        ]);
+        let key = format!("u{user}:{}", rng.u64(..));
+        // The count starts where only this database has it.
+        let count = 1000 * u64::from(db);
+        assert_eq!(client.run(&format!("SET {key} {count}")), "OK");
+        Self { client, key, resp3, count, due: Vec::new() }
+    }
+
+    fn ask(&mut self, rng: &mut Rng) {
+        let mut bytes = Vec::new();
+        for _ in 0..rng.usize(1..30) {
+            let word = self.key.repeat(rng.usize(1..40));
+            let (asked, reply) = match rng.u8(..200) {
+                0 => (
+                    Vec::from_iter(["MULTI", "DISCARD"].into_iter().flat_map(request)),
+                    "+OK\r\n+OK\r\n".to_owned(),
+                ),
+                1..80 => {
+                    self.count += 1;
+                    (encode(&["INCR", &self.key]), format!(":{}\r\n", self.count))
+                }
+                80..120 => (
+                    encode(&["GET", &format!("{}:no", self.key)]),
+                    if self.resp3 { "_\r\n" } else { "$-1\r\n" }.to_owned(),
+                ),
+                _ => (encode(&["ECHO", &word]), format!("${}\r\n{word}\r\n", word.len())),
+            };
+            bytes.extend(asked);
+            self.due.push(reply.into_bytes());
+        }
+        self.client.write(&bytes);
+    }
+
+    fn check(&mut self) {
+        let expected = std::mem::take(&mut self.due).concat();
+        assert_eq!(
+            self.client.read_bytes(expected.len()).escape_ascii().to_string(),
+            expected.escape_ascii().to_string()
+        );
+    }
+
+    /// Leaves with replies in flight and a request half sent.
+    fn vanish(mut self, rng: &mut Rng) {
+        self.ask(rng);
+        self.client.write(&request("ECHO unfinished")[..rng.usize(..25)]);
+    }
+}
