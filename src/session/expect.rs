@@ -33,6 +33,7 @@ pub(super) struct Ahead {
     /// The last request that opens or ends a transaction opened one.
     pub multi: bool,
     pub one_shot: bool,
+    pub ever_subscribed: bool,
     /// No more replies are expected one by one.
     pub untracked: bool,
 }
@@ -104,6 +105,7 @@ impl Session {
         match role {
             Role::Multi => self.ahead.multi |= command.accepts(request.count()),
             Role::Exec | Role::Discard | Role::Reset => self.ahead.multi = false,
+            Role::Subscribe(_) => self.ahead.ever_subscribed = true,
             Role::Flush => {
                 turn.common.sizes.forget_all();
                 self.prober.forget();
@@ -220,7 +222,14 @@ impl Session {
         self.broken |=
             self.prober.awaited() > 0 || self.task.as_ref().is_some_and(|task| task.is_running());
         self.reader.opaque = true;
-        self.ahead = Ahead { untracked: true, replies: self.ahead.replies, ..Ahead::default() };
+        self.ahead = Ahead {
+            untracked: true,
+            unsettled: 0,
+            identities: 0,
+            blocking: 0,
+            silences: 0,
+            ..self.ahead
+        };
         self.abandon_calls(turn);
     }
 

@@ -21,6 +21,8 @@ pub(super) enum Until {
     Settled,
     /// Redis has answered the proxy's own questions.
     Answers,
+    /// The task that serves the request before it is over.
+    Turn,
     /// The shared connection has room for more of this client's requests.
     Room,
     /// The client has a connection of its own.
@@ -125,7 +127,7 @@ impl Session {
             return Plan::Forward;
         }
         let reason = match facts.stage {
-            Stage::Whole if !self.intake.impatient => self.obstacle().filter(|_| self.is_settled()),
+            Stage::Whole if !self.intake.impatient => self.lasting_obstacle(),
             _ => Some(Fallback::Backlog),
         };
         match reason {
@@ -139,9 +141,10 @@ impl Session {
             let is_valid = request.count() == 1 || (request.count() == 2 && request.is(1, "sync"));
             return if is_valid { Plan::Unlink } else { Plan::Forward };
         }
-        let cannot_ask = self.intake.impatient || (self.is_settled() && self.obstacle().is_some());
+        let cannot_ask = self.intake.impatient || self.lasting_obstacle().is_some();
         match self.state.may_unlink.filter(|_| !self.doubt().client) {
-            _ if !command.accepts(request.count()) => Plan::Forward,
+            // Redis's error would name UNLINK.
+            _ if self.ahead.ever_subscribed || !command.accepts(request.count()) => Plan::Forward,
             Some(true) => Plan::Unlink,
             Some(false) => Plan::Forward,
             None if cannot_ask => Plan::Forward,
@@ -150,7 +153,7 @@ impl Session {
     }
 
     pub(super) fn needs(&self, command: Command, request: &Request, turn: &Turn) -> Needs {
-        if !turn.policy.enforces(command) {
+        if !turn.policy.watches(command) {
             return Needs::default();
         }
         turn.policy.needs(&facts(&self.state, self.doubt(), command, request, Stage::Whole, turn))
@@ -192,6 +195,12 @@ impl Session {
             && ahead.replies == Replies::On
             && !(ahead.one_shot || ahead.untracked || state.in_multi)
             && !(state.is_subscribed_in_resp2() || state.subscriptions.ever_sharded)
+    }
+
+    /// The obstacle that neither waiting nor asking about the login would remove.
+    fn lasting_obstacle(&self) -> Option<Fallback> {
+        let can_ask = self.state.login == Login::Unknown && self.is_free_to_speak();
+        self.obstacle().filter(|_| self.is_settled() && !can_ask)
     }
 
     /// Why the proxy may not run a rewrite on the connection now.

@@ -110,6 +110,7 @@ impl Session {
             Until::Room => {
                 (self.is_drained() && self.to_client.is_empty()) || self.has_bulk_waiting()
             }
+            Until::Turn => true,
             Until::OwnConnection => !self.is_sharing(),
             _ if self.intake.impatient => true,
             Until::Identity => self.knows_identity(),
@@ -144,6 +145,9 @@ impl Session {
         }
         if cursor.at == input.len() {
             scanner.shrink();
+        }
+        if self.task.is_some() {
+            self.intake.waiting = Some(Until::Turn);
         }
         self.intake.scanner = scanner;
         if !self.is_waiting() {

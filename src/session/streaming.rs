@@ -41,7 +41,7 @@ impl Session {
         let Some(plan) = self.plan(command, start, Stage::Start, seen, cursor, turn) else {
             return Taken::Kept;
         };
-        let room = if turn.policy.enforces(command) { JUDGED_OUTLINE } else { OUTLINE };
+        let room = if turn.policy.watches(command) { JUDGED_OUTLINE } else { OUTLINE };
         self.intake.streaming = Some(Box::new(Streaming {
             request: OversizedRequest::new(room),
             command,
@@ -83,7 +83,7 @@ impl Session {
             return Ok(Taken::Replaced(len));
         }
         let facts = facts(&self.state, self.doubt(), command, &outline, Stage::End, turn);
-        if policy.enforces(command)
+        if policy.watches(command)
             && let Verdict::Block(why) = policy.judge(&facts, &mut self.rates, &mut |_| {})
         {
             // Redis has the start of the request, and only closing makes it drop that.

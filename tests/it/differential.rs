@@ -8,109 +8,32 @@ use fastrand::Rng;
 
 use crate::support::{Client, Keyweir, Redis, request};
 
-const STATELESS: &[&str] = &[
-    "GET {k}",
-    "SET {k} {n}",
-    "INCR {k}",
-    "DEL {k}",
-    "DEL {k} {k}",
-    "MGET {k} {k} {k}",
-    "MSET {k} 1 {k} 2",
-    "HSET {k} f{n} v f{n} w f{n} x",
-    "HDEL {k} f{n}",
-    "HGETALL {k}",
-    "HGETALL {k}",
-    "HKEYS {k}",
-    "HVALS {k}",
-    "SADD {k} {n} {n} {n}",
-    "SMEMBERS {k}",
-    "SMEMBERS {k}",
-    "SINTERSTORE {k} {k} {k}",
-    "KEYS {k}",
-    "KEYS",
-    "RPUSH {k} message {c} hi",
-    "LRANGE {k} 0 -1",
-    "ZADD {k} {n} m{n}",
-    "ZRANGE {k} 0 -1 WITHSCORES",
-    "ZRANGEBYSCORE {k} 1 {n}",
-    "XADD {k} {n}-1 f v",
-    "XRANGE {k} 2 +",
-    "RENAME {k} {k}",
-    "FLUSHDB",
-    "PING",
-    "PUBLISH {c} hi",
-    "EVAL return{1,{2,{err='x'}}} 1 {k}",
-    "EVAL return{ok='QUEUED'} 0",
-    "GET",
-    "HGETALL",
-];
-const HANDSHAKE: &[&str] = &[
-    "SELECT 0",
-    "SELECT 1",
-    "SELECT 99",
-    "HELLO 2",
-    "HELLO 3",
-    "HELLO 3",
-    "HELLO 4",
-    "HELLO",
-    "AUTH {u} secret",
-    "AUTH {u} secret",
-    "AUTH default secret",
-    "AUTH {u} wrong",
-    "AUTH secret",
-    "HELLO 3 AUTH {u} secret",
-    "HELLO 3 AUTH {u} wrong",
-    "HELLO 2 SETNAME n{n}",
-    "CLIENT SETNAME n{n}",
-    "CLIENT GETNAME",
-    "CLIENT SETINFO LIB-NAME lib",
-    "CLIENT MAINT_NOTIFICATIONS ON moving-endpoint-type none",
-];
-const TRANSACTIONS: &[&str] = &[
-    "MULTI",
-    "MULTI",
-    "MULTI",
-    "EXEC",
-    "EXEC",
-    "EXEC",
-    "EXEC x",
-    "DISCARD",
-    "WATCH {k}",
-    "UNWATCH",
-    "NOSUCH {k}",
-    "RESET",
-    "ACL WHOAMI",
-    "BLPOP {k} 0.01",
-];
-const PUBSUB: &[&str] = &[
-    "SUBSCRIBE {c}",
-    "SUBSCRIBE {c} {c}",
-    "UNSUBSCRIBE",
-    "UNSUBSCRIBE",
-    "UNSUBSCRIBE {c} {c}",
-    "PSUBSCRIBE c*",
-    "PUNSUBSCRIBE",
-    "PUNSUBSCRIBE",
-    "SUBSCRIBE",
-    "SSUBSCRIBE {c}",
-    "SUNSUBSCRIBE",
-    "RESET",
-];
-const MODES: &[&str] = &[
-    "CLIENT REPLY OFF",
-    "CLIENT REPLY ON",
-    "CLIENT REPLY ON",
-    "CLIENT REPLY SKIP",
-    "CLIENT REPLY MAYBE",
-    "",
-    "CLIENT TRACKING ON",
-    "CLIENT TRACKING ON OPTIN",
-    "CLIENT TRACKING ON OPTOUT",
-    "CLIENT TRACKING OFF",
-    "CLIENT CACHING YES",
-    "CLIENT CACHING NO",
-    "RESET",
-];
+const STATELESS: &str = "\
+    GET {k};SET {k} {n};INCR {k};DEL {k};DEL {k} {k};MGET {k} {k} {k};\
+    MSET {k} 1 {k} 2;HSET {k} f{n} v f{n} w f{n} x;HDEL {k} f{n};HGETALL {k};\
+    HGETALL {k};HKEYS {k};HVALS {k};SADD {k} {n} {n} {n};SMEMBERS {k};SMEMBERS {k};\
+    SINTERSTORE {k} {k} {k};KEYS {k};KEYS;RPUSH {k} message {c} hi;LRANGE {k} 0 -1;\
+    ZADD {k} {n} m{n};ZRANGE {k} 0 -1 WITHSCORES;ZRANGEBYSCORE {k} 1 {n};\
+    XADD {k} {n}-1 f v;XRANGE {k} 2 +;RENAME {k} {k};FLUSHDB;PING;PUBLISH {c} hi;\
+    EVAL return{1,{2,{err='x'}}} 1 {k};EVAL return{ok='QUEUED'} 0;GET;HGETALL";
+const HANDSHAKE: &str = "\
+    SELECT 0;SELECT 1;SELECT 99;HELLO 2;HELLO 3;HELLO 3;HELLO 4;HELLO;\
+    AUTH {u} secret;AUTH {u} secret;AUTH default secret;AUTH {u} wrong;AUTH secret;\
+    HELLO 3 AUTH {u} secret;HELLO 3 AUTH {u} wrong;HELLO 2 SETNAME n{n};\
+    CLIENT SETNAME n{n};CLIENT GETNAME;CLIENT SETINFO LIB-NAME lib;\
+    CLIENT MAINT_NOTIFICATIONS ON moving-endpoint-type none";
+const TRANSACTIONS: &str = "\
+    MULTI;MULTI;MULTI;EXEC;EXEC;EXEC;EXEC x;DISCARD;WATCH {k};UNWATCH;NOSUCH {k};\
+    RESET;ACL WHOAMI;BLPOP {k} 0.01";
+const PUBSUB: &str = "\
+    SUBSCRIBE {c};SUBSCRIBE {c} {c};UNSUBSCRIBE;UNSUBSCRIBE;UNSUBSCRIBE {c} {c};\
+    PSUBSCRIBE c*;PUNSUBSCRIBE;PUNSUBSCRIBE;SUBSCRIBE;SSUBSCRIBE {c};SUNSUBSCRIBE;\
+    RESET";
+const MODES: &str = "\
+    CLIENT REPLY OFF;CLIENT REPLY ON;CLIENT REPLY ON;CLIENT REPLY SKIP;\
+    CLIENT REPLY MAYBE;;CLIENT TRACKING ON;CLIENT TRACKING ON OPTIN;\
+    CLIENT TRACKING ON OPTOUT;CLIENT TRACKING OFF;CLIENT CACHING YES;CLIENT CACHING NO;\
+    RESET";
 const USERS: [(&str, &str); 6] = [
     ("app", "~* &* +@all"),
     ("safe", "~* &* +@all -@dangerous"),
@@ -148,24 +71,32 @@ const GENTLE: &str = r#"
 "#;
 const BLOCKING: &str = "[[rule]]\nname = 'no'\ncommands = ['KEYS', 'HGETALL']\naction = 'block'";
 
-fn conversation(rng: &mut Rng) -> Vec<String> {
+/// Redis drops a client that has not logged in once a kilobyte of replies is waiting for it. So
+/// with a password, that state is kept short, and neither RESET nor a mode that needs one is used.
+fn conversation(rng: &mut Rng, has_password: bool) -> Vec<String> {
     let mut kinds = vec![STATELESS; 4];
-    kinds.extend([HANDSHAKE, TRANSACTIONS, PUBSUB, MODES].into_iter().filter(|_| rng.bool()));
-    let opening =
-        rng.choice(["AUTH default secret", "HELLO 3 AUTH app secret", "AUTH {u} secret", "PING"]);
-    let middle = Vec::from_iter((0..rng.usize(5..70)).map(|_| {
-        let kind = kinds[rng.usize(..kinds.len())];
+    kinds.extend([HANDSHAKE, TRANSACTIONS, PUBSUB].into_iter().filter(|_| rng.bool()));
+    kinds.extend((!has_password && rng.bool()).then_some(MODES));
+    let mut templates = Vec::from_iter((0..rng.usize(5..70)).map(|_| {
+        let kind = Vec::from_iter(kinds[rng.usize(..kinds.len())].split(';'));
         kind[rng.usize(..kind.len())]
     }));
-    // Whatever the state, the second RESET is answered, and QUIT then closes.
-    let templates = opening.into_iter().chain(middle).chain(["RESET", "RESET", "QUIT"]);
+    if has_password {
+        templates.retain(|line| *line != "RESET");
+        let login = rng.choice(["AUTH secret", "HELLO 3 AUTH app secret", "AUTH {u} secret"]);
+        templates.insert(rng.usize(..3).min(templates.len()), login.unwrap());
+        templates.push("QUIT");
+    } else {
+        // Whatever the state, the second RESET is answered, and QUIT then closes.
+        templates.extend(["RESET", "RESET", "QUIT"]);
+    }
     let mut fill = |word: &str| {
         word.replace("{k}", &format!("k{}", rng.u8(..5)))
             .replace("{c}", &format!("c{}", rng.u8(..2)))
             .replace("{n}", &rng.u8(1..9).to_string())
             .replace("{u}", USERS[rng.usize(..USERS.len())].0)
     };
-    templates.map(|line| Vec::from_iter(line.split(' ').map(&mut fill)).join(" ")).collect()
+    templates.iter().map(|line| Vec::from_iter(line.split(' ').map(&mut fill)).join(" ")).collect()
 }
 
 fn converse(redis: &Redis, mut client: Client, lines: &[String], rng: &mut Rng) -> String {
@@ -222,7 +153,7 @@ fn compare(policy: &str, flags: &[&str]) {
         let mut sent = 0;
         for seed in seeds {
             let rng = &mut Rng::with_seed(seed);
-            let lines = conversation(rng);
+            let lines = conversation(rng, password != "nopass");
             let is_blocked = |line: &str| {
                 policy == BLOCKING && (line.starts_with("KEYS") || line.starts_with("HGETALL"))
             };
@@ -234,7 +165,7 @@ fn compare(policy: &str, flags: &[&str]) {
             if let Some((at, pair)) =
                 expected.lines().zip(heard.lines()).enumerate().find(|(_, (a, b))| a != b)
             {
-                panic!("seed {seed}, line {at}: {pair:?}\n{lines:?}\n{expected:?}\n{heard:?}");
+                panic!("seed {seed}, line {at}: {pair:?}\n{lines:?}");
             }
             assert_eq!(heard, expected, "seed {seed}: {lines:?}");
             sent += lines.iter().filter(|line| !line.is_empty()).count();

@@ -1,0 +1,18 @@
+//! A MONITOR log gives the same counts however its bytes arrive.
+#![no_main]
+
+use keyweir::replay::Replay;
+
+fn requests(log: &[u8], step: usize) -> Option<Vec<(String, u64)>> {
+    let mut replay = Replay::new(Default::default(), Default::default(), None);
+    log.chunks(step).try_for_each(|chunk| replay.feed(chunk)).ok()?;
+    let rows = replay.finish(1000).ok()?.commands;
+    let mut counts = Vec::from_iter(rows.into_iter().map(|row| (row.command, row.requests)));
+    counts.sort();
+    Some(counts)
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some((step, log)) = data.split_first() else { return };
+    assert_eq!(requests(log, usize::MAX), requests(log, usize::from(*step) + 1));
+});

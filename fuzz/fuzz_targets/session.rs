@@ -1,0 +1,145 @@
+//! Whatever either side sends, in whatever pieces: a blocked command never goes upstream, and
+//! without a policy the client gets the upstream's bytes.
+#![no_main]
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use keyweir::clock::Moment;
+use keyweir::policy::LivePolicy;
+use keyweir::resp::{RequestScanner, Scanned, is_option, write_request};
+use keyweir::rewrite::ScanLimits;
+use keyweir::session::{Common, Outbox, Session, Turn};
+use keyweir::stats::Stats;
+use libfuzzer_sys::arbitrary::{self, Arbitrary};
+
+const POLICY: &str = r#"rule = [
+    { name = "never", commands = "KEYS", action = "block" },
+    { name = "who", commands = "GET", users = "u", databases = 1, action = "block" },
+    { name = "dry", commands = "LRANGE", elements_over = 1, action = "block", dry_run = true },
+    { name = "big", commands = ["HSET", "XRANGE", "DEL"], elements_over = 5, action = "block" },
+    { name = "scan", commands = "HGETALL", action = "scan" },
+    { name = "unlink", commands = "DEL", action = "unlink" },
+]"#;
+const REQUESTS: &str = "GET k,KEYS *,HGETALL k,HSET k f v,DEL k j,MGET k j,LRANGE k 0 -1,XRANGE k 1 2,\
+    MULTI,EXEC,DISCARD,WATCH k,SELECT 1,AUTH u p,HELLO 3,HELLO 2 AUTH u p,RESET,QUIT,MONITOR,BLPOP k 0,\
+    WAIT 1 0,SUBSCRIBE a b,UNSUBSCRIBE,SSUBSCRIBE a,CLIENT REPLY OFF,CLIENT REPLY ON,CLIENT REPLY SKIP,\
+    CLIENT TRACKING ON,ASKING,CLUSTER SLOTS,REPLCONF ACK 1,FLUSHALL,";
+const REPLIES: &str = "+OK,+QUEUED,+hash,:0,:3,:9,$1 v,$-1,*-1,*0,*1,*2,%0,-ERR keyweir-refused,\
+    -NOAUTH x,-NOPERM x,-WRONGTYPE x,-EXECABORT x,-MOVED 1 h:1,*2 $1 0 *2 $1 f $1 v,*2 $1 7 *0,\
+    *3 $9 subscribe $1 a :1,>3 $9 subscribe $1 a :2,*3 $11 unsubscribe $1 a :0,*3 $7 message $1 a $1 b,\
+    >1 +x,|1 +a +b";
+
+#[derive(Arbitrary, Debug)]
+enum Step<'a> {
+    Request(u8),
+    Reply(u8),
+    ClientBytes(&'a [u8]),
+    UpstreamBytes(&'a [u8]),
+    /// Enough to take a request or a reply past being held.
+    Bulk {
+        from_client: bool,
+    },
+    Stall,
+    ChangeConnection,
+}
+
+thread_local! {
+    static WORLD: RefCell<([Common; 2], Stats)> = RefCell::new(([common(""), common(POLICY)], Stats::default()));
+}
+
+fn common(policy: &str) -> Common {
+    let policy = Arc::new(LivePolicy::from_text(policy).expect("a valid policy"));
+    Common::new(
+        policy,
+        Arc::default(),
+        Arc::default(),
+        ScanLimits { page: 2, ..Default::default() },
+    )
+}
+
+fn pick(list: &str, index: u8) -> Vec<&str> {
+    let line = list.split(',').cycle().nth(index.into()).unwrap_or_default();
+    if line.starts_with('-') { vec![line] } else { line.split_whitespace().collect() }
+}
+
+fn drain(outbox: &mut Outbox, more: &[u8], into: &mut Vec<u8>) {
+    while !outbox.is_empty() {
+        into.extend_from_slice(outbox.front());
+        outbox.advance(outbox.front().len());
+    }
+    into.extend_from_slice(more);
+}
+
+fn play(steps: &[Step], piece: usize, session: &mut Session, turn: &mut Turn) -> [Vec<u8>; 3] {
+    let [mut sent, mut said, mut heard] = [const { Vec::new() }; 3];
+    for step in steps {
+        let (mut from_client, mut from_upstream) = (Vec::new(), Vec::new());
+        match *step {
+            Step::Request(index) => write_request(&mut from_client, &pick(REQUESTS, index)),
+            Step::Reply(index) => {
+                from_upstream = (pick(REPLIES, index).join("\r\n") + "\r\n").into()
+            }
+            Step::ClientBytes(bytes) => from_client = bytes.into(),
+            Step::UpstreamBytes(bytes) => from_upstream = bytes.into(),
+            Step::Bulk { from_client: true } => from_client = bulk(),
+            Step::Bulk { from_client: false } => from_upstream = bulk(),
+            Step::Stall => drop(session.stop_waiting()),
+            Step::ChangeConnection if session.wants_own_connection() => {
+                session.use_own_connection(turn.now)
+            }
+            Step::ChangeConnection if session.can_share().is_some() => session.share(),
+            Step::ChangeConnection => {}
+        }
+        for input in from_client.chunks(piece.max(from_client.len() / 4)) {
+            let passed = session.on_client(input, turn);
+            drain(&mut session.to_upstream, passed, &mut sent);
+        }
+        for input in from_upstream.chunks(piece.max(from_upstream.len() / 4)) {
+            said.extend_from_slice(input);
+            let passed = session.on_upstream(input, turn);
+            drain(&mut session.to_client, passed, &mut heard);
+        }
+        if session.is_waiting() {
+            session.resume(turn);
+            drain(&mut session.to_upstream, &[], &mut sent);
+        }
+        if session.is_over() {
+            break;
+        }
+    }
+    session.finish(turn);
+    [sent, said, heard]
+}
+
+fn bulk() -> Vec<u8> {
+    [&b"$70000\r\n"[..], &[b'x'; 70_000], b"\r\n"].concat()
+}
+
+/// The names of the whole requests in `sent`, which must be well formed.
+fn names(mut sent: &[u8]) -> Vec<Vec<u8>> {
+    let mut names = Vec::new();
+    while !sent.is_empty() {
+        let mut scanner = RequestScanner::default();
+        assert_eq!(sent[0], b'*');
+        let Scanned::Whole(len) = scanner.scan(sent).expect("a request") else { break };
+        names.extend(scanner.request(sent).arg(0).map(<[u8]>::to_vec));
+        sent = &sent[len..];
+    }
+    names
+}
+
+libfuzzer_sys::fuzz_target!(|data: (bool, bool, u8, Vec<Step>)| {
+    let (has_policy, multiplex, piece, steps) = data;
+    let [sent, said, heard] = WORLD.with_borrow_mut(|(commons, stats)| {
+        let common = &commons[usize::from(has_policy)];
+        let turn =
+            &mut Turn { now: Moment::now(), common, policy: &common.policy.current(), stats };
+        play(&steps, usize::from(piece) + 1, &mut Session::new(None, 0, multiplex), turn)
+    });
+    let names = names(&sent);
+    assert!(!has_policy || !names.iter().any(|name| is_option(name, "keys")));
+    if !has_policy && !multiplex && !names.iter().any(|name| name == b"keyweir-refused") {
+        assert!(said.starts_with(&heard));
+    }
+});
