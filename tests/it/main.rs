@@ -36,3 +36,4 @@ mod multiplex;
 mod scan;
 
 mod wire;
+mod topology;

@@ -74,8 +74,7 @@ impl Cluster {
         self.set_slot(from, slot, "MIGRATING", to);
     }
 
-    /// Migrates the slot's keys and hands it over.
-    pub fn finish_move(&self, slot: i64, from: usize, to: usize) {
+    pub fn migrate_keys(&self, slot: i64, from: usize, to: usize) {
         let (source, port) = (&self.nodes[from], self.nodes[to].port.number.to_string());
         loop {
             let keys = source.run(&format!("CLUSTER GETKEYSINSLOT {slot} 1000"));
@@ -85,6 +84,10 @@ impl Cluster {
             let migrate = ["MIGRATE", "127.0.0.1", &port, "", "0", "30000", "KEYS"];
             assert!(!source.client().call(&[&migrate[..], &keys.texts()].concat()).is_error());
         }
+    }
+
+    /// Hands over a slot whose keys have been migrated.
+    pub fn finish_move(&self, slot: i64, from: usize, to: usize) {
         self.set_slot(to, slot, "NODE", to);
         self.set_slot(from, slot, "NODE", to);
     }

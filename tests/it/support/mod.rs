@@ -14,6 +14,8 @@ mod redis;
 mod sentinel;
 mod value;
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -30,6 +32,18 @@ pub use self::value::Value;
 
 /// How long anything may take before a test gives up. Generous, for a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A file of the project, by its path from the root.
+pub fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Runs a script of the project on the Python that `scripts/test` sets up.
+pub fn python(script: &str) -> Command {
+    let mut command = Command::new(project_file("target/tools/python/bin/python"));
+    command.arg("-u").arg(project_file(script));
+    command
+}
 
 /// Waits until `holds` is true. `what` names the condition if it never is.
 #[track_caller]

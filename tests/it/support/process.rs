@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, kill_process};
 use tempfile::NamedTempFile;
@@ -20,10 +20,21 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
+        Self::launch(command.stdin(Stdio::null()))
+    }
+
+    /// With a pipe to its standard input.
+    pub fn spawn_with_input(command: &mut Command) -> (Self, ChildStdin) {
+        let mut process = Self::launch(command.stdin(Stdio::piped()));
+        let input = process.child.stdin.take().unwrap();
+        (process, input)
+    }
+
+    fn launch(command: &mut Command) -> Self {
         let name = command.get_program().display().to_string();
         let output = NamedTempFile::new().unwrap();
         let file = || output.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(file()).stderr(file()).spawn();
+        let child = command.stdout(file()).stderr(file()).spawn();
         let child = child.unwrap_or_else(|error| {
             panic!("cannot start {name}: {error} (scripts/test installs what the tests need)")
         });

@@ -106,16 +106,33 @@ impl Redis {
     /// How often the server has run a command, by its own count. On Redis 7 and later a subcommand
     /// goes by a name such as `config|set`.
     pub fn calls(&self, command: &str) -> u64 {
-        self.info(&format!("cmdstat_{}", command.to_lowercase())).map_or(0, |figures| {
-            figures.strip_prefix("calls=").unwrap().split(',').next().unwrap().parse().unwrap()
-        })
+        self.command_figure(command, "calls")
     }
 
-    /// Waits until this replica has caught up with its primary.
+    /// How often a command has reached the server, even to be refused or redirected.
+    pub fn arrivals(&self, command: &str) -> u64 {
+        self.calls(command) + self.command_figure(command, "rejected_calls")
+    }
+
+    fn command_figure(&self, command: &str, name: &str) -> u64 {
+        let figures = self.info(&format!("cmdstat_{}", command.to_lowercase())).unwrap_or_default();
+        let figure = figures.split(',').find_map(|one| one.strip_prefix(name)?.strip_prefix('='));
+        figure.map_or(0, |figure| figure.parse().unwrap())
+    }
+
+    /// Waits until this replica has loaded its primary's data.
     pub fn wait_until_in_sync(&self) {
         eventually("a replica to sync", || {
             self.info("master_link_status").as_deref() == Some("up")
         });
+    }
+
+    /// Waits until this primary's replica holds every write so far.
+    pub fn wait_until_replicated_to(&self, replica: &Self) {
+        let offset =
+            |server: &Self| server.info("master_repl_offset").unwrap().parse::<u64>().unwrap();
+        let written = offset(self);
+        eventually("a replica to catch up", || offset(replica) >= written);
     }
 
     /// Makes the strings `PREFIX:0`, `PREFIX:1` and so on.

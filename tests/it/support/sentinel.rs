@@ -34,9 +34,8 @@ impl SentinelGroup {
         Self { servers: [primary, replica], sentinels }
     }
 
-    /// Kills the first primary, and waits until every Sentinel names the replica in its place.
-    pub fn fail_over(&mut self) {
-        self.servers[0].process.kill();
+    /// Waits until every Sentinel names the replica as the primary.
+    pub fn wait_for_failover(&self) {
         let port = self.servers[1].port.number.to_string();
         let ask = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {}", Self::NAME);
         for sentinel in &self.sentinels {

@@ -1,0 +1,100 @@
+//! Real clients and frameworks do real work, and get through keyweir what they get without it.
+//!
+//! Each app takes a port, checks its own results, and prints them.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../it/support/mod.rs"]
+pub mod support;
+
+mod redis_rs;
+
+use std::process::Command;
+
+use support::{Keyweir, Port, Process, Redis, eventually, project_file, python};
+
+/// Enough that the recommended policy answers KEYS from pages.
+const OTHER_KEYS: usize = 20_000;
+
+fn same_everywhere(app: impl Fn(u16) -> String) {
+    let start_redis = || {
+        let redis = Redis::start();
+        redis.fill_keys("other", OTHER_KEYS);
+        redis
+    };
+    let direct = app(start_redis().port.number);
+    let policy = project_file("config/policies/recommended.toml");
+    let policy = ["--policy", policy.to_str().unwrap()];
+    for flags in [&[][..], &policy, &["--multiplex"], &[policy[0], policy[1], "--multiplex"]] {
+        let redis = start_redis();
+        let proxy = Keyweir::before(&redis.address()).args(flags).start();
+        assert_eq!(app(proxy.port.number), direct, "with {flags:?}");
+        eventually("the app's requests to be counted", || {
+            proxy.metrics().sum("keyweir_commands_total", &[]) > 0.0
+        });
+    }
+}
+
+/// The last line that the app printed.
+fn result_of(mut app: Process) -> String {
+    assert!(app.wait().success());
+    app.log().lines().last().unwrap().to_owned()
+}
+
+fn python_app(script: &str) -> impl Fn(u16) -> String {
+    move |port| result_of(Process::spawn(python(script).arg(port.to_string())))
+}
+
+fn node_app(script: &str) -> impl Fn(u16) -> String {
+    move |port| {
+        result_of(Process::spawn(
+            Command::new("node").arg(project_file(script)).arg(port.to_string()),
+        ))
+    }
+}
+
+#[test]
+fn redis_py() {
+    same_everywhere(python_app("tests/apps/redis_py_app.py"));
+}
+
+#[test]
+fn redis_rs() {
+    same_everywhere(redis_rs::app);
+}
+
+#[test]
+fn ioredis() {
+    same_everywhere(node_app("tests/apps/ioredis_app.js"));
+}
+
+#[test]
+fn celery() {
+    same_everywhere(python_app("tests/apps/celery_app.py"));
+}
+
+#[test]
+fn rq() {
+    same_everywhere(python_app("tests/apps/rq_app.py"));
+}
+
+#[test]
+fn bullmq() {
+    same_everywhere(node_app("tests/apps/bullmq_app.js"));
+}
+
+#[test]
+fn django_redis() {
+    same_everywhere(python_app("tests/apps/django_app.py"));
+}
+
+/// Celery waits out a connection that fails, but gives up on an error reply.
+#[test]
+fn celery_waits_for_a_redis_that_is_down() {
+    let port = Port::reserve();
+    let proxy = Keyweir::before(&port.address()).start();
+    let app = Process::spawn(python("tests/apps/celery_app.py").arg(proxy.port.number.to_string()));
+    app.wait_for_log("waiting for the broker");
+    let _redis = Redis::start_on(port, "");
+    assert!(result_of(app).contains("chord"));
+}

@@ -1,0 +1,50 @@
+//! Cluster and Sentinel clients stay on the proxy.
+
+mod cluster;
+mod sentinel;
+mod standalone;
+mod writers;
+
+use std::ops::Range;
+
+use crate::support::{Client, Keyweir, Port, Redis};
+
+/// A proxy whose nodes get ports that the test has reserved.
+struct Front {
+    proxy: Keyweir,
+    node_ports: Range<u16>,
+    _reserved: Port,
+}
+
+impl Front {
+    fn before(upstream: &Redis, flags: &[&str]) -> Self {
+        const PORTS: u16 = 32;
+        let reserved = Port::reserve_run(PORTS);
+        let node_ports = reserved.number..reserved.number + PORTS;
+        let config = format!("[cluster]\nports = '{}-{}'", node_ports.start, node_ports.end - 1);
+        let proxy = Keyweir::before(&upstream.address()).config(&config).args(flags).start();
+        Self { proxy, node_ports, _reserved: reserved }
+    }
+
+    /// Follows an address from a reply, which must be one of the proxy's own.
+    #[track_caller]
+    fn follow(&self, address: &str) -> Client {
+        let port = address.strip_prefix("127.0.0.1:").unwrap().parse().unwrap();
+        let is_own = self.node_ports.contains(&port) || port == self.proxy.port.number;
+        assert!(is_own, "{address} bypasses the proxy");
+        Client::connect(address)
+    }
+
+    /// Asserts that an address from a reply leads through the proxy to `server`.
+    #[track_caller]
+    fn expect_route(&self, address: &str, server: &Redis) {
+        let info = self.follow(address).run("INFO server");
+        assert!(info.text().contains(&format!("tcp_port:{}\r", server.port.number)), "{address}");
+    }
+
+    /// How many ports of the range are listening.
+    fn open_ports(&self) -> usize {
+        let connect = |port| Client::try_connect(&format!("127.0.0.1:{port}"));
+        self.node_ports.clone().filter(|port| connect(*port).is_ok()).count()
+    }
+}

@@ -1,0 +1,99 @@
+//! Two real clients, redis-rs and redis-py, that write while the servers change under them.
+//!
+//! Each raises numbered fields of a few hashes from 0 to 1, so a lost write shows and a repeated
+//! one too. Like an app, each tries again after any error.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::ChildStdin;
+use std::thread;
+
+use redis::cluster::ClusterClient;
+use redis::sentinel::{SentinelClient, SentinelServerType};
+use redis::{Commands, RedisResult};
+
+use super::Front;
+use crate::support::{Process, SentinelGroup, Value, eventually, python};
+
+/// Replicas get it as another command, so the servers' counts of it are counts of requests.
+pub const COMMAND: &str = "hincrbyfloat";
+const HASHES: usize = 20;
+
+pub fn keys() -> impl Iterator<Item = String> {
+    (0..HASHES).map(|number| format!("hash:{number}"))
+}
+
+type Raise = Box<dyn FnMut(&str, &str) -> RedisResult<()> + Send>;
+
+pub struct Writers {
+    rust: Raise,
+    python: Process,
+    orders: ChildStdin,
+    /// In each round, each client raises one field of each hash.
+    rounds: usize,
+}
+
+impl Writers {
+    pub fn on_cluster(front: &Front) -> Self {
+        let client = ClusterClient::new([format!("redis://{}", front.proxy.address())]).unwrap();
+        let mut connection = client.get_connection().unwrap();
+        Self::new(front, &[], Box::new(move |key, field| connection.hincr(key, field, 1.0)))
+    }
+
+    pub fn on_sentinel(front: &Front) -> Self {
+        let (sentinels, name) =
+            (vec![format!("redis://{}", front.proxy.address())], SentinelGroup::NAME);
+        let mut client =
+            SentinelClient::build(sentinels, name, None, SentinelServerType::Master).unwrap();
+        let mut kept = None;
+        let raise = move |key: &str, field: &str| {
+            let mut connection = kept.take().map_or_else(|| client.get_connection(), Ok)?;
+            connection.hincr(key, field, 1.0).inspect(|()| kept = Some(connection))
+        };
+        Self::new(front, &["--sentinel", name], Box::new(raise))
+    }
+
+    fn new(front: &Front, flags: &[&str], rust: Raise) -> Self {
+        let mut command = python("tests/it/topology/writer.py");
+        command.arg(front.proxy.port.number.to_string()).args(keys()).args(flags);
+        let (python, orders) = Process::spawn_with_input(&mut command);
+        let mut writers = Self { rust, python, orders, rounds: 0 };
+        writers.round();
+        writers
+    }
+
+    /// Returns once every write of one more round is acknowledged.
+    pub fn round(&mut self) {
+        let round = self.rounds;
+        writeln!(self.orders, "py-{round}").unwrap();
+        for key in keys() {
+            eventually("redis-rs to write", || (self.rust)(&key, &format!("rs-{round}")).is_ok());
+        }
+        self.python.wait_for_log(&format!("raised py-{round}."));
+        self.rounds += 1;
+    }
+
+    /// Writes all through `change`, and one round more.
+    pub fn during(&mut self, change: impl FnOnce() + Send) {
+        thread::scope(|scope| {
+            let change = scope.spawn(change);
+            while !change.is_finished() {
+                self.round();
+            }
+        });
+        self.round();
+    }
+
+    /// Asserts that each acknowledged write was made once. `ask` runs a command on the key's owner.
+    pub fn expect_all_writes(&self, ask: impl Fn(&str) -> Value) {
+        let fields = |round| [format!("py-{round}"), format!("rs-{round}")];
+        let expected =
+            BTreeMap::from_iter((0..self.rounds).flat_map(fields).map(|field| (field, "1")));
+        for key in keys() {
+            let found = ask(&format!("HGETALL {key}"));
+            let pairs =
+                found.items().chunks(2).map(|pair| (pair[0].text().to_owned(), pair[1].text()));
+            assert_eq!(BTreeMap::from_iter(pairs), expected);
+        }
+    }
+}
