@@ -16,9 +16,15 @@ def collections(client: redis.Redis) -> object:
     pipeline = client.pipeline(transaction=False)
     for field, value in fields.items():
         pipeline.hset("hash", field, value)
-    pipeline.sadd("set", *fields).hgetall("hash").smembers("set").get("missing")
+    pipeline.sadd("set", *fields)
+    pipeline.hgetall("hash")
+    pipeline.smembers("set")
+    pipeline.get("missing")
     assert pipeline.execute()[-3:] == [fields, set(fields), None]
-    assert client.pipeline().hgetall("hash").delete("hash", "set").execute() == [fields, 2]
+    transaction = client.pipeline()
+    transaction.hgetall("hash")
+    transaction.delete("hash", "set")
+    assert transaction.execute() == [fields, 2]
     return len(client.keys("other:1*"))
 
 
@@ -62,7 +68,7 @@ def invalidation(client: redis.Redis) -> object:
         connection.send_command(*command.split())
         connection.read_response()
     heard: list[object] = []
-    connection._parser.set_invalidation_push_handler(heard.append)  # type: ignore[attr-defined]
+    connection._parser.set_invalidation_push_handler(heard.append)
     client.set("cached", 1)
     connection.read_response(push_request=True)
     assert heard

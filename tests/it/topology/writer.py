@@ -1,4 +1,4 @@
-"""The redis-py half of writers.rs: each line of standard input is a field to raise in every hash."""
+"""The redis-py half of writers.rs: each line of input is a field to raise in every hash."""
 
 import argparse
 import sys

@@ -44,7 +44,8 @@ impl Writers {
         let (sentinels, name) =
             (vec![format!("redis://{}", front.proxy.address())], SentinelGroup::NAME);
         let mut client =
-            SentinelClient::build(sentinels, name, None, SentinelServerType::Master).unwrap();
+            SentinelClient::build(sentinels, name.into(), None, SentinelServerType::Master)
+                .unwrap();
         let mut kept = None;
         let raise = move |key: &str, field: &str| {
             let mut connection = kept.take().map_or_else(|| client.get_connection(), Ok)?;

@@ -1,0 +1,124 @@
+//! Mixed load with faults, through a default proxy and a multiplexing one, each under a memory cap.
+//!
+//! Redis restarts, the policy reloads, Prometheus scrapes, and clients stall or vanish. Every reply
+//! must be the right one, and memory and open files must stay flat.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../it/support/mod.rs"]
+pub mod support;
+
+mod clients;
+mod exchanges;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use clients::Shared;
+use support::{Keyweir, Redis, Signal, eventually};
+
+const MIB: u64 = 1 << 20;
+const MEMORY_CAP: u64 = 256 * MIB;
+/// Buffers come and go with the load, and the rankings fill over their first quarter of an hour.
+const MEMORY_SLACK: u64 = 8 * MIB;
+const STEADY_CLIENTS: usize = 6;
+const RESTART_EVERY: usize = 20;
+const RELOAD_EVERY: usize = 3;
+
+struct Subject {
+    name: &'static str,
+    proxy: Keyweir,
+    idle_files: usize,
+    /// Memory and open files, each second.
+    readings: Vec<(u64, usize)>,
+}
+
+impl Subject {
+    fn start(name: &'static str, redis: &Redis, flags: &[&str]) -> Self {
+        let proxy =
+            Keyweir::before(&redis.address()).policy(&exchanges::policy(0)).args(flags).start();
+        let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
+        prlimit(Pid::from_raw(proxy.process.pid() as i32), Resource::Data, cap).unwrap();
+        Self { name, idle_files: proxy.process.open_files(), proxy, readings: Vec::new() }
+    }
+
+    fn tick(&mut self, second: usize) {
+        let Self { proxy, readings, .. } = self;
+        readings.push((proxy.process.memory(), proxy.process.open_files()));
+        assert_eq!(proxy.metrics().sum("keyweir_policy_last_reload_successful", &[]), 1.0);
+        assert!(proxy.api("hot-keys")["keys"].is_array());
+        if second.is_multiple_of(RELOAD_EVERY) {
+            let edition = second / RELOAD_EVERY;
+            fs::write(proxy.path("next.toml"), exchanges::policy(edition)).unwrap();
+            fs::rename(proxy.path("next.toml"), proxy.path("policy.toml")).unwrap();
+            // The other editions are left for the proxy to notice.
+            if edition.is_multiple_of(3) {
+                proxy.process.signal(Signal::HUP);
+            }
+        }
+    }
+
+    /// Prints each quarter's highest readings, and compares the last quarter with the first half.
+    fn judge(&self) {
+        let Self { name, proxy, idle_files, readings } = self;
+        let quarters = readings.chunks(readings.len().div_ceil(4)).map(|quarter| {
+            quarter.iter().fold((0, 0), |most, one| (most.0.max(one.0), most.1.max(one.1)))
+        });
+        let (memory, files): (Vec<_>, Vec<_>) = quarters.unzip();
+        let mebibytes = Vec::from_iter(memory.iter().map(|bytes| *bytes as f64 / MIB as f64));
+        let rewrites = proxy.metrics().sum("keyweir_rule_matches_total", &[("action", "scan")]);
+        println!("{name}: by quarter, at most {mebibytes:.1?} MiB and {files:?} open files");
+        assert!(rewrites > 0.0, "{name}: no rewrite ran");
+        assert!(memory[3] <= memory[0].max(memory[1]) + MEMORY_SLACK, "{name}: memory grew");
+        // Shared connections and a health check may stay open.
+        eventually("the clients' files to be closed", || {
+            proxy.process.open_files() <= idle_files + 8
+        });
+        assert!(!proxy.process.log().contains("panicked"), "{name} panicked");
+    }
+}
+
+fn main() {
+    let duration = env::args().nth(1).and_then(|text| humantime::parse_duration(&text).ok());
+    let Some(duration) = duration.filter(|duration| duration.as_secs() >= 30) else {
+        eprintln!("expected a duration of 30s or more, such as 20m");
+        std::process::exit(2);
+    };
+    let mut redis = Redis::start();
+    let mut subjects = [
+        Subject::start("default", &redis, &[]),
+        Subject::start("multiplexed", &redis, &["--multiplex", "--threads", "2"]),
+    ];
+    let shared = &Shared::until(Instant::now() + duration);
+    thread::scope(|scope| {
+        let mut seeds = 0..;
+        for subject in &subjects {
+            let kinds = [clients::steady as fn(&Shared, &str, u64); STEADY_CLIENTS];
+            for (client, seed) in kinds.into_iter().chain([clients::unruly as _]).zip(&mut seeds) {
+                let address = subject.proxy.address();
+                scope.spawn(move || client(shared, &address, seed));
+            }
+        }
+        let _stop = shared.stop_on_drop();
+        for second in (1_usize..).take_while(|_| shared.is_running()) {
+            thread::sleep(Duration::from_secs(1));
+            subjects.iter_mut().for_each(|subject| subject.tick(second));
+            if second.is_multiple_of(RESTART_EVERY) {
+                shared.outage(|| {
+                    redis.process.kill();
+                    thread::sleep(Duration::from_millis(500));
+                    redis.restart();
+                });
+            }
+            if second.is_multiple_of(60) {
+                println!("{} min: {} replies checked", second / 60, shared.checked.load(SeqCst));
+            }
+        }
+    });
+    println!("{} replies checked, over {} restarts", shared.checked.load(SeqCst), shared.outages());
+    subjects.iter().for_each(Subject::judge);
+    println!("soak passed");
+}
