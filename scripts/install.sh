@@ -3,7 +3,7 @@
 # project's root. System programs come from apt; all else goes under target/tools.
 
 tools=$PWD/target/tools
-PATH=$tools/python/bin:$PATH:/usr/sbin:$HOME/.cargo/bin
+PATH=$tools/python/bin:$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin
 
 announce() {
     echo "==> $*" >&2
@@ -17,6 +17,7 @@ as_root() {
 package_of() {
     case $1 in
         cc) echo build-essential ;;
+        node) echo nodejs ;;
         promtool) echo prometheus ;;
         redis-benchmark | redis-cli) echo redis-tools ;;
         systemd-analyze) echo systemd ;;
@@ -52,6 +53,11 @@ need_programs() {
     fi
 }
 
+# need_library NAME PACKAGE
+need_library() {
+    [[ $(ldconfig -p) == *"$1"* ]] || install_packages "$2"
+}
+
 need_rust() {
     need_programs cc
     if ! command -v cargo >/dev/null; then
@@ -78,7 +84,7 @@ need_python_packages() {
 need_node_packages() {
     local installed=$1/node_modules/.installed
     cmp -s "$1/package-lock.json" "$installed" && return
-    need_programs npm
+    need_programs node npm
     announce "Installing $1/package-lock.json into $1/node_modules"
     npm ci --prefix "$1" --silent --ignore-scripts
     cp "$1/package-lock.json" "$installed"

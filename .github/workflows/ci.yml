@@ -22,6 +22,7 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup default 1.95 && rustup component add clippy rustfmt
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:
           path: |
