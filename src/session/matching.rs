@@ -14,6 +14,7 @@ use super::state::Login;
 use super::subscriptions::Notice;
 use crate::resp::{Shape, error_code, error_reply};
 use crate::stats::Reply;
+use crate::topology::Ends;
 
 const QUEUED: Shape = Shape { kind: b'+', number: 0, bytes: b"+QUEUED\r\n".len() as u64 };
 
@@ -59,6 +60,7 @@ impl Session {
         turn: &mut Turn,
     ) -> Option<Vec<u8>> {
         let topology = &turn.common.topology;
+        let ends = Ends { node: self.node, client: self.state.client.address };
         let whole = Some(frame.bytes).filter(|_| frame.is_held);
         let confirms =
             |call: &mut Pending| matches!(call.role, Role::Subscribe(_) | Role::Unsubscribe(_));
@@ -67,7 +69,7 @@ impl Session {
         if shape.kind == b'>' || (shape.kind == b'*' && is_pubsub) {
             match Notice::parse(frame.bytes) {
                 Some(Notice::Message) if topology.is_sentinel(self.node) => {
-                    return topology.translate_message(self.node, whole?);
+                    return topology.translate_message(ends, whole?);
                 }
                 Some(notice) => {
                     self.on_notice(notice, shape, turn);
@@ -88,20 +90,19 @@ impl Session {
             }
             self.accept_silence();
         }
-        let node = self.node;
         let call = self.front_call();
         let is_trusted = call.as_ref().is_some_and(|call| !Traits::of(call.command).scripted);
         let details = call.and_then(|call| call.details.as_deref());
         let replacement = whole.and_then(|frame| match (code, details) {
             (Some(b"MOVED" | b"ASK" | b"REDIRECT"), _) => {
-                topology.translate_redirect(node, frame, is_trusted)
+                topology.translate_redirect(ends, frame, is_trusted)
             }
             // Any other error, such as NOAUTH, is what the request itself would have got.
             (Some(code), Some(details)) if names_stand_in || code == b"EXECABORT" => {
                 details.refusal.as_deref().map(error_reply)
             }
             (None, Some(details)) if shape != QUEUED => {
-                topology.translate_listing(node, details.listing?, frame)
+                topology.translate_listing(ends, details.listing?, frame)
             }
             _ => None,
         });

@@ -11,13 +11,15 @@ mod nodes;
 mod sentinel;
 mod settings;
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use socket2::{Domain, Socket, Type};
 use tracing::warn;
 
 pub use endpoint::Endpoint;
@@ -74,13 +76,21 @@ pub struct Sides {
     pub upstream_tls: bool,
 }
 
+/// The two ends of the connection that a frame is on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ends {
+    /// The number of the node that sent the frame.
+    pub node: u16,
+    pub client: Option<IpAddr>,
+}
+
 /// Opens a listener: given a node's number, its address and the local port. Clients may connect as
 /// soon as it returns. `AddrInUse` asks for another port.
 pub type Open = Box<dyn Fn(u16, &Endpoint, u16) -> io::Result<()> + Send + Sync>;
 
 /// Maps the addresses that servers announce to local listeners. Shared by all workers.
 ///
-/// Each `translate` method takes one whole frame that `node` sent, and returns `None` to leave it be.
+/// Each `translate` method takes one whole frame, and returns `None` to leave it be.
 pub struct Topology {
     settings: Settings,
     sides: Sides,
@@ -89,7 +99,7 @@ pub struct Topology {
     /// By node number.
     sentinels: Box<[AtomicBool]>,
     is_cluster: AtomicBool,
-    warned_of_host: Once,
+    warned_of_socket: Once,
     warned_of_port: Once,
 }
 
@@ -120,14 +130,14 @@ impl Topology {
             nodes: Mutex::new(nodes),
             sentinels: (0..MAX_NODES).map(|_| AtomicBool::new(false)).collect(),
             is_cluster: AtomicBool::new(false),
-            warned_of_host: Once::new(),
+            warned_of_socket: Once::new(),
             warned_of_port: Once::new(),
         }
     }
 
-    pub fn translate_listing(&self, node: u16, kind: Listing, frame: &[u8]) -> Option<Vec<u8>> {
+    pub fn translate_listing(&self, ends: Ends, kind: Listing, frame: &[u8]) -> Option<Vec<u8>> {
         let reply = Frame::whole(frame).filter(|reply| !reply.is_error())?;
-        let mut translator = Translator::new(self, node);
+        let mut translator = Translator::new(self, ends);
         match kind {
             Listing::ClusterSlots => translator.slots(reply),
             Listing::ClusterShards => translator.shards(reply),
@@ -137,7 +147,7 @@ impl Topology {
             Listing::SentinelInstance => translator.instance(reply),
             Listing::SentinelInstances => reply.items().for_each(|one| translator.instance(one)),
             Listing::Hello => match reply.field("mode")?.text()? {
-                "sentinel" => self.note_sentinel(node),
+                "sentinel" => self.note_sentinel(ends.node),
                 "cluster" => self.note_cluster(),
                 _ => {}
             },
@@ -147,8 +157,8 @@ impl Topology {
 
     /// For an error that starts with `-MOVED `, `-ASK ` or `-REDIRECT `. It is not `trusted` where
     /// a script, DEBUG or an unknown command could have made it.
-    pub fn translate_redirect(&self, node: u16, frame: &[u8], trusted: bool) -> Option<Vec<u8>> {
-        Translator::new(self, node).redirect(frame, trusted)
+    pub fn translate_redirect(&self, ends: Ends, frame: &[u8], trusted: bool) -> Option<Vec<u8>> {
+        Translator::new(self, ends).redirect(frame, trusted)
     }
 
     /// Whether the node's pub/sub messages need [`Topology::translate_message`]. Takes no lock.
@@ -156,9 +166,9 @@ impl Topology {
         self.sentinels.get(usize::from(node)).is_some_and(|flag| flag.load(Relaxed))
     }
 
-    pub fn translate_message(&self, node: u16, frame: &[u8]) -> Option<Vec<u8>> {
-        let message = Frame::whole(frame).filter(|_| self.is_sentinel(node))?;
-        let mut translator = Translator::new(self, node);
+    pub fn translate_message(&self, ends: Ends, frame: &[u8]) -> Option<Vec<u8>> {
+        let message = Frame::whole(frame).filter(|_| self.is_sentinel(ends.node))?;
+        let mut translator = Translator::new(self, ends);
         translator.event(message);
         translator.edits.apply(frame)
     }
@@ -179,45 +189,52 @@ impl Topology {
         }
     }
 
-    /// The host that clients are told to connect to.
-    fn advertised_host(&self) -> Option<String> {
+    /// The host that `client` is told to connect to.
+    fn advertised_host(&self, client: Option<IpAddr>) -> Option<String> {
         let Some(listen) = self.sides.listen else {
-            self.warned_of_host.call_once(|| {
+            self.warned_of_socket.call_once(|| {
                 warn!("Cluster and Sentinel clients will bypass keyweir unless it listens on TCP");
             });
             return None;
         };
-        if let Some(host) = &self.settings.advertise {
-            return Some(host.to_string());
+        match &self.settings.advertise {
+            Some(host) => Some(host.to_string()),
+            None if listen.ip().is_unspecified() => Some(address_facing(client?).ok()?.to_string()),
+            None => Some(listen.ip().to_string()),
         }
-        if !listen.ip().is_unspecified() {
-            return Some(listen.ip().to_string());
-        }
-        self.warned_of_host.call_once(|| {
-            warn!("telling clients of nodes on 127.0.0.1: set cluster.advertise for remote ones");
-        });
-        Some(Ipv4Addr::LOCALHOST.to_string())
     }
+}
+
+/// This host's address on the route to `peer`. Connecting a UDP socket sends nothing.
+fn address_facing(peer: IpAddr) -> io::Result<IpAddr> {
+    let peer = SocketAddr::new(peer.to_canonical(), 1);
+    let socket = UdpSocket::from(Socket::new(Domain::for_address(peer), Type::DGRAM, None)?);
+    socket.connect(peer)?;
+    Ok(socket.local_addr()?.ip())
 }
 
 /// The work on one frame.
 struct Translator<'a> {
     topology: &'a Topology,
-    /// The node that sent the frame.
-    sender: u16,
+    ends: Ends,
+    host: OnceCell<Option<String>>,
     edits: Edits,
 }
 
 impl<'a> Translator<'a> {
-    fn new(topology: &'a Topology, sender: u16) -> Self {
-        Self { topology, sender, edits: Edits::default() }
+    fn new(topology: &'a Topology, ends: Ends) -> Self {
+        Self { topology, ends, host: OnceCell::new(), edits: Edits::default() }
+    }
+
+    fn local_host(&self) -> Option<String> {
+        self.host.get_or_init(|| self.topology.advertised_host(self.ends.client)).clone()
     }
 
     /// An address in the frame. An empty host means that of the sender.
     fn endpoint(&self, host: &str, port: u16) -> Option<Endpoint> {
         if host.is_empty() {
             let nodes = self.topology.nodes.lock();
-            return Endpoint::new(&nodes.endpoint(self.sender)?.host, port);
+            return Endpoint::new(&nodes.endpoint(self.ends.node)?.host, port);
         }
         Endpoint::new(host, port)
     }
@@ -233,7 +250,7 @@ impl<'a> Translator<'a> {
             return None;
         }
         let Topology { nodes, settings, open, warned_of_port, .. } = self.topology;
-        let host = self.topology.advertised_host()?;
+        let host = self.local_host()?;
         let port = nodes.lock().announce(&names, settings.ports, open).inspect_err(|cause| {
             warned_of_port.call_once(|| warn!("clients of a node will bypass keyweir: {cause}"));
         });
@@ -244,7 +261,7 @@ impl<'a> Translator<'a> {
     fn known(&self, host: &str, port: u16) -> Option<Endpoint> {
         let name = self.endpoint(host, port)?;
         let port = self.topology.nodes.lock().local_port(&name)?;
-        Some(Endpoint { host: self.topology.advertised_host()?, port })
+        Some(Endpoint { host: self.local_host()?, port })
     }
 }
 

@@ -7,14 +7,14 @@ use super::{Endpoint, Translator};
 impl Translator<'_> {
     /// SENTINEL GET-MASTER-ADDR-BY-NAME: `[host, port]`, or null.
     pub(super) fn primary_address(&mut self, reply: Frame) {
-        self.topology.note_sentinel(self.sender);
+        self.topology.note_sentinel(self.ends.node);
         let mut items = reply.items();
         self.replace_address(items.next(), items.next());
     }
 
     /// The fields of a primary, a replica or a Sentinel.
     pub(super) fn instance(&mut self, fields: Frame) {
-        self.topology.note_sentinel(self.sender);
+        self.topology.note_sentinel(self.ends.node);
         let port = fields.field("port");
         // A replica is named after its address.
         if let Some(local) = self.replace_address(fields.field("ip"), port)

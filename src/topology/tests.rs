@@ -8,6 +8,7 @@ use super::*;
 use crate::resp::{OwnedRequest, ReplyScanner};
 
 const UPSTREAM: &str = "10.0.0.1";
+const ENDS: Ends = Ends { node: 0, client: Some(IpAddr::V4(Ipv4Addr::LOCALHOST)) };
 
 struct Rig {
     topology: Topology,
@@ -40,13 +41,14 @@ impl Rig {
 
     fn redirect(&self, line: &str, trusted: bool) -> Option<String> {
         let frame =
-            self.topology.translate_redirect(0, format!("{line}\r\n").as_bytes(), trusted)?;
+            self.topology.translate_redirect(ENDS, format!("{line}\r\n").as_bytes(), trusted)?;
         Some(String::from_utf8(frame).unwrap().strip_suffix("\r\n").unwrap().to_owned())
     }
 
     #[track_caller]
     fn expect(&self, kind: Listing, sent: &str, expected: &str) {
-        let translated = self.topology.translate_listing(0, kind, wire(sent).as_bytes()).unwrap();
+        let translated =
+            self.topology.translate_listing(ENDS, kind, wire(sent).as_bytes()).unwrap();
         assert_eq!(String::from_utf8(translated).unwrap(), wire(expected));
     }
 
@@ -124,6 +126,16 @@ fn the_upstream_keeps_the_main_port_and_a_host_can_be_advertised() {
 }
 
 #[test]
+fn a_wildcard_listener_gives_each_client_the_address_that_faces_it() {
+    let rig = Rig::with(ONE_PORT, |sides| sides.listen = "[::]:6380".parse().ok(), |_| false);
+    for (client, host) in [("::1", "::1"), ("::ffff:127.0.0.1", "127.0.0.1")] {
+        let ends = Ends { node: 0, client: client.parse().ok() };
+        let moved = rig.topology.translate_redirect(ends, b"-MOVED 1 b:1\r\n", true);
+        assert_eq!(moved.unwrap(), format!("-MOVED 1 {host}:9000\r\n").as_bytes());
+    }
+}
+
+#[test]
 fn nothing_is_translated_when_off_or_on_a_unix_socket() {
     for rig in
         [Rig::new("translate = false"), Rig::with("", |sides| sides.listen = None, |_| false)]
@@ -197,7 +209,7 @@ fn an_ip_address_follows_its_latest_owner() {
     let rig = Rig::new("");
     for host in ["a", "b"] {
         let slots = wire(&format!("*1|*3|:0|:9|*4|{host}|:7|i|%1|ip|10.0.0.2"));
-        rig.topology.translate_listing(0, Listing::ClusterSlots, slots.as_bytes());
+        rig.topology.translate_listing(ENDS, Listing::ClusterSlots, slots.as_bytes());
         let by_name = rig.redirect(&format!("-MOVED 1 {host}:7"), false).unwrap();
         assert_eq!(rig.redirect("-MOVED 1 10.0.0.2:7", false).unwrap(), by_name);
     }
@@ -232,11 +244,11 @@ fn events_are_translated_only_from_a_sentinel() {
     let rig = Rig::new(ONE_PORT);
     let translate = |channel: &str, text: &str| {
         let message = |text| wire(&format!(">4|pmessage|p|{channel}|{text}"));
-        let frame = rig.topology.translate_message(0, message(text).as_bytes())?;
+        let frame = rig.topology.translate_message(ENDS, message(text).as_bytes())?;
         Some(Frame::whole(&frame)?.items().nth(3)?.text()?.to_owned())
     };
     assert_eq!(translate("+switch-master", "m a 1 b 2"), None);
-    rig.topology.translate_listing(0, Listing::Hello, wire("%1|mode|sentinel").as_bytes());
+    rig.topology.translate_listing(ENDS, Listing::Hello, wire("%1|mode|sentinel").as_bytes());
     for (channel, sent, expected) in [
         ("+switch-master", "m 10.0.0.1 7000 b 2", "m 127.0.0.1 6380 127.0.0.1 9000"),
         ("+odown", "master m b 2 #quorum 2/2", "master m 127.0.0.1 9000 #quorum 2/2"),
@@ -267,8 +279,8 @@ proptest! {
             ClusterSlots, ClusterShards, ClusterNodes, ClusterReplicas,
             SentinelAddress, SentinelInstance, SentinelInstances,
         ];
-        let listings = kinds.map(|kind| rig.topology.translate_listing(0, kind, reply.as_bytes()));
-        let message = rig.topology.translate_message(0, reply.as_bytes());
+        let listings = kinds.map(|kind| rig.topology.translate_listing(ENDS, kind, reply.as_bytes()));
+        let message = rig.topology.translate_message(ENDS, reply.as_bytes());
         for frame in listings.into_iter().chain([message]).flatten() {
             let (length, shape) = ReplyScanner::default().scan(&frame, false).unwrap();
             prop_assert!(shape.is_some() && length == frame.len());

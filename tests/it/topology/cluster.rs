@@ -137,7 +137,8 @@ fn real_clients_lose_nothing_on_shared_connections_either() {
 fn reshard_and_fail_over(flags: &[&str]) {
     let mut cluster = Cluster::start();
     let front = Front::before(&cluster.nodes[0], flags);
-    let mut writers = Writers::on_cluster(&front);
+    let mut writers =
+        Writers::on_cluster(&front, in_slots(&mut front.proxy.client()).into_values());
 
     let holds = |key: &String| cluster.nodes[2].run(&format!("EXISTS {key}")) == 1;
     let moving = Vec::from_iter(writers::keys().filter(holds).map(|key| cluster.slot(&key)));
@@ -150,6 +151,8 @@ fn reshard_and_fail_over(flags: &[&str]) {
     assert!(cluster.nodes[2].info("errorstat_ASK").is_some());
 
     writers.during(|| cluster.fail_over_to(4));
+    let reached = |nodes: &[Redis]| nodes.iter().map(|node| node.arrivals(COMMAND)).sum::<u64>();
+    front.expect_counted(reached(&cluster.nodes), 0);
 
     // The node that dies is `--upstream` itself. Redis would lose what it has not replicated.
     cluster.nodes[0].wait_until_replicated_to(&cluster.nodes[3]);
@@ -165,6 +168,5 @@ fn reshard_and_fail_over(flags: &[&str]) {
             living.iter().map(|node| node.run(line)).find(|reply| !reply.is_error())
         })
     });
-    let reached = reached_the_dead + living.iter().map(|node| node.arrivals(COMMAND)).sum::<u64>();
-    front.proxy.expect_metric("keyweir_commands_total", &[("command", COMMAND)], reached as f64);
+    front.expect_counted(reached_the_dead + reached(living), 1);
 }

@@ -7,7 +7,7 @@ mod writers;
 
 use std::ops::Range;
 
-use crate::support::{Client, Keyweir, Port, Redis};
+use crate::support::{Client, Keyweir, Port, Redis, wait_for};
 
 /// A proxy whose nodes get ports that the test has reserved.
 struct Front {
@@ -40,6 +40,18 @@ impl Front {
     fn expect_route(&self, address: &str, server: &Redis) {
         let info = self.follow(address).run("INFO server");
         assert!(info.text().contains(&format!("tcp_port:{}\r", server.port.number)), "{address}");
+    }
+
+    /// Asserts that the proxy counted every write that `reached` a server. Each client may also have
+    /// sent one to each of the `dead` before it heard of the death.
+    #[track_caller]
+    fn expect_counted(&self, reached: u64, dead: u64) {
+        let counted = wait_for("the proxy to count every write", || {
+            let labels = [("command", writers::COMMAND)];
+            let counted = self.proxy.metrics().sum("keyweir_commands_total", &labels) as u64;
+            (counted >= reached).then_some(counted)
+        });
+        assert!(counted <= reached + dead * writers::CLIENTS, "{counted} counted of {reached}");
     }
 
     /// How many ports of the range are listening.

@@ -17,13 +17,25 @@ use crate::support::{Process, SentinelGroup, Value, eventually, python};
 
 /// Replicas get it as another command, so the servers' counts of it are counts of requests.
 pub const COMMAND: &str = "hincrbyfloat";
+pub const CLIENTS: u64 = 2;
 const HASHES: usize = 20;
 
 pub fn keys() -> impl Iterator<Item = String> {
     (0..HASHES).map(|number| format!("hash:{number}"))
 }
 
-type Raise = Box<dyn FnMut(&str, &str) -> RedisResult<()> + Send>;
+type Raise = Box<dyn FnMut(&str, &str) -> RedisResult<()>>;
+
+/// Keeps a connection until it fails.
+fn reconnecting<C: Commands + 'static>(
+    mut connect: impl FnMut() -> RedisResult<C> + 'static,
+) -> Raise {
+    let mut kept = None;
+    Box::new(move |key, field| {
+        let mut connection = kept.take().map_or_else(&mut connect, Ok)?;
+        connection.hincr(key, field, 1.0).inspect(|()| kept = Some(connection))
+    })
+}
 
 pub struct Writers {
     rust: Raise,
@@ -34,24 +46,18 @@ pub struct Writers {
 }
 
 impl Writers {
-    pub fn on_cluster(front: &Front) -> Self {
-        let client = ClusterClient::new([format!("redis://{}", front.proxy.address())]).unwrap();
-        let mut connection = client.get_connection().unwrap();
-        Self::new(front, &[], Box::new(move |key, field| connection.hincr(key, field, 1.0)))
+    /// redis-rs finds a dead node's successor only on a new connection, so it needs more seeds.
+    pub fn on_cluster(front: &Front, seeds: impl Iterator<Item = String>) -> Self {
+        let client = ClusterClient::new(seeds.map(|seed| format!("redis://{seed}"))).unwrap();
+        Self::new(front, &[], reconnecting(move || client.get_connection()))
     }
 
     pub fn on_sentinel(front: &Front) -> Self {
-        let (sentinels, name) =
+        let (seeds, name) =
             (vec![format!("redis://{}", front.proxy.address())], SentinelGroup::NAME);
         let mut client =
-            SentinelClient::build(sentinels, name.into(), None, SentinelServerType::Master)
-                .unwrap();
-        let mut kept = None;
-        let raise = move |key: &str, field: &str| {
-            let mut connection = kept.take().map_or_else(|| client.get_connection(), Ok)?;
-            connection.hincr(key, field, 1.0).inspect(|()| kept = Some(connection))
-        };
-        Self::new(front, &["--sentinel", name], Box::new(raise))
+            SentinelClient::build(seeds, name.into(), None, SentinelServerType::Master).unwrap();
+        Self::new(front, &["--sentinel", name], reconnecting(move || client.get_connection()))
     }
 
     fn new(front: &Front, flags: &[&str], rust: Raise) -> Self {
