@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use crate::client::Client;
 use crate::clock::Moment;
-use crate::command::Command;
+use crate::command::{Command, Share};
 use crate::key::{Naming, Style, shorten};
 use crate::overview::{Overview, Rule};
 use crate::policy::Rehearsal;
@@ -116,7 +116,12 @@ impl Counter {
             bytes_in: request.wire_len() as u64,
             reply: None,
         };
-        record_keys(&mut self.stats, &call, request);
+        command.share_out(request, |Share { key, bytes, value_bytes }| {
+            let (name, write) = (&shorten(key.name), key.write);
+            let key =
+                KeyUse { name, write, bytes_in: bytes, value_bytes, bytes_out: 0, part: None };
+            self.stats.record_key(&call, &key);
+        });
         self.stats.record_call(&call);
     }
 }
@@ -129,25 +134,4 @@ fn runs_script(command: Command) -> bool {
 fn script_of(caller: &Arc<Client>) -> (Arc<Client>, Arc<Client>) {
     let script = Client { user: Vec::new(), library: b"lua".to_vec(), ..Client::clone(caller) };
     (caller.clone(), Arc::new(script))
-}
-
-fn record_keys(stats: &mut Stats, call: &Call, request: &Request) {
-    let keys = call.command.keys(request);
-    let count = keys.clone().count() as u64;
-    let length = |index| request.arg_len(index).unwrap_or(0) as u64;
-    let own =
-        |key: &crate::command::Key| (key.index..key.index + key.width).map(length).sum::<u64>();
-    let shared = call.bytes_in.saturating_sub(keys.clone().map(|key| own(&key)).sum());
-    for (place, key) in (0..).zip(keys) {
-        let end = if count == 1 { request.count() } else { key.index + key.width };
-        let key = KeyUse {
-            name: &shorten(key.name),
-            write: key.write,
-            bytes_in: own(&key) + (shared + place) / count,
-            value_bytes: (key.index + 1..end).map(length).max().unwrap_or(0),
-            bytes_out: 0,
-            part: None,
-        };
-        stats.record_key(call, &key);
-    }
 }

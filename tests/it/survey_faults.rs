@@ -104,6 +104,12 @@ fn a_restricted_user_learns_what_is_missing() {
         assert_notes(&without_info, &format!("forbids {command}"));
     }
 
+    let manual = include_str!("../../docs/survey.md");
+    let least = manual.lines().find_map(|line| line.split_once(">PASSWORD ")).unwrap().1;
+    let whole = as_user(&redis, least).json();
+    assert_eq!(whole["keyspace"]["keys"], 2_002);
+    assert_eq!(whole["notes"].as_array().unwrap().len(), 1, "{:#}", whole["notes"]);
+
     let some_keys = as_user(&redis, "~hash +@all").json();
     assert_eq!(column(&some_keys["big_keys"], "key"), ["hash"]);
     assert_notes(&some_keys, "would not describe 2,001 keys (NOPERM)");
