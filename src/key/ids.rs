@@ -66,20 +66,24 @@ pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
         if shortened && end == name.len() {
             // The cut may have taken what would give a secret away, such as an `@`.
             found(start..end, Kind::Secret);
-        } else if classes == 0 || classes == WORD && length < words::LONG_HEX {
-        } else if classes == DIGIT && is_whole_number(&name[start..end], name.get(end)) {
+        } else if length == 4 && may_be_ipv6(&name[start..]) {
+            end = inspect(name, start..end, &mut found);
+        } else if classes == DIGIT && matches!(name.get(end), None | Some(b':')) {
+            // Other separators may join a longer number.
             found(start..end, words::number_kind(&name[start..end]));
-        } else {
+        } else if classes & !WORD != 0 || length >= words::LONG_HEX {
             end = inspect(name, start..end, &mut found);
         }
         start = end + 1;
     }
 }
 
-/// `2001:` may start an IPv6 address, and other separators may join a longer number.
+/// Whether `rest` starts as a global, private or link-local IPv6 address does.
 #[inline]
-fn is_whole_number(digits: &[u8], next: Option<&u8>) -> bool {
-    next.is_none_or(|&next| next == b':' && !matches!(digits, [b'2', _, _, _]))
+fn may_be_ipv6(rest: &[u8]) -> bool {
+    let [first, second, _, _, b':' | b'_' | b'-', next, ..] = *rest else { return false };
+    matches!((first | 0x20, second | 0x20), (b'2' | b'3', _) | (b'f', b'c'..=b'e'))
+        && (next.is_ascii_hexdigit() || next == rest[4])
 }
 
 /// Handles a segment that is neither word nor number. Returns where it ends, since some ids reach
@@ -145,12 +149,9 @@ fn is_limit(rest: &[u8]) -> bool {
     numbers > 0 && unit.is_some_and(|unit| units.iter().any(|name| unit.starts_with(name)))
 }
 
-/// The length of a global, private or link-local IPv6 address, or of its network part.
-fn ipv6(rest: &[u8]) -> Option<usize> {
-    let [first, second, _, _, b':', ..] = *rest else { return None };
-    if !matches!((first | 0x20, second | 0x20), (b'2', _) | (b'f', b'c'..=b'e')) {
-        return None;
-    }
+/// The length of an IPv6 address, or of its network part. Some libraries replace its colons.
+pub(super) fn ipv6(rest: &[u8]) -> Option<usize> {
+    let colon = *rest.get(4).filter(|_| may_be_ipv6(rest))?;
     let (mut at, mut length, mut groups, mut compressed) = (0, 0, 0, false);
     while groups < 8 {
         let digits = span(&rest[at..], |byte| byte.is_ascii_hexdigit());
@@ -160,15 +161,16 @@ fn ipv6(rest: &[u8]) -> Option<usize> {
         }
         groups += 1;
         length = at + digits;
-        at = length + span(&rest[length..], |byte| byte == b':').min(2);
+        at = length + span(&rest[length..], |byte| byte == colon).min(2);
         if at == length + 2 {
             (length, compressed) = (at, true);
         }
     }
     // `feed::7` and `2024:1:15:12` are not addresses.
     let address = &rest[..length];
-    let likely = groups == 8 || compressed || groups >= 4 && address.iter().any(|&b| b > b':');
-    (likely && (groups > 2 || address.iter().take(4).any(u8::is_ascii_digit))).then_some(length)
+    let likely = groups == 8 || compressed || groups >= 4 && address.iter().any(u8::is_ascii_alphabetic);
+    let is_word = address.iter().take(4).all(u8::is_ascii_alphabetic);
+    (likely && (groups > 2 || colon == b':' && !is_word)).then_some(length)
 }
 
 fn ends_segment(rest: &[u8], length: usize) -> bool {

@@ -96,6 +96,8 @@ fn secret_parts_are_masked_and_grouped() {
         ("host:ip-10-0-3-7", "host:ip-#"),
         ("rate:2001:db8:0:1::5e:login", "rate:#:login"),
         ("rate_2A02:DB8:1:2:3:4:5:6/get", "rate_#/get"),
+        ("rate_2001_db8_85a3__1_get", "rate_#_get"),
+        ("vpn:fdab:cd:ef::9", "vpn:#"),
         ("[fe80::1]:x", "[#]:x"),
         ("rate:::ffff:192.0.2.44", "rate:::ffff:#"),
         ("sms:+14155550123", "sms:+#"),

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use super::expiries::Burst;
 use super::tally::{Family, Oversized, Tally, counted};
-use crate::advice::{Finding, Kind, Severity};
+use crate::advice::{self, Finding, Kind, Severity};
 use crate::key::{GroupId, escape};
 use crate::overview;
+use crate::stats::ValueType;
 use crate::units::{Count, Size};
 
 const MAX_OF_A_KIND: usize = 5;
@@ -61,7 +62,7 @@ fn avalanche(tally: &Tally, burst: &Burst) -> (u64, Finding) {
             Kind::Avalanche,
             group,
             evidence,
-            "Add random jitter to the TTL, so that the keys are rebuilt a few at a time.",
+            advice::FOR_AVALANCHE,
         ),
     )
 }
@@ -79,7 +80,7 @@ fn missing_ttl(tally: &Tally, id: GroupId, family: &Family) -> Option<(u64, Find
                 Kind::MissingTtl,
                 group,
                 evidence,
-                "A plain SET wipes a TTL: write with EX or KEEPTTL.",
+                advice::FOR_MISSING_TTL,
             ),
         )
     })
@@ -89,7 +90,8 @@ fn big_key(tally: &Tally, id: GroupId, oversized: &Oversized) -> Option<(u64, Fi
     let entry = oversized.largest.as_ref()?;
     let sample = &entry.sample;
     let (length, type_name) = (sample.length?, sample.kind.as_deref()?);
-    let (kind, mut evidence) = if type_name == "string" {
+    let value_type = ValueType::named(type_name)?;
+    let (kind, mut evidence) = if value_type == ValueType::String {
         (Kind::BigString, format!("A string of {}", Size(length)))
     } else {
         let memory = sample.memory.map(|bytes| format!(" in {}", Size(bytes))).unwrap_or_default();
@@ -105,7 +107,7 @@ fn big_key(tally: &Tally, id: GroupId, oversized: &Oversized) -> Option<(u64, Fi
         kind,
         key,
         evidence,
-        "Split it or cap it, give it a TTL, and delete it with UNLINK.",
+        advice::for_big_key(value_type),
     );
     Some((length, Finding { db: Some(entry.db), ..found }))
 }
