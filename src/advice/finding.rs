@@ -87,7 +87,7 @@ pub struct Finding {
 
 impl Finding {
     /// A warning, with no rule and no client yet.
-    pub(super) fn new(kind: Kind, subject: &str, evidence: String, advice: &str) -> Self {
+    pub fn new(kind: Kind, subject: &str, evidence: String, advice: &str) -> Self {
         Self {
             kind,
             severity: Severity::Warning,

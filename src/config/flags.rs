@@ -119,7 +119,7 @@ pub struct UpstreamTlsFlags {
     #[arg(long, env = "KEYWEIR_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM_TLS)]
     upstream_ca: Option<PathBuf>,
 
-    /// A client certificate, which every client of keyweir then borrows
+    /// A client certificate. Every client of the proxy then borrows it
     #[arg(long, env = "KEYWEIR_UPSTREAM_CERT", value_name = "FILE", help_heading = UPSTREAM_TLS)]
     upstream_cert: Option<PathBuf>,
 

@@ -168,7 +168,8 @@ pub(super) fn ipv6(rest: &[u8]) -> Option<usize> {
     }
     // `feed::7` and `2024:1:15:12` are not addresses.
     let address = &rest[..length];
-    let likely = groups == 8 || compressed || groups >= 4 && address.iter().any(u8::is_ascii_alphabetic);
+    let likely =
+        groups == 8 || compressed || groups >= 4 && address.iter().any(u8::is_ascii_alphabetic);
     let is_word = address.iter().take(4).all(u8::is_ascii_alphabetic);
     (likely && (groups > 2 || colon == b':' && !is_word)).then_some(length)
 }

@@ -28,8 +28,8 @@ pub enum Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AddressError {
     #[error(
-        "an address may not hold a user or password: keyweir has no login of its own, \
-         and each client sends its own AUTH"
+        "an address may not hold a user or password: each client of the proxy sends its own \
+         AUTH, and a survey reads KEYWEIR_PASSWORD"
     )]
     Credentials,
     #[error("the scheme must be redis://, rediss:// or unix://")]

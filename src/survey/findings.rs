@@ -1,6 +1,7 @@
 //! What a survey found that is worth acting on. A group gives at most one finding of each kind.
 
 use std::cmp::Reverse;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::expiries::Burst;
 use super::tally::{Family, Oversized, Tally, counted};
@@ -32,23 +33,8 @@ fn largest(sized: impl Iterator<Item = (u64, Finding)>) -> Vec<Finding> {
     sized.into_iter().take(MAX_OF_A_KIND).map(|(_, finding)| finding).collect()
 }
 
-fn finding(kind: Kind, subject: String, evidence: String, advice: &str) -> Finding {
-    let is_big_key = matches!(kind, Kind::BigCollection | Kind::BigString);
-    Finding {
-        kind,
-        severity: if is_big_key { Severity::Notice } else { Severity::Warning },
-        subject,
-        db: None,
-        evidence,
-        advice: advice.to_owned(),
-        rule: None,
-        since: None,
-        clients: Vec::new(),
-    }
-}
-
 fn avalanche(tally: &Tally, burst: &Burst) -> (u64, Finding) {
-    let start = std::time::UNIX_EPOCH + std::time::Duration::from_micros(burst.start.0);
+    let start = UNIX_EPOCH + Duration::from_micros(burst.start.0);
     let evidence = format!(
         "{} expire within {} s of {}.",
         counted(burst.keys, "key"),
@@ -56,33 +42,18 @@ fn avalanche(tally: &Tally, burst: &Burst) -> (u64, Finding) {
         humantime::format_rfc3339_seconds(start),
     );
     let group = escape(tally.grouper.name(burst.group));
-    (
-        burst.keys,
-        finding(
-            Kind::Avalanche,
-            group,
-            evidence,
-            advice::FOR_AVALANCHE,
-        ),
-    )
+    (burst.keys, Finding::new(Kind::Avalanche, &group, evidence, advice::FOR_AVALANCHE))
 }
 
 fn missing_ttl(tally: &Tally, id: GroupId, family: &Family) -> Option<(u64, Finding)> {
     let Family { with_ttl, without_ttl, .. } = *family;
+    let is_family = id != GroupId::OTHER && tally.grouper.name(id) != b"*";
     let enough = without_ttl >= tally.thresholds.writes_without_ttl.max(1);
-    (enough && with_ttl >= without_ttl * USUALLY && id != GroupId::OTHER).then(|| {
+    (enough && with_ttl >= without_ttl * USUALLY && is_family).then(|| {
         let (lasting, others) = (counted(without_ttl, "key"), Count(with_ttl));
         let evidence = format!("{lasting} will never expire, while {others} of the group will.");
         let group = escape(tally.grouper.name(id));
-        (
-            without_ttl,
-            finding(
-                Kind::MissingTtl,
-                group,
-                evidence,
-                advice::FOR_MISSING_TTL,
-            ),
-        )
+        (without_ttl, Finding::new(Kind::MissingTtl, &group, evidence, advice::FOR_MISSING_TTL))
     })
 }
 
@@ -103,11 +74,6 @@ fn big_key(tally: &Tally, id: GroupId, oversized: &Oversized) -> Option<(u64, Fi
         evidence += &format!(" It is the largest of {keys} such keys in {group}.");
     }
     let key = tally.naming.key(&sample.name);
-    let found = finding(
-        kind,
-        key,
-        evidence,
-        advice::for_big_key(value_type),
-    );
-    Some((length, Finding { db: Some(entry.db), ..found }))
+    let found = Finding::new(kind, &key, evidence, advice::for_big_key(value_type));
+    Some((length, Finding { severity: Severity::Notice, db: Some(entry.db), ..found }))
 }

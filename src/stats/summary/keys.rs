@@ -56,6 +56,12 @@ impl ValueType {
         }
     }
 
+    /// From a reply to TYPE. `None` for a module's type.
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [Self::String, Self::Hash, Self::List, Self::Set, Self::Zset, Self::Stream];
+        all.into_iter().find(|known| known.as_str() == name)
+    }
+
     /// The type that a command works on.
     pub fn of(command: Command) -> Option<Self> {
         command.categories().find_map(|category| match category {
