@@ -53,7 +53,10 @@ pub fn hot_keys<'a>(keys: impl IntoIterator<Item = &'a HotKey>) -> Table {
             ("Bytes/s", Cell::figure(key.bytes_out.and(Some(key.bytes_per_second)), bytes)),
             ("Client", busiest(&key.clients)),
             ("Requests", Cell::whole(key.requests, count)),
-            ("+Error", Cell::whole(key.error_bound, count).dull_if_zero()),
+            (
+                "Bound",
+                Cell::whole(key.error_bound, |more| format!("+{}", count(more))).dull_if_zero(),
+            ),
             ("Writes", Cell::whole(key.writes, count)),
             ("Misses", Cell::whole(key.misses, count)),
             ("Since", Cell::time(key.since)),
@@ -70,6 +73,9 @@ pub fn hot_keys<'a>(keys: impl IntoIterator<Item = &'a HotKey>) -> Table {
 }
 
 pub fn big_keys<'a>(keys: impl IntoIterator<Item = &'a BigKey>) -> Table {
+    let elements = |key: &BigKey| -> fn(f64) -> String {
+        if key.elements_estimated { |number| format!("~{}", count(number)) } else { count }
+    };
     let ttl = |seconds| if seconds < 0.0 { "none".to_owned() } else { figure::span(seconds) };
     table(keys, |key| Row {
         id: format!("{} {}", key.db, key.key),
@@ -77,7 +83,7 @@ pub fn big_keys<'a>(keys: impl IntoIterator<Item = &'a BigKey>) -> Table {
             ("Key", Cell::text(&key.key)),
             ("DB", database(key.db)),
             ("Size", Cell::whole(key.bytes, bytes)),
-            ("Elements", Cell::whole(key.elements, count).or_none()),
+            ("Elements", Cell::whole(key.elements, elements(key)).or_none()),
             ("Type", Cell::text_if_any(key.kind.as_deref())),
             ("TTL", Cell::figure(key.ttl_seconds.map(|ttl| ttl as f64), ttl).or_none()),
             ("Client", busiest(&key.clients)),
@@ -92,30 +98,28 @@ pub fn big_keys<'a>(keys: impl IntoIterator<Item = &'a BigKey>) -> Table {
 }
 
 pub fn heavy(overview: &Overview) -> Table {
-    let row = |(index, heavy): (usize, &Heavy)| {
+    table(&overview.heavy, |heavy: &Heavy| {
         let operation = operation(&heavy.command, heavy.key.as_deref());
         let handling = Some(heavy.handling.as_str()).filter(|handling| *handling != "forwarded");
         let client = [ClientShare { who: heavy.client.clone(), requests: None }];
-        // The calls of one pipeline share their time, and are told apart by their order.
-        let twins = overview.heavy.iter().take(index).filter(|other| other.at == heavy.at).count();
         Row {
-            id: format!("{} {twins}", heavy.at.0),
+            id: format!("{} {operation} {handling:?} {:?}", heavy.db, heavy.client),
             cells: vec![
                 ("Operation", Cell::text(&operation)),
                 ("DB", database(heavy.db)),
-                ("Time", Cell::time(Some(heavy.at))),
                 ("Latency", Cell::whole(heavy.latency_microseconds, latency)),
                 ("Client", busiest(&client)),
                 ("Reply", Cell::whole(heavy.bytes_out, bytes)),
+                ("Handling", Cell::text_if_any(handling)),
+                ("Last", Cell::time(Some(heavy.at))),
+                ("Times", Cell::whole(heavy.count, count)),
                 ("Elements", Cell::whole(heavy.elements, count).or_none()),
                 ("Request", Cell::whole(heavy.bytes_in, bytes)),
-                ("Handling", Cell::text_if_any(handling)),
             ],
             facts: vec![clients_fact(&client)],
             rule: None,
         }
-    };
-    Table { rows: overview.heavy.iter().enumerate().map(row).collect() }
+    })
 }
 
 pub fn groups(overview: &Overview) -> Table {
@@ -198,7 +202,8 @@ pub fn rules(overview: &Overview) -> Table {
     let example = |example: &RuleExample| {
         let (_, time) = figure::date_and_time(example.at);
         let operation = operation(&example.command, example.key.as_deref());
-        format!("{time} {operation} from {}", figure::client(&example.client))
+        let measured = example.measured.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        format!("{time} {operation}{measured} from {}", figure::client(&example.client))
     };
     let row = |rule: &Rule| {
         let action = rule.action.clone() + if rule.dry_run { " (dry run)" } else { "" };
@@ -206,7 +211,7 @@ pub fn rules(overview: &Overview) -> Table {
         let fallbacks = rule.fallbacks.values().copied().fold(0, u64::saturating_add);
         let reasons = rule.fallbacks.iter().map(|(why, n)| format!("{n} {}", figure::words(why)));
         Row {
-            id: rule.name.clone(),
+            id: format!("{} {action}", rule.name),
             cells: vec![
                 ("Rule", Cell::text(&rule.name)),
                 ("Action", Cell::text(&action)),
@@ -222,7 +227,7 @@ pub fn rules(overview: &Overview) -> Table {
             rule: None,
         }
     };
-    Table { rows: overview.rules.iter().map(row).collect() }
+    table(&overview.rules, row)
 }
 
 fn operation(command: &str, key: Option<&str>) -> String {

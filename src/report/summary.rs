@@ -6,10 +6,13 @@ use super::figure::{self, UNKNOWN};
 use crate::clock::Moment;
 use crate::overview::{Overview, Proxy, Traffic};
 
+pub fn end(traffic: &Traffic) -> Moment {
+    Moment(traffic.start.0.saturating_add((traffic.seconds * 1e6) as u64))
+}
+
 /// Such as `1m of traffic up to 2026-01-05 03:12:05 UTC, through 3 proxies.`
 pub fn scope(overview: &Overview, traffic: &Traffic) -> String {
-    let end = Moment(traffic.start.0.saturating_add((traffic.seconds * 1e6) as u64));
-    let (date, time) = figure::date_and_time(end);
+    let (date, time) = figure::date_and_time(end(traffic));
     let source = match overview.proxies.as_slice() {
         [] => String::new(),
         [proxy] if overview.unanswered.is_empty() => format!(", to {}", proxy.upstream),
@@ -29,8 +32,8 @@ pub struct Gauge {
 }
 
 pub const GAUGES: [Gauge; 4] = [
-    Gauge { name: "Requests/s", read: |it| per_second(it.requests, it), show: figure::rate },
-    Gauge { name: "Bytes out/s", read: |it| per_second(it.bytes_out?, it), show: figure::bytes },
+    Gauge { name: "Req/s", read: |it| per_second(it.requests, it), show: figure::rate },
+    Gauge { name: "Out/s", read: |it| per_second(it.bytes_out?, it), show: figure::bytes },
     Gauge {
         name: "p99",
         read: |it| Some(it.latency_microseconds?.p99 as f64),
@@ -40,8 +43,10 @@ pub const GAUGES: [Gauge; 4] = [
 ];
 
 impl Gauge {
+    /// Where replies were seen, a figure is missing only because there was nothing to measure.
     pub fn reading(&self, traffic: &Traffic) -> String {
-        (self.read)(traffic).map_or_else(|| UNKNOWN.to_owned(), self.show)
+        let lacking = if traffic.bytes_out.is_some() { "-" } else { UNKNOWN };
+        (self.read)(traffic).map_or_else(|| lacking.to_owned(), self.show)
     }
 }
 
@@ -76,8 +81,8 @@ pub fn warnings(overview: &Overview) -> Vec<String> {
         if !proxy.upstream_up {
             warnings.push(format!("{name} cannot reach Redis at {upstream}."));
         }
-        if proxy.policy_hash.is_some() && !proxy.policy_last_reload_successful {
-            warnings.push(format!("{name} rejected its policy file, and keeps the last good one."));
+        if let Some(error) = &proxy.policy_error {
+            warnings.push(format!("{name} keeps its last good policy: {error}"));
         }
     }
     let policies: BTreeSet<_> = overview.proxies.iter().map(|proxy| &proxy.policy_hash).collect();

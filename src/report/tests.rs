@@ -117,7 +117,7 @@ fn what_a_log_cannot_know_is_unknown_and_not_zero() {
     let mut overview = incident("k");
     overview.hot_keys[0] = HotKey { bytes_out: None, misses: None, ..hot_key("k", 60, 0) };
     let text = text(&overview);
-    assert!(text.contains("Bytes out/s unknown   p99 unknown   Misses unknown"), "{text}");
+    assert!(text.contains("Out/s unknown   p99 unknown   Misses unknown"), "{text}");
     assert_eq!(first_row(&text, "HOT KEYS BY REQUESTS"), "k 1.0 unknown storefront 60 0 unknown");
     assert_eq!(first_row(&text, "GROUPS"), "k 9 unknown unknown unknown unknown unknown");
 }
@@ -138,7 +138,7 @@ fn trouble_in_a_fleet_is_told_before_the_findings() {
         upstream: "redis:6379".to_owned(),
         upstream_up: is_well,
         policy_hash: Some(address.to_owned()),
-        policy_last_reload_successful: is_well,
+        policy_error: (!is_well).then(|| "line 3 is bad".to_owned()),
         ..Proxy::default()
     };
     let overview = Overview {
@@ -154,7 +154,7 @@ fn trouble_in_a_fleet_is_told_before_the_findings() {
         [
             "Warning: c:1 did not answer, so its traffic is missing: timed out",
             "Warning: b:1 cannot reach Redis at redis:6379.",
-            "Warning: b:1 rejected its policy file, and keeps the last good one.",
+            "Warning: b:1 keeps its last good policy: line 3 is bad",
             "Warning: The proxies run 2 different policies.",
         ]
     );

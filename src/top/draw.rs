@@ -5,12 +5,12 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{self, Block, Borders, Paragraph, RenderDirection, Sparkline};
+use ratatui::widgets::{self, Block, Borders, Paragraph, Sparkline};
 
 use super::state::{State, TABS};
-use crate::overview::Overview;
+use crate::overview::{Overview, Traffic};
 use crate::report::figure::{self, inert};
-use crate::report::summary::{self, GAUGES};
+use crate::report::summary::{self, GAUGES, Gauge};
 use crate::report::table::{Column, GAP, Row, wrap};
 
 const ACCENT: Color = Color::Cyan;
@@ -79,17 +79,30 @@ fn draw_charts(frame: &mut Frame, overview: &Overview, area: Rect) {
         Layout::horizontal([Constraint::Fill(1); GAUGES.len()]).spacing(2).areas(area);
     let colours = [ACCENT, Color::Blue, Color::Magenta, Color::Yellow];
     for ((gauge, area), colour) in GAUGES.iter().zip(areas).zip(colours) {
-        let reading = if traffic.requests == 0 { "-".to_owned() } else { gauge.reading(traffic) };
-        let title = Line::from(vec![format!("{} ", gauge.name).dim(), reading.bold()]);
-        // Bars are whole numbers, and a share is below one.
-        let bar = |step| ((gauge.read)(step).unwrap_or(0.0) * 1e3) as u64;
+        let title =
+            Line::from(vec![format!("{} ", gauge.name).dim(), gauge.reading(traffic).bold()]);
         let chart = Sparkline::default()
-            .data(overview.series.iter().rev().take(area.width.into()).map(bar))
-            .direction(RenderDirection::RightToLeft)
+            .data(bars(gauge, &overview.series, traffic, area.width))
             .fg(colour)
             .block(Block::new().title(title).borders(Borders::BOTTOM).border_style(quiet()));
         frame.render_widget(chart, area);
     }
+}
+
+/// All the history, in equal stretches of time. Each bar is the highest step that it touches, so a
+/// spike survives, and an idle stretch, which has no step, is empty.
+pub(super) fn bars(gauge: &Gauge, series: &[Traffic], window: &Traffic, count: u16) -> Vec<u64> {
+    let start = series.first().map_or(window.start, |first| first.start.min(window.start));
+    let stretch = summary::end(window).since(start) / count.max(1).into();
+    let bar = |index: u32| {
+        let (from, to) = (start + stretch * index, start + stretch * (index + 1));
+        // The rates of a step that has just begun are noise.
+        let settled = series.iter().filter(|step| step.seconds >= 1.0);
+        let touched = settled.filter(|step| step.start < to && summary::end(step) > from);
+        // Bars are whole numbers, and a share is below one.
+        (touched.filter_map(gauge.read).fold(0.0, f64::max) * 1e3) as u64
+    };
+    (0..count.into()).map(bar).collect()
 }
 
 fn quiet() -> Style {
@@ -99,12 +112,15 @@ fn quiet() -> Style {
 /// Where the titles do not all fit, the tabs that are not open show only their numbers.
 fn tabs(open: usize, width: u16) -> Line<'static> {
     let line = |is_brief: bool| -> Line<'static> {
-        let tab = |(index, title): (usize, &str)| match index + 1 {
-            number if index == open => format!(" {number} {title} ").fg(ACCENT).reversed().bold(),
-            number if is_brief => format!(" {number} ").into(),
-            _ => format!(" {title} ").into(),
+        let tab = |(index, title): (usize, &str)| match (is_brief, index + 1) {
+            (true, number) if index == open => format!(" {number} {title} "),
+            (true, number) => format!(" {number} "),
+            (false, _) => format!(" {title} "),
         };
-        TABS.iter().map(|tab| tab.title).enumerate().map(tab).collect()
+        let mark = |(index, label): (usize, String)| {
+            if index == open { label.fg(ACCENT).reversed().bold() } else { label.into() }
+        };
+        TABS.iter().map(|tab| tab.title).enumerate().map(tab).enumerate().map(mark).collect()
     };
     line(line(false).width() > width.into())
 }
@@ -127,8 +143,10 @@ fn draw_body(frame: &mut Frame, state: &mut State, area: Rect) {
             Layout::vertical([Constraint::Length(list_height), Constraint::Fill(1)]).areas(area);
         draw_table(frame, state, list);
         let lines = state.selected().map(|row| preview_lines(row, width)).unwrap_or_default();
-        let rule = Block::new().borders(Borders::TOP).border_style(quiet());
-        frame.render_widget(Paragraph::new(lines).block(rule), below);
+        let more = if lines.len() < below.height.into() { "" } else { " Enter shows all " };
+        let border = Block::new().borders(Borders::TOP).border_style(quiet());
+        let border = border.title(Line::from(more).right_aligned());
+        frame.render_widget(Paragraph::new(lines).block(border), below);
     } else {
         draw_table(frame, state, area);
     }

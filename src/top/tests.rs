@@ -3,6 +3,9 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
 
 use super::*;
+use crate::clock::Moment;
+use crate::overview::Traffic;
+use crate::report::summary::GAUGES;
 use crate::report::tests::{hot_key, incident};
 
 fn showing(overview: Overview) -> State {
@@ -102,4 +105,16 @@ fn every_view_draws_at_every_size() {
     for text in ["2 Hot keys", "product:42   1,000", "q quit"] {
         assert!(small.contains(text), "{small}");
     }
+}
+
+#[test]
+fn a_chart_shows_idle_time_as_empty_and_keeps_a_spike() {
+    let step = |second: u64, seconds, requests| Traffic {
+        start: Moment(second * 1_000_000),
+        seconds,
+        requests,
+        ..Traffic::default()
+    };
+    let series = [step(0, 5.0, 5), step(5, 5.0, 45), step(20, 5.0, 10), step(40, 0.001, 1)];
+    assert_eq!(draw::bars(&GAUGES[0], &series, &step(10, 30.0, 11), 4), [9_000, 0, 2_000, 0]);
 }

@@ -1,4 +1,5 @@
-// Four charts on one time axis. Pointing at one reads all four at that moment.
+// Four charts of all the history that keyweir keeps. Each heads with its figure for the window,
+// which is shaded, or for the moment that the pointer is at.
 
 import { html, svg } from "./dom.js";
 import { bytes, clock, endOf, latency, missShare, percent, rate } from "./figure.js";
@@ -24,7 +25,7 @@ const GAUGES = [
   {
     name: "Latency, p99",
     tone: "violet",
-    read: (it) => (it.requests ? (it.latency_microseconds?.p99 ?? null) : null),
+    read: (it) => it.latency_microseconds?.p99 ?? null,
     show: latency,
     marksHeavy: true,
   },
@@ -35,14 +36,20 @@ const GAUGES = [
  * @param {Overview} overview
  * @param {number | null} pointer How far across a chart the pointer is, from 0 to 1.
  */
-export function charts({ series, traffic, heavy }, pointer) {
-  const [start, end] = [series[0]?.start ?? traffic.start, endOf(traffic)];
+export function charts(overview, pointer) {
+  const { traffic, heavy } = overview;
+  const series = unbroken(overview);
+  const [start, end] = [(series[0] ?? traffic).start, endOf(series.at(-1) ?? traffic)];
   /** @param {number} moment */
   const across = (moment) => (100 * (moment - start)) / Math.max(end - start, 1);
-  const pointed = series.findLast((step) => pointer !== null && across(step.start) <= pointer * 100);
+  const pointed = series.findLast(
+    (step) => pointer !== null && across(step.start) <= pointer * 100,
+  );
   /** @type {(name: string, x: number, top: number) => Element} */
   const upright = (name, x, top) => svg("line", { class: name, x1: x, x2: x, y1: top, y2: 100 });
-  const marks = heavy.filter(({ at }) => at >= start).map(({ at }) => across(at));
+  // A scan is slow on purpose, and holds nobody up.
+  const marks = heavy.filter((it) => it.handling === "forwarded").map(({ at }) => across(at));
+  const windowStart = across(traffic.start);
 
   return GAUGES.map((gauge) => {
     const value = gauge.read(pointed ?? traffic);
@@ -70,13 +77,37 @@ export function charts({ series, traffic, heavy }, pointer) {
       svg(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
+        windowStart > 0 && svg("rect", { x: windowStart, width: 100, height: 100 }),
         shapes,
         isMarked && marks.map((x) => upright("mark", x, 88)),
         pointed && upright("pointer", across((pointed.start + endOf(pointed)) / 2), 0),
       ),
-      html("div", { class: "axis" }, html("small", {}, clock(start)), html("small", {}, clock(end))),
+      html(
+        "div",
+        { class: "axis" },
+        html("small", {}, clock(start)),
+        html("small", {}, clock(end)),
+      ),
     );
   });
+}
+
+/**
+ * The steps, with an empty one for each idle stretch. The step that has just begun is left out:
+ * its rates are noise.
+ * @param {Overview} overview
+ */
+function unbroken({ series, traffic }) {
+  const nothing = { requests: 0, hits: 0, misses: 0, bytes_out: 0, latency_microseconds: null };
+  /** @type {(start: number, end: number) => Traffic} */
+  const idle = (start, end) => ({ ...traffic, ...nothing, start, seconds: (end - start) / 1e6 });
+  const busyUntil = [traffic.start, ...series.map(endOf)];
+  return busyUntil
+    .flatMap((start, index) => {
+      const next = series[index];
+      return next ? [idle(start, next.start), next] : [idle(start, endOf(traffic))];
+    })
+    .filter(({ seconds }) => seconds >= 1);
 }
 
 /**
@@ -90,10 +121,9 @@ function runs(series, gauge) {
   series.forEach((step, index) => {
     const value = gauge.read(step);
     if (value === null) return;
-    const [before, after] = [series[index - 1], series[index + 1]];
-    if (!before || gauge.read(before) === null) runs.push([{ at: step.start, value }]);
-    runs.at(-1)?.push({ at: (step.start + endOf(step)) / 2, value });
-    if (!after || gauge.read(after) === null) runs.at(-1)?.push({ at: endOf(step), value });
+    const before = series[index - 1];
+    if (!before || gauge.read(before) === null) runs.push([]);
+    runs.at(-1)?.push({ at: step.start, value }, { at: endOf(step), value });
   });
   return runs;
 }

@@ -11,8 +11,6 @@ import { BIG_KEYS, HEAVY, HOT_KEYS } from "./rankings.js";
 
 /** @typedef {{ ranking: Ranking, row: Row, isGone: boolean }} Detail */
 
-const LATEST_HEAVY = 5;
-
 /**
  * @param {Overview} overview
  * @param {Detail} detail
@@ -29,9 +27,11 @@ export function detail(overview, { ranking, row, isGone }) {
     .map((finding) => html("p", {}, kindPill(finding), " ", finding.evidence));
   const clients = (row.clients ?? []).map((it) => ({ ...it, label: traits(it).join(" · ") }));
   const commands = (row.commands ?? []).map((it) => ({ ...it, label: operation(it) }));
-  const heavy = related(HEAVY)
-    .slice(0, LATEST_HEAVY)
-    .map(({ name, cells }) => `${cells.Time?.text} ${name} took ${cells.Latency?.text}`);
+  const heavy = related(HEAVY).map(({ name, cells, clients = [] }) => {
+    const [client] = clients.flatMap(traits);
+    return `${cells.Times?.text} × ${name} from ${client}, up to ${cells.Latency?.text}`;
+  });
+  const group = row.group !== row.name && row.group;
   return [
     html(
       "header",
@@ -39,7 +39,7 @@ export function detail(overview, { ranking, row, isGone }) {
       html(
         "div",
         {},
-        html("small", {}, ranking.title, row.group && ` · in the group ${row.group}`),
+        html("small", {}, ranking.title, group && ` · in the group ${group}`),
         html("h2", { id: "detail-name" }, html("code", {}, row.name || '""')),
       ),
       html("button", { "data-action": "close" }, "Close"),
@@ -51,7 +51,7 @@ export function detail(overview, { ranking, row, isGone }) {
     section("Commands", shares(commands)),
     section("As a hot key", related(HOT_KEYS).map(figures)),
     section("As a big key", related(BIG_KEYS).map(figures)),
-    ...Object.entries({ "Latest heavy operations": heavy, ...row.lists }).map(([title, lines]) =>
+    ...Object.entries({ "Heavy operations": heavy, ...row.lists }).map(([title, lines]) =>
       section(
         title,
         lines.map((line) => html("code", {}, line)),
@@ -65,7 +65,9 @@ export function detail(overview, { ranking, row, isGone }) {
  * @param {Element[]} content
  */
 function section(title, content) {
-  return content.length > 0 && html("section", { "data-id": title }, html("h3", {}, title), content);
+  return (
+    content.length > 0 && html("section", { "data-id": title }, html("h3", {}, title), content)
+  );
 }
 
 /** @param {Row} row */

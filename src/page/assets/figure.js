@@ -27,19 +27,15 @@ export function bytes(number) {
   for (const larger of ["KiB", "MiB", "GiB", "TiB"]) {
     if (number >= 1023.5) [number, unit] = [number / 1024, larger];
   }
-  return `${(number < 100 ? TENTHS : WHOLE).format(number)} ${unit}`;
+  return `${(number < 100 && unit !== "B" ? TENTHS : WHOLE).format(number)} ${unit}`;
 }
 
 /** @param {number} microseconds */
 export function latency(microseconds) {
   if (microseconds < 999.5) return `${count(microseconds)} µs`;
-  return microseconds < 999_500 ? `${rate(microseconds / 1e3)} ms` : `${rate(microseconds / 1e6)} s`;
-}
-
-/** @param {number} seconds */
-export function span(seconds) {
-  if (seconds < 59.5) return `${count(Math.max(seconds, 0))} s`;
-  return seconds < 5400 ? `${count(seconds / 60)} min` : `${count(seconds / 3600)} h`;
+  return microseconds < 999_500
+    ? `${rate(microseconds / 1e3)} ms`
+    : `${rate(microseconds / 1e6)} s`;
 }
 
 /**

@@ -1,7 +1,7 @@
 // The findings, worst first. One at a time is open, with its advice and its rule.
 
 import { html } from "./dom.js";
-import { clock, endOf, span, traits, words } from "./figure.js";
+import { clock, traits, words } from "./figure.js";
 import { clientNames, empty } from "./parts.js";
 
 /** @import { Finding, Overview } from "./types.js" */
@@ -54,7 +54,7 @@ export function findings({ findings, traffic }, view) {
       return html(
         "article",
         { "data-id": id, class: `finding ${TONES[finding.severity] ?? ""}` },
-        headline(finding, isOpen, endOf(traffic)),
+        headline(finding, isOpen),
         isOpen && cure(finding, view.copied === id),
       );
     }),
@@ -64,18 +64,17 @@ export function findings({ findings, traffic }, view) {
 /**
  * @param {Finding} finding
  * @param {boolean} isOpen
- * @param {number} now
  */
-function headline(finding, isOpen, now) {
-  const { subject, db, since } = finding;
+function headline(finding, isOpen) {
+  const { subject, severity, db, since } = finding;
   return html(
     "button",
     { "data-action": "finding", "data-value": findingId(finding), "aria-expanded": isOpen },
-    html("span", { title: finding.severity }, kindPill(finding)),
+    html("span", {}, kindPill(finding)),
     html("code", { class: "subject" }, subject, !!db && html("small", {}, ` db ${db}`)),
     html("span", { class: "evidence" }, finding.evidence),
     clientNames(finding.clients),
-    html("small", { class: "age" }, since !== null && `for ${span((now - since) / 1e6)}`),
+    html("small", { class: "age" }, severity, since !== null && `, since ${clock(since)}`),
   );
 }
 
@@ -84,7 +83,7 @@ function headline(finding, isOpen, now) {
  * @param {boolean} isCopied
  */
 function cure(finding, isCopied) {
-  const { advice, clients, since, rule, subject } = finding;
+  const { advice, clients, rule, subject } = finding;
   return html(
     "div",
     { class: "cure" },
@@ -93,16 +92,24 @@ function cure(finding, isCopied) {
       {},
       html("h3", {}, "What to do"),
       html("p", {}, advice),
-      clients.length > 0 && html("h3", {}, since === null ? "Who" : `Who, since ${clock(since)}`),
+      clients.length > 0 && html("h3", {}, "Who"),
       clients.map((client) => html("div", {}, traits(client).join(" · "))),
-      html("button", { class: "link", "data-action": "find", "data-value": subject }, "Find in the rankings"),
+      html(
+        "button",
+        { class: "link", "data-action": "find", "data-value": subject },
+        "Find in the rankings",
+      ),
     ),
     rule !== null &&
       html(
         "div",
         { class: "rule" },
         html("h3", {}, "A rule for the policy file"),
-        html("button", { "data-action": "copy", "data-value": findingId(finding) }, isCopied ? "Copied" : "Copy rule"),
+        html(
+          "button",
+          { "data-action": "copy", "data-value": findingId(finding) },
+          isCopied ? "Copied" : "Copy rule",
+        ),
         html("pre", { id: "rule" }, rule),
       ),
   );

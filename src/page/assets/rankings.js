@@ -104,7 +104,7 @@ export const BIG_KEYS = {
   rows: (overview) =>
     keyRows([...overview.big_keys, ...overview.big_keys_by_elements], (key) => ({
       Size: bar(key.bytes, show.bytes),
-      Elements: bar(key.elements, show.count),
+      Elements: bar(key.elements, (it) => (key.elements_estimated ? "~" : "") + show.count(it)),
       Client: who(key.clients),
       Type: text(key.type),
       "Seen by": text(key.command && show.operation({ command: key.command })),
@@ -117,22 +117,22 @@ export const HEAVY = {
   id: "heavy",
   title: "Heavy operations",
   noun: "Operation",
-  about: "Recent single commands that were slow, or large in bytes or elements.",
-  sort: "Time",
+  about: "Commands that were slow, or large in bytes or elements, each at its worst.",
+  sort: "Last",
   rows: ({ heavy }) =>
-    heavy.map((call, index) => ({
-      // The calls of one pipeline share their time, and are told apart by their order.
-      id: `${call.at} ${index - heavy.findIndex(({ at }) => at === call.at)}`,
+    heavy.map((call) => ({
+      id: JSON.stringify([call.db, call.command, call.key, call.client, call.handling]),
       name: show.operation(call),
       subject: call.key ?? undefined,
       db: call.db,
       clients: [{ ...call.client, requests: null }],
       cells: {
         DB: unlessZero(call.db, String),
-        Time: figure(call.at, show.clock),
         Latency: bar(call.latency_microseconds, show.latency),
         Reply: bar(call.bytes_out, show.bytes),
         Client: who([call.client]),
+        Last: figure(call.at, show.clock),
+        Times: figure(call.count, show.count),
         Elements: figure(call.elements, show.count),
         Request: figure(call.bytes_in, show.bytes),
         Handling: text(call.handling),
@@ -231,9 +231,10 @@ export const RANKINGS = [
           "Last match": figure(rule.examples[0]?.at, show.clock),
         },
         lists: {
-          "Latest matches": rule.examples.map(
-            (it) => `${show.clock(it.at)} ${show.operation(it)} from ${show.traits(it.client)[0]}`,
-          ),
+          "Latest matches": rule.examples.map((it) => {
+            const call = show.operation(it) + (it.measured ? ` (${it.measured})` : "");
+            return `${show.clock(it.at)} ${call} from ${show.traits(it.client)[0]}`;
+          }),
           "Why a scan stepped aside": Object.entries(rule.fallbacks).map(
             ([reason, times]) => `${show.count(times)} × ${show.words(reason)}`,
           ),

@@ -76,9 +76,10 @@ function notices() {
   /** @type {[string, string][]} */
   const notices = [];
   for (const proxy of overview?.proxies ?? []) {
-    if (!proxy.upstream_up) notices.push(["red", `keyweir cannot reach Redis at ${proxy.upstream}.`]);
-    if (proxy.policy_hash !== null && !proxy.policy_last_reload_successful) {
-      notices.push(["amber", "The policy file was rejected, and the last good one is in force. The log says why."]);
+    if (!proxy.upstream_up)
+      notices.push(["red", `keyweir cannot reach Redis at ${proxy.upstream}.`]);
+    if (proxy.policy_error !== null) {
+      notices.push(["amber", `keyweir keeps its last good policy: ${proxy.policy_error}`]);
     }
   }
   for (const note of overview?.notes ?? []) notices.push(["blue", note]);

@@ -28,12 +28,13 @@
  *
  * @typedef {Key & {
  *   command: string | null, bytes: Figure, elements: Figure, type: string | null,
- *   last_seen: Figure, clients: ClientShare[],
+ *   elements_estimated: boolean, last_seen: Figure, clients: ClientShare[],
  * }} BigKey
  *
  * @typedef {{
  *   at: number, db: number, command: string, key: string | null, client: Who, handling: string,
  *   latency_microseconds: Figure, bytes_in: number, bytes_out: Figure, elements: Figure,
+ *   count: number,
  * }} Heavy
  *
  * @typedef {{
@@ -51,12 +52,14 @@
  * @typedef {{
  *   name: string, action: string, dry_run: boolean, matches: number, undecided: number,
  *   fallbacks: Record<string, number>,
- *   examples: { at: number, command: string, key: string | null, client: Who }[],
+ *   examples: {
+ *     at: number, command: string, key: string | null, client: Who, measured: string | null,
+ *   }[],
  * }} Rule
  *
  * @typedef {{
  *   version: string, upstream: string, upstream_up: boolean, client_connections: number,
- *   policy_hash: string | null, policy_last_reload_successful: boolean,
+ *   policy_error: string | null,
  * }} Proxy
  *
  * @typedef {{
