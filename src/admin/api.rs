@@ -13,7 +13,8 @@ pub(super) fn answer(sources: &Sources, question: Question) -> serde_json::Resul
         Audience::Network => sources.naming.clone(),
         Audience::Masked => sources.naming.masked(),
     };
-    let snapshot = &sources.snapshot(window, limit, &naming);
+    let ranks_keys = !matches!(topic, Topic::Findings | Topic::Rules | Topic::Commands);
+    let snapshot = &sources.snapshot(window, if ranks_keys { limit } else { 1 }, &naming);
     let tables = Tables::new(&snapshot.counts, limit);
     match topic {
         Topic::HotKeysByRequests => list(snapshot, "keys", &tables.hot_keys_by_requests()),
@@ -21,7 +22,11 @@ pub(super) fn answer(sources: &Sources, question: Question) -> serde_json::Resul
         Topic::BigKeysByBytes => list(snapshot, "keys", &tables.big_keys_by_bytes()),
         Topic::BigKeysByElements => list(snapshot, "keys", &tables.big_keys_by_elements()),
         Topic::Groups => list(snapshot, "groups", &tables.groups()),
-        Topic::Findings => list(snapshot, "findings", &tables.findings(&snapshot.thresholds)),
+        Topic::Findings => {
+            let mut findings = tables.findings(&snapshot.thresholds);
+            findings.truncate(limit);
+            list(snapshot, "findings", &findings)
+        }
         Topic::Commands => list(snapshot, "commands", &tables.commands()),
         Topic::Clients => list(snapshot, "clients", &tables.clients()),
         Topic::Heavy => list(snapshot, "heavy", &tables.heavy()),

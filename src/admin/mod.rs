@@ -9,6 +9,7 @@ mod connections;
 mod question;
 mod routes;
 mod turns;
+mod unsent;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

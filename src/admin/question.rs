@@ -73,7 +73,8 @@ impl Question {
         };
         // Heavy operations are rare events, and whoever asks comes minutes later.
         let window = if topic == Topic::Heavy { LOOK_BACK } else { DEFAULT_WINDOW };
-        let is_whole = matches!(topic, Topic::Snapshot | Topic::Rules | Topic::Commands);
+        let is_whole =
+            matches!(topic, Topic::Snapshot | Topic::Findings | Topic::Rules | Topic::Commands);
         let limit = if is_whole { Snapshot::MAX_ROWS } else { DEFAULT_LIMIT };
         let mut question = Self { topic, window, limit, audience };
 

@@ -19,6 +19,7 @@ use bytes::Bytes;
 
 use super::question::{Audience, Question, Refusal};
 use super::turns::Turns;
+use super::unsent::Unsent;
 use super::{access, api};
 use crate::metrics::{self, Exporter};
 use crate::overview::Sources;
@@ -32,9 +33,10 @@ pub(super) struct Shared {
     sources: Arc<Sources>,
     exporter: Exporter,
     turns: Turns<Wanted, Result<Bytes, Refusal>>,
+    unsent: Unsent,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Wanted {
     Metrics,
     Api(Question),
@@ -44,7 +46,24 @@ impl Shared {
     pub fn new(sources: Sources) -> prometheus::Result<Self> {
         let sources = Arc::new(sources);
         let exporter = Exporter::new(Arc::clone(&sources))?;
-        Ok(Self { closing: AtomicBool::new(false), sources, exporter, turns: Turns::new() })
+        let (turns, unsent) = (Turns::new(), Unsent::default());
+        Ok(Self { closing: AtomicBool::new(false), sources, exporter, turns, unsent })
+    }
+
+    async fn answer(&self, wanted: Wanted) -> Result<Bytes, Refusal> {
+        let failed = |cause: &dyn Display| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string());
+        let make = || match wanted {
+            // Never refused: a stalled reader of the API must not blind the alerts.
+            Wanted::Metrics => self.exporter.scrape().map(Vec::from).map_err(|e| failed(&e)),
+            Wanted::Api(question) if self.unsent.has_room() => {
+                api::answer(&self.sources, question).map_err(|e| failed(&e))
+            }
+            Wanted::Api(_) => {
+                let message = "earlier answers are still being read; try again shortly";
+                Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()))
+            }
+        };
+        self.turns.answer(wanted, || Ok(self.unsent.hold(make()?))).await
     }
 }
 
@@ -71,20 +90,17 @@ async fn ready(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
 }
 
 async fn scrape(State(shared): State<Arc<Shared>>) -> Response {
-    let answer = shared.turns.answer(Wanted::Metrics, || body(shared.exporter.scrape()));
-    respond(metrics::CONTENT_TYPE, answer.await)
+    respond(metrics::CONTENT_TYPE, shared.answer(Wanted::Metrics).await)
 }
 
 async fn api(State(shared): State<Arc<Shared>>, request: Parts, on_loopback: bool) -> Response {
     let is_local = on_loopback && access::is_local(&request);
     let audience = if is_local { Audience::Local } else { Audience::Network };
     let name = request.uri.path().strip_prefix(API).unwrap_or_default();
-    let answer = async {
-        let question = Question::parse(name, &request.uri, audience)?;
-        let make = || body(api::answer(&shared.sources, question));
-        shared.turns.answer(Wanted::Api(question), make).await
-    };
-    respond("application/json", answer.await)
+    match Question::parse(name, &request.uri, audience) {
+        Ok(question) => respond("application/json", shared.answer(Wanted::Api(question)).await),
+        Err(refusal) => refuse(refusal),
+    }
 }
 
 async fn asset(uri: Uri) -> Response {
@@ -93,10 +109,6 @@ async fn asset(uri: Uri) -> Response {
         return refuse((StatusCode::NOT_FOUND, message.to_owned()));
     };
     ([(CONTENT_TYPE, asset.content_type)], asset.body).into_response()
-}
-
-fn body(made: Result<impl Into<Bytes>, impl Display>) -> Result<Bytes, Refusal> {
-    made.map(Into::into).map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))
 }
 
 fn respond(content_type: &'static str, answer: Result<Bytes, Refusal>) -> Response {

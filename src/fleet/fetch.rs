@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::Request;
 use hyper::header::HOST;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -38,6 +38,7 @@ async fn get(address: Address, host: &str, query: &str) -> Result<Bytes> {
         let (head, body) = response.context("no HTTP reply: is this the admin port?")?.into_parts();
         let body = Limited::new(body, MAX_BYTES).collect().await;
         let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
+        ensure!(head.status != StatusCode::SERVICE_UNAVAILABLE, "HTTP {}: it is busy", head.status);
         ensure!(head.status.is_success(), "HTTP {}: {NOT_KEYWEIR}", head.status);
         Ok(body)
     });

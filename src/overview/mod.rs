@@ -52,7 +52,7 @@ pub struct Overview {
 }
 
 impl Overview {
-    /// With at most `limit` rows in each list. `masked`, `rules` and `proxies` are the caller's.
+    /// With at most `limit` rows in each ranking. `masked`, `rules` and `proxies` are the caller's.
     pub fn new(snapshot: &Snapshot, thresholds: &Thresholds, limit: usize) -> Self {
         let tables = Tables::new(snapshot, limit);
         Self {

@@ -154,9 +154,9 @@ impl<'a> Tables<'a> {
         })
     }
 
+    /// All of them, whatever the limit: they are few, and each may be the one that matters.
     pub fn findings(self, thresholds: &Thresholds) -> Vec<Finding> {
-        let findings = advice::findings(self.snapshot, thresholds);
-        findings.into_iter().take(self.limit).map(Finding::from).collect()
+        advice::findings(self.snapshot, thresholds).into_iter().map(Finding::from).collect()
     }
 
     pub fn traffic(self) -> Traffic {

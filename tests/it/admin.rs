@@ -113,6 +113,9 @@ fn rows_carry_the_figures_of_the_traffic() {
     );
     assert_eq!(rule["examples"][0]["client"]["name"], "shop");
     assert!(proxy.api("heavy")["heavy"].as_array().unwrap().iter().any(|row| row["key"] == "blob"));
+    let findings = |path| proxy.api(path)["findings"].as_array().unwrap().len();
+    assert!(findings("overview?limit=1") > 1, "a short report hides no finding");
+    assert_eq!(findings("findings?limit=1"), 1);
     assert_eq!(proxy.api("hot-keys?limit=2&window=5m")["keys"].as_array().unwrap().len(), 2);
 }
 
