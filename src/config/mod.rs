@@ -211,7 +211,9 @@ fn with_advice(message: &str) -> String {
     let advice = match closest(unknown, &Vec::from_iter(names)) {
         _ if unknown == "rule" => "rules belong in the file that --policy names".to_owned(),
         Some(name) => format!("did you mean `{name}`?"),
-        None => "docs/operations.md lists the settings, which go above the first [table]".to_owned(),
+        None => {
+            "docs/operations.md lists the settings, which go above the first [table]".to_owned()
+        }
     };
     format!("unknown field `{}`: {advice}", unknown.escape_debug())
 }

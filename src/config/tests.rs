@@ -120,3 +120,17 @@ fn an_error_names_file_line_and_cause_but_no_secret() {
         assert!(!error.contains("31337") && !error.contains('\n'), "{error}");
     }
 }
+
+#[test]
+fn the_files_in_the_deployment_examples_are_valid() {
+    let embedded = |name: &str| {
+        let manifest = include_str!("../../config/kubernetes/sidecar.yaml");
+        let lines = manifest.split_once(&format!("  {name}: |\n")).unwrap().1.lines();
+        let block = lines.take_while(|line| line.is_empty() || line.starts_with("    "));
+        Vec::from_iter(block).join("\n")
+    };
+    assert_eq!(parse(&embedded("keyweir.toml")).unwrap().scan.memory, 64 << 20);
+    for policy in [&embedded("policy.toml"), include_str!("../../config/compose/policy.toml")] {
+        assert_eq!(crate::policy::LivePolicy::from_text(policy).unwrap().report().rules.len(), 1);
+    }
+}
