@@ -43,8 +43,7 @@ services:
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
     volumes:
-      - ./grafana-datasource.yml:/etc/grafana/provisioning/datasources/keyweir.yml:ro
-      - ./grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/keyweir.yml:ro
-      - ../../grafana:/etc/grafana/keyweir:ro
+      - ../../grafana/provisioning:/etc/grafana/provisioning:ro
+      - ../../grafana/dashboards:/var/lib/grafana/dashboards:ro
     ports:
       - 127.0.0.1:3000:3000

@@ -19,7 +19,7 @@ use super::{Entrances, Gate};
 
 /// An app that connects for each request is not taken for gone between two of them.
 const QUIET: Duration = Duration::from_secs(1);
-/// For the replies that are owed at the end. A blocked BLPOP would never give its own.
+/// For the replies that are owed at the end. A Redis that hangs would never give them.
 const LAST_REPLIES: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(20);
 
@@ -74,7 +74,7 @@ impl Gate {
             self.pool.close_at_reply_boundaries();
             if timeout(LAST_REPLIES, self.deserted_for(Duration::ZERO)).await.is_err() {
                 let left = self.health.client_connections.load(Relaxed);
-                warn!("closing {left} connections that still wait for a reply");
+                warn!(connections = left, "closing connections that still wait for a reply");
             }
         };
         select! {

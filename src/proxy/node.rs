@@ -41,8 +41,6 @@ impl Node {
     }
 
     /// Connects, keeps the health figures, and logs a change between reachable and not.
-    ///
-    /// The error is one line for the client: `cannot reach Redis at ADDRESS: CAUSE`.
     pub async fn connect(&self) -> io::Result<Stream> {
         // On the heap, or every connection would carry room for a TLS handshake all its life.
         match Box::pin(self.connector.connect()).await {
@@ -55,7 +53,8 @@ impl Node {
             }
             Err(cause) => {
                 self.health.upstream_connect_errors_total.fetch_add(1, Relaxed);
-                Err(self.missed(&cause))
+                self.missed(&cause);
+                Err(cause)
             }
         }
     }
@@ -67,7 +66,7 @@ impl Node {
             if !(in_use && self.health.upstream_up.load(Relaxed)) {
                 match self.connector.check().await {
                     Ok(()) => self.reached(),
-                    Err(cause) => drop(self.missed(&cause)),
+                    Err(cause) => self.missed(&cause),
                 }
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
@@ -80,17 +79,15 @@ impl Node {
         }
     }
 
-    fn missed(&self, cause: &io::Error) -> io::Error {
-        let line = format!("cannot reach Redis at {}: {cause}", self.connector.address());
+    fn missed(&self, cause: &io::Error) {
         // Our own shortage says nothing about the server.
         if is_out_of_descriptors(cause) {
             if self.shortages.allows() {
                 warn!("out of file descriptors for connections to Redis");
             }
         } else if self.changes_to(Err(cause.kind())) {
-            warn!("{line}");
+            warn!("cannot reach Redis at {}: {cause}", self.connector.address());
         }
-        io::Error::new(cause.kind(), line)
     }
 
     fn changes_to(&self, state: Result<(), io::ErrorKind>) -> bool {

@@ -71,9 +71,8 @@ fn an_idle_connection_costs_at_most_8_kib_even_after_a_burst() {
     let own = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
     let redis = Redis::start();
-    redis.run("SETRANGE big 49999 x");
     let proxy = Keyweir::start(&redis);
-    assert_eq!(served(&proxy).run("GET big").bytes().len(), 50_000);
+    let _first = served(&proxy);
     let (memory, files) = (proxy.process.memory(), proxy.process.open_files());
     let each = || proxy.process.memory().saturating_sub(memory) / COUNT;
 
@@ -81,14 +80,22 @@ fn an_idle_connection_costs_at_most_8_kib_even_after_a_burst() {
     println!("idle: {} bytes each", each());
     assert!(each() <= 8192, "{} bytes each", each());
 
-    for group in clients.chunks_mut(500) {
-        group.iter_mut().for_each(|client| client.send("GET big"));
-        group.iter_mut().for_each(|client| assert_eq!(client.read_raw().len(), 50_010));
+    // Each holds most of a request, then has a large reply.
+    let set = encode(&["SET", "k", &"x".repeat(50_000)]);
+    let (most, rest) = set.split_at(49_000);
+    let busy = &mut clients[..1_000];
+    busy.iter_mut().for_each(|client| client.write(most));
+    eventually("the burst to take memory", || each() > 8192);
+    busy.iter_mut().for_each(|client| client.write(&[rest, &request("GET k")].concat()));
+    for client in busy {
+        assert_eq!(client.read(), "OK");
+        assert_eq!(client.read().bytes().len(), 50_000);
     }
     eventually("the burst's memory to return", || each() <= 8192);
     println!("after a burst: {} bytes each", each());
 
     drop(clients);
     eventually("the descriptors to return", || proxy.process.open_files() <= files);
-    println!("after closing: {} bytes each", each());
+    let _again = Vec::from_iter((0..COUNT).map(|_| served(&proxy)));
+    assert!(each() <= 8192, "{} bytes each, the second time", each());
 }

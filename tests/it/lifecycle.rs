@@ -15,7 +15,7 @@ fn keyweir_is_ready_while_redis_is_down_and_follows_it_up_and_down() {
     let cause = format!("cannot reach Redis at {}: Connection refused", port.address());
     for _ in 0..3 {
         let mut client = proxy.client();
-        assert!(client.run("PING").error().starts_with(&format!("ERR keyweir: {cause}")));
+        client.send("PING");
         assert_eq!(client.read_until_closed(), b"");
     }
     assert_eq!(proxy.process.log().matches(&cause).count(), 1);
@@ -106,21 +106,38 @@ fn a_second_signal_stops_it_at_once() {
 }
 
 #[test]
-fn at_the_end_a_reply_that_is_owed_still_arrives_but_is_not_awaited_for_ever() {
+fn at_the_end_an_owed_reply_arrives_and_a_blocked_pop_takes_nothing() {
     let redis = Redis::start();
     let mut proxy = Keyweir::start(&redis);
-    let (mut idle, mut lucky, mut unlucky) = (proxy.client(), proxy.client(), proxy.client());
+    let (mut idle, mut blocked, mut owed) = (proxy.client(), proxy.client(), proxy.client());
     assert_eq!(idle.run("PING"), "PONG");
-    lucky.send("BLPOP soon 0");
-    unlucky.send("BLPOP never 0");
-    eventually("both to block", || redis.info("blocked_clients").unwrap() == "2");
+    blocked.send("BLPOP jobs 0");
+    let mut admin = redis.client();
+    assert_eq!(admin.run("CLIENT PAUSE 600000 WRITE"), "OK");
+    owed.send("INCR n");
+    eventually("both to wait", || redis.info("blocked_clients").unwrap() == "2");
 
     proxy.process.signal(Signal::INT);
     assert_eq!(idle.read_until_closed(), b"");
-    redis.run("RPUSH soon job");
-    assert_eq!(lucky.read().texts(), ["soon", "job"]);
-    assert_eq!(unlucky.read_until_closed(), b"");
+    assert_eq!(blocked.read_until_closed(), b"");
+    assert_eq!(admin.pipeline(["CLIENT UNPAUSE", "RPUSH jobs one"])[1], 1);
+    assert_eq!(owed.read_until_closed(), b":1\r\n");
+    drop((idle, blocked, owed));
     assert!(proxy.process.wait().success());
+    assert_eq!(admin.run("LLEN jobs"), 1);
+}
+
+#[test]
+fn a_reply_that_never_comes_does_not_hold_up_the_exit() {
+    let redis = Redis::start();
+    let mut proxy = Keyweir::start(&redis);
+    let mut client = proxy.client();
+    assert_eq!(redis.run("CLIENT PAUSE 600000 WRITE"), "OK");
+    client.send("INCR n");
+    eventually("it to wait", || redis.info("blocked_clients").unwrap() == "1");
+    proxy.process.signal(Signal::INT);
+    assert!(proxy.process.wait().success());
+    assert_eq!(client.read_until_closed(), b"");
 }
 
 /// Pipelines increments and large reads until the proxy closes. Returns the last count it saw.

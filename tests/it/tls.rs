@@ -68,8 +68,7 @@ fn a_wrong_name_an_unknown_authority_and_an_expired_certificate_are_refused() {
     ] {
         let (redis, port) = authority.redis(&identity, "");
         let proxy = before(&port, &trusted.ca).start();
-        let reply = proxy.client().run("SET k v");
-        assert!(reply.error().starts_with("ERR keyweir") && reply.error().contains(cause));
+        assert!(proxy.client().try_run("SET k v").is_err());
         assert!(proxy.process.wait_for_log(cause).contains("TLS handshake failed"));
         assert_eq!(redis.calls("set"), 0);
     }
@@ -142,9 +141,10 @@ fn a_handshake_that_never_comes_is_timed_out_in_both_directions() {
     let (frozen, port) = authority.redis(&own, "");
     frozen.process.signal(Signal::STOP);
     let proxy = before(&port, &authority.ca).config("connect_timeout = '500ms'").start();
-    assert!(proxy.client().run("PING").error().ends_with("timed out"));
+    assert_eq!(proxy.client().read_until_closed(), b"");
+    proxy.process.wait_for_log("TLS handshake failed: timed out");
     frozen.process.signal(Signal::CONT);
-    eventually("an answer", || proxy.client().run("PING") == "PONG");
+    eventually("an answer", || proxy.client().try_run("PING").is_ok_and(|reply| reply == "PONG"));
 }
 
 #[test]

@@ -1,6 +1,0 @@
----
-apiVersion: 1
-providers:
-  - name: keyweir
-    options:
-      path: /etc/grafana/keyweir
