@@ -23,7 +23,14 @@ fn keyweir_is_ready_while_redis_is_down_and_follows_it_up_and_down() {
 
     let mut redis = Redis::start_on(port, "");
     proxy.expect_metric("keyweir_upstream_up", &[], 1.0);
-    assert_eq!(redis.info("total_commands_processed").unwrap(), "0");
+    let mut direct = redis.client();
+    assert_eq!(direct.run("CONFIG RESETSTAT"), "OK");
+    eventually("a check", || !direct.run("INFO stats").text().contains("connections_received:0"));
+    let counted = direct.run("INFO commandstats");
+    let is_ours =
+        |line: &str| line.starts_with("cmdstat_info") || line.starts_with("cmdstat_config");
+    assert!(counted.text().lines().skip(1).all(is_ours), "{counted:?}");
+    drop(direct);
     eventually("the check to leave", || redis.info("connected_clients").unwrap() == "1");
     assert_eq!(proxy.client().run("PING"), "PONG");
 
