@@ -66,7 +66,7 @@ fn without_descriptors_clients_are_told_so_and_nothing_spins() {
 }
 
 #[test]
-fn an_idle_connection_costs_at_most_8_kib_even_after_a_burst() {
+fn an_idle_connection_costs_at_most_8_kib_and_memory_returns_after_a_burst() {
     const COUNT: u64 = 5_000;
     let own = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
@@ -96,6 +96,5 @@ fn an_idle_connection_costs_at_most_8_kib_even_after_a_burst() {
 
     drop(clients);
     eventually("the descriptors to return", || proxy.process.open_files() <= files);
-    let _again = Vec::from_iter((0..COUNT).map(|_| served(&proxy)));
-    assert!(each() <= 8192, "{} bytes each, the second time", each());
+    eventually("the connections' memory to return", || each() <= 1024);
 }
