@@ -59,7 +59,7 @@ need_library() {
 }
 
 need_rust() {
-    need_programs cc
+    need_programs cc make
     if ! command -v cargo >/dev/null; then
         need_programs curl
         announce "Installing Rust with rustup, into ~/.rustup and ~/.cargo"
