@@ -128,7 +128,10 @@ impl<C> Tls<C> {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and quick to build")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is small and quick to build"
+)]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
