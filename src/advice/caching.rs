@@ -26,8 +26,7 @@ pub(super) fn floods(scene: Scene) -> Vec<Finding> {
 
 fn flood(group: &Group, Scene { counts, thresholds, .. }: Scene) -> Option<Finding> {
     let (tally, since) = (&group.tally, group.missing_since?);
-    let span = Span { first: since.max(group.seen.first), ..group.seen };
-    let rate = span.per_second(tally.misses);
+    let rate = group.seen.per_second(tally.misses);
     let share = percent(tally.misses, tally.misses.saturating_add(tally.hits));
     let of_one_key = counts.hot_keys.iter().filter(|key| key.key.group == group.name);
     let is_flood = tally.misses >= thresholds.misses_per_second.saturating_mul(SUSTAINED)
@@ -51,7 +50,7 @@ fn flood(group: &Group, Scene { counts, thresholds, .. }: Scene) -> Option<Findi
         if !name.is_empty() && !name.contains(['#', '\\', '[', '*', '?']) {
             rule = rule.with("client_names", vec![name.as_str()]);
         }
-        Some(rule.rate_over(rate / 2.0).block())
+        Some(rule.rate_over(rate / 2.0).block("throttle"))
     });
     let finding = Finding { rule, ..Finding::new(Kind::MissFlood, &group.name, evidence, advice) };
     Some(finding.by(&group.missers, since))

@@ -154,6 +154,6 @@ fn rule(kind: Kind, worst: &Heavy, scene: Scene) -> Option<String> {
         (Kind::KeysCommand, _) => rule.finish("scan"),
         (Kind::BigDelete, _) => rule.finish("unlink"),
         (_, "hgetall" | "hkeys" | "hvals" | "smembers") => of_key(rule)?.finish("scan"),
-        _ => of_key(rule)?.elements_over(scene.thresholds.big_elements).block(),
+        _ => of_key(rule)?.elements_over(scene.thresholds.big_elements).block("limit"),
     })
 }

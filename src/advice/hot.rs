@@ -139,7 +139,7 @@ fn finding(kind: Kind, key: &HotKey, mut evidence: String, advice: &str) -> Find
     let halved = key.callers.first().and_then(|caller| {
         let rule = Rule::on(caller.command)?.key(&key.key)?;
         let rate = key.seen.per_second(key.tally.requests) / 2.0;
-        Some(rule.rate_over(rate).with("rate_per", "key").block())
+        Some(rule.rate_over(rate).with("rate_per", "key").block("cool"))
     });
     Finding { rule: halved, ..Finding::about(kind, &key.key, evidence, advice) }
         .by(&key.callers, key.since)

@@ -50,7 +50,12 @@ pub fn findings(snapshot: &Snapshot, thresholds: &Thresholds) -> Vec<Finding> {
         *kind != Kind::HotBytes || !seen.contains(&(Kind::WholeRead, *db, subject.clone()))
     });
     let mut listed: Vec<Finding> = Vec::new();
-    for finding in all {
+    for mut finding in all {
+        // Two findings can have one cure, and a policy cannot have two rules of one name.
+        let name = |finding: &Finding| Some(finding.rule.as_ref()?.lines().nth(1)?.to_owned());
+        if listed.iter().any(|other| name(other) == name(&finding)) {
+            finding.rule = None;
+        }
         if listed.iter().filter(|other| other.kind == finding.kind).count() < MOST_OF_A_KIND {
             listed.push(finding);
         }

@@ -3,8 +3,6 @@
 //! A rule that could refuse a request is always a dry run: whether the app survives a refusal is
 //! for its owner to say.
 
-use std::fmt::Display;
-
 use siphasher::sip::SipHasher13;
 use toml::Value;
 
@@ -14,13 +12,14 @@ use crate::stats::{Group, Key};
 /// A rule's conditions, as lines of TOML.
 pub(super) struct Rule {
     command: Command,
+    glob: String,
     lines: String,
 }
 
 impl Rule {
     /// `None` for a command that a policy cannot name.
     pub fn on(command: Command) -> Option<Self> {
-        let rule = Self { command, lines: String::new() };
+        let rule = Self { command, glob: String::new(), lines: String::new() };
         command.is_known().then(|| rule.with("commands", vec![command.to_string()]))
     }
 
@@ -29,11 +28,15 @@ impl Rule {
         if key.hidden {
             return self.group(&key.group);
         }
-        Some(self.with("keys", vec![exact_glob(&key.name)]))
+        Some(self.keys(exact_glob(&key.name)))
     }
 
     pub fn group(self, name: &str) -> Option<Self> {
-        (name != Group::OTHER).then(|| self.with("keys", vec![group_glob(name)]))
+        (name != Group::OTHER).then(|| self.keys(group_glob(name)))
+    }
+
+    fn keys(self, glob: String) -> Self {
+        Self { glob: glob.clone(), ..self.with("keys", vec![glob]) }
     }
 
     pub fn elements_over(self, elements: u64) -> Self {
@@ -41,7 +44,7 @@ impl Rule {
     }
 
     pub fn rate_over(self, per_second: f64) -> Self {
-        self.with("rate_over", format!("{}/s", per_second.clamp(1.0, 1e6).round()))
+        self.with("rate_over", format!("{}/s", round_down(per_second as u64)))
     }
 
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
@@ -49,16 +52,27 @@ impl Rule {
         self
     }
 
-    pub fn block(self) -> String {
-        self.finish("block") + "dry_run = true\n"
+    /// `purpose` starts the rule's name.
+    pub fn block(self, purpose: &str) -> String {
+        self.named(purpose, "block") + "dry_run = true\n"
     }
 
-    /// The name ends in a digest of the conditions, so that rules can be pasted side by side.
-    pub fn finish(self, action: impl Display) -> String {
-        let digest = SipHasher13::new().hash(self.lines.as_bytes()) >> 48;
-        let name = format!("{action}-{}-{digest:04x}", self.command.name().replace('|', "-"));
+    pub fn finish(self, action: &str) -> String {
+        self.named(action, action)
+    }
+
+    /// The name ends in a digest of the keys, so that rules can be pasted side by side.
+    fn named(self, purpose: &str, action: &str) -> String {
+        let digest = SipHasher13::new().hash(self.glob.as_bytes()) >> 48;
+        let name = format!("{purpose}-{}-{digest:04x}", self.command.name().replace('|', "-"));
         format!("[[rule]]\nname = \"{name}\"\n{}action = \"{action}\"\n", self.lines)
     }
+}
+
+/// To one digit, so that a rule holds still while someone copies it.
+pub(super) fn round_down(number: u64) -> u64 {
+    let unit = 10_u64.pow(number.max(1).ilog10());
+    (number - number % unit).max(1)
 }
 
 /// A glob for just this escaped name, but for a `?` in place of each byte that is not text.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::rule::Rule;
+use super::rule::{Rule, round_down};
 use super::{Finding, Kind, Scene, Severity};
 use crate::command::SizeChange;
 use crate::stats::{BigKey, Growth, ValueType};
@@ -55,7 +55,11 @@ fn big(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
         (Kind::BigCollection, evidence, None)
     };
     let finding = Finding::about(kind, &key.key, evidence, for_big_key(value_type));
-    let finding = Finding { severity: Severity::Notice, rule: rule.map(Rule::block), ..finding };
+    let finding = Finding {
+        severity: Severity::Notice,
+        rule: rule.map(|rule| rule.block("limit")),
+        ..finding
+    };
     Some(finding.by(&key.callers, key.seen.first))
 }
 
@@ -91,7 +95,7 @@ fn growing(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
             && (command.size_change() == SizeChange::Grows || command.name() == "xadd")
     });
     let rule = adder.and_then(|command| Rule::on(command)?.key(&key.key));
-    let rule = rule.map(|rule| rule.elements_over(to.saturating_mul(2)).block());
+    let rule = rule.map(|rule| rule.elements_over(round_down(to.saturating_mul(3))).block("cap"));
     let finding = Finding { rule, ..Finding::about(Kind::GrowingKey, &key.key, evidence, advice) };
     Some(finding.by(&key.callers, span.first))
 }

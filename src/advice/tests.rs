@@ -10,8 +10,7 @@ use crate::stats::stage::*;
 /// The findings. Their rules must load, all in one file.
 fn found(stage: &Stage) -> Vec<Finding> {
     let findings = findings(&stage.snapshot(), &Thresholds::default());
-    let mut rules: Vec<_> = findings.iter().filter_map(|found| found.rule.as_deref()).collect();
-    rules.dedup();
+    let rules: Vec<_> = findings.iter().filter_map(|found| found.rule.as_deref()).collect();
     if let Err(error) = LivePolicy::from_text(&rules.concat()) {
         panic!("{error}");
     }
@@ -39,10 +38,11 @@ fn staged(seconds: u64, steps: u64, step: impl FnMut(&mut Stage, u64)) -> Stage 
 /// One step of a healthy cache whose keys follow Zipf's law, filled after each miss.
 fn healthy(stage: &mut Stage, step: u64) {
     let id = 2000_f64.powf(fastrand::Rng::with_seed(step).f64()) as u64;
-    stage
-        .client("web")
-        .run(&format!("GET user:{id}:profile"), if step % 10 == 0 { NULL } else { bulk(300) });
-    if step % 10 == 0 {
+    stage.client("web").run(
+        &format!("GET user:{id}:profile"),
+        if step.is_multiple_of(10) { NULL } else { bulk(300) },
+    );
+    if step.is_multiple_of(10) {
         stage.run(&format!("SET user:{id}:profile v EX 300"), OK);
     }
 }

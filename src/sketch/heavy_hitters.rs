@@ -11,8 +11,6 @@
 //!
 //! Keys are told apart by a 64-bit hash alone. It must be seeded at random.
 
-use std::cmp::Reverse;
-
 use hashbrown::HashTable;
 
 use super::Weight;
@@ -36,6 +34,7 @@ pub struct Entry<P> {
     pub name: Vec<u8>,
     /// Its weight in earlier rounds, fading. A key that comes in bursts thus keeps its place.
     fame: Weight,
+    is_tracked: bool,
 }
 
 impl<P> Entry<P> {
@@ -45,8 +44,9 @@ impl<P> Entry<P> {
 
     /// False where nearly all of the estimate is error: the key was admitted by chance.
     pub fn stands_out(&self) -> bool {
-        self.weight.requests >= self.error.requests / 2 + self.error.requests.min(1)
+        self.weight.requests > self.error.requests / 2
             || self.weight.bytes > self.error.bytes
+            || self.error == Weight::default()
     }
 }
 
@@ -113,7 +113,7 @@ impl<P: Default> Sketch<P> {
         buffer.clear();
         buffer.reserve_exact(name.len().next_multiple_of(32));
         buffer.extend_from_slice(name);
-        *entry = Entry { hash, error, name: buffer, ..Entry::default() };
+        *entry = Entry { hash, error, name: buffer, is_tracked: true, ..Entry::default() };
         self.track(place);
         place
     }
@@ -124,11 +124,11 @@ impl<P: Default> Sketch<P> {
     }
 
     fn evict(&mut self) {
-        let scale = self.scale();
-        let mut places = self.ranking(scale);
+        let (mut places, scale) = self.ranking();
         let mut highest = 0;
         for place in places.split_off(SURVIVORS) {
-            let entry = &self.entries[usize::from(place)];
+            let entry = &mut self.entries[usize::from(place)];
+            entry.is_tracked = false;
             let cell = &mut self.cells[cell_of(entry.hash)];
             *cell = cell.max(entry.at_most());
             highest = highest.max(scale.score(entry.at_most()));
@@ -143,12 +143,13 @@ impl<P: Default> Sketch<P> {
     /// Starts counting from zero. Keys that stood out stay tracked, and `reset` gets their entries
     /// as they were.
     pub fn next_round(&mut self, mut reset: impl FnMut(&mut Entry<P>)) {
-        let places = self.ranking(self.scale());
+        let (places, _) = self.ranking();
         self.tracked.clear();
         for place in places {
             let entry = &mut self.entries[usize::from(place)];
             let Weight { requests, bytes } = entry.fame.plus(entry.weight);
             if requests < 2 || !entry.stands_out() || self.tracked.len() == SURVIVORS {
+                entry.is_tracked = false;
                 self.free.push(place);
                 continue;
             }
@@ -163,7 +164,7 @@ impl<P: Default> Sketch<P> {
 
     /// The keys that were tracked and used in this round, those most worth keeping first.
     pub fn entries(&self) -> impl Iterator<Item = &Entry<P>> {
-        let places = self.ranking(self.scale()).into_iter();
+        let places = self.ranking().0.into_iter();
         places.map(|place| &self.entries[usize::from(place)]).filter(|e| e.weight.requests > 0)
     }
 
@@ -172,25 +173,29 @@ impl<P: Default> Sketch<P> {
         self.cells.iter().copied().fold(Weight::default(), Weight::max)
     }
 
-    fn scale(&self) -> Scale {
-        let weights = self.tracked.iter().map(|&place| self.entries[usize::from(place)].at_most());
-        let total = weights.fold(Weight::default(), Weight::plus);
-        Scale((total.bytes / total.requests.max(1)).max(1))
-    }
-
     /// The leaders of this round, and then the others by their weight over the last rounds.
-    fn ranking(&self, scale: Scale) -> Vec<u16> {
-        let scores = |&place: &u16| {
-            let entry = &self.entries[usize::from(place)];
-            let at_most = entry.at_most();
-            (scale.score(at_most), scale.score(at_most.plus(entry.fame)), place)
-        };
-        let mut rows: Vec<_> = self.tracked.iter().map(scores).collect();
-        rows.sort_unstable_by_key(|&(now, ..)| Reverse(now));
-        if let Some(others) = rows.get_mut(LEADERS..) {
-            others.sort_unstable_by_key(|&(_, lately, _)| Reverse(lately));
+    fn ranking(&self) -> (Vec<u16>, Scale) {
+        // The entries are read once, and in order: they do not fit the nearest caches.
+        let tracked = self.entries.iter().zip(0..).filter(|(entry, _)| entry.is_tracked);
+        let weights = tracked.map(|(entry, place)| (entry.at_most(), entry.fame, place));
+        let weights: Vec<(Weight, Weight, u16)> = weights.collect();
+        let total = weights.iter().fold(Weight::default(), |sum, row| sum.plus(row.0));
+        let scale = Scale((total.bytes / total.requests.max(1)).max(1));
+
+        // One number for each, with its place in `weights` at the bottom, sorts fastest.
+        let rank = |weight, at: usize| !scale.score(weight).min(u64::MAX >> 16) << 16 | at as u64;
+        let mut ranks: Vec<_> =
+            weights.iter().enumerate().map(|(at, row)| rank(row.0, at)).collect();
+        if ranks.len() > LEADERS {
+            for other in ranks.select_nth_unstable(LEADERS - 1).2 {
+                let at = usize::from(*other as u16);
+                *other = rank(weights[at].0.plus(weights[at].1), at);
+            }
         }
-        rows.into_iter().map(|(.., place)| place).collect()
+        let (leaders, others) = ranks.split_at_mut(LEADERS.min(weights.len()));
+        leaders.sort_unstable();
+        others.sort_unstable();
+        (ranks.into_iter().map(|rank| weights[usize::from(rank as u16)].2).collect(), scale)
     }
 }
 

@@ -20,7 +20,7 @@ const FINE_SLICES: usize = (DEFAULT_WINDOW.as_secs() / SLICE.as_secs()) as usize
 const STEPS: usize = (LOOK_BACK.as_secs() / SLICE.as_secs()) as usize;
 const MINUTES: usize = (LOOK_BACK.as_secs() / MINUTE.as_secs()) as usize;
 
-const SLICE_ROOM: Room = Room { by_requests: 0, by_bytes: 0, groups: 120, rows: 50 };
+const SLICE_ROOM: Room = Room { by_requests: 0, by_bytes: 0, groups: 300, rows: 50 };
 const MINUTE_ROOM: Room = Room { by_requests: 60, by_bytes: 20, groups: 60, rows: 20 };
 
 /// Each list has the oldest first.
@@ -42,6 +42,10 @@ impl History {
         }
         self.steps.push_back(Arc::new(slice.counts.step()));
         self.slices.push_back(Arc::new(slice));
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.slices.len() >= FINE_SLICES
     }
 
     /// Folds the slices that have left the default window into their minutes.

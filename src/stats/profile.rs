@@ -94,14 +94,14 @@ impl Profile {
 }
 
 impl Absence {
-    /// Whether `reply` is a miss. `None` if it does not tell.
+    /// Whether `reply`, which is no error, is a miss. `None` if it does not tell.
     #[inline]
     pub fn is_miss(self, reply: &Shape) -> Option<bool> {
         match self {
-            Self::Null if !reply.is_error() => Some(reply.is_null()),
+            Self::Null => Some(reply.is_null()),
             Self::Empty => reply.items().map(|items| items == 0),
             Self::Zero => reply.integer().map(|number| number == 0),
-            _ => None,
+            Self::Untold => None,
         }
     }
 }

@@ -15,7 +15,8 @@ pub struct Snapshot {
     /// `None` for a recorded log, which has no present.
     pub recent: Option<Counts>,
     pub lifetime: Lifetime,
-    /// One step for each slice that had traffic, oldest first, over the whole look-back.
+    /// One step for each slice that had traffic, oldest first, over the whole look-back. A log has
+    /// none.
     pub series: Vec<Step>,
 }
 
@@ -72,6 +73,6 @@ impl Snapshot {
 
     pub(super) fn room(rows: usize) -> Room {
         let rows = rows.clamp(32, Self::MAX_ROWS);
-        Room { by_requests: rows, by_bytes: rows, groups: rows.max(200), rows }
+        Room { by_requests: rows, by_bytes: rows, groups: rows.max(300), rows }
     }
 }

@@ -19,7 +19,7 @@ fn shop_trace(seed: u64, length: u64) -> impl Iterator<Item = String> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..length).map(move |at| {
         let rank = (random.f64().powi(4) * 50_000.0) as u64;
-        let season = if rank % 2 == 0 { 0 } else { at * 3 / length };
+        let season = if rank.is_multiple_of(2) { 0 } else { at * 3 / length };
         format!("product:{season}:{rank}")
     })
 }
@@ -211,4 +211,24 @@ fn a_log_is_one_window_whose_replies_are_unknown() {
         (None, None)
     );
     assert_eq!(snapshot.window.big_keys[0].bytes, Some(5));
+}
+
+#[test]
+fn a_long_log_does_not_run_out_of_groups() {
+    let mut stage = Stage::on(Stats::for_log(Thresholds::default(), &Naming::default()));
+    let word = |number: u64| [number / 26, number % 26].map(|at| char::from(b'a' + at as u8));
+    for (family, member) in (0..25).flat_map(|family| (0..40).map(move |member| (family, member))) {
+        let [family, member] = [family, member].map(|number| String::from_iter(word(number)));
+        stage.wait(200).call(&format!("GET {family}:{member}"), None, None);
+    }
+    let window = stage.stats.log_snapshot(1000, &Naming::default()).window;
+    assert!(window.groups.iter().any(|group| &*group.name == "ay:*"), "{:?}", window.groups);
+    assert_eq!(window.keys().requests, 1000);
+}
+
+#[test]
+fn a_pop_is_no_sighting_of_a_length_that_may_be_stale() {
+    let mut stage = Stage::default();
+    stage.run("RPUSH q a", integer(9000)).wait(120_000).run("LPOP q", bulk(1));
+    assert_eq!(big(&stage, "q").elements, None);
 }

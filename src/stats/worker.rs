@@ -60,20 +60,27 @@ impl Stats {
     #[cold]
     fn tick(&mut self, now: Moment) {
         let next = slice_span(now);
+        self.due = next.last;
         if self.is_log {
             self.live.forget_deadlines();
-            self.due = next.last;
+            // One slice counts best, but only a new one frees the numbers of groups that merged.
+            if self.live.is_out_of_groups() && !self.history.is_full() {
+                self.close_slice(false);
+            }
             return;
         }
         self.history.archive();
-        self.due = next.last;
         if now >= self.running.last {
-            self.history.push(self.live.to_slice(self.running));
-            self.live.next_slice(next.first > self.running.last);
             self.live.forget_deadlines();
+            self.close_slice(next.first > self.running.last);
             self.running = next;
             self.due = (now + SLICE / 2).min(next.last);
         }
+    }
+
+    fn close_slice(&mut self, gap: bool) {
+        self.history.push(self.live.to_slice(self.running));
+        self.live.next_slice(gap);
     }
 
     pub(super) fn capture(&self, now: Moment) -> Capture {
@@ -104,7 +111,7 @@ impl Stats {
         let Span { first, last } = self.running;
         let capture = Capture { started: first, ..self.capture(last) };
         let snapshot = capture.into_snapshot(last, Duration::MAX, rows);
-        Snapshot { recent: None, ..snapshot }.shown(rows, naming)
+        Snapshot { recent: None, series: Vec::new(), ..snapshot }.shown(rows, naming)
     }
 }
 

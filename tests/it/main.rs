@@ -11,6 +11,10 @@ mod policy;
 
 mod capacity;
 
+mod counting;
+
+mod findings;
+
 mod lifecycle;
 
 mod startup;

@@ -5,6 +5,7 @@ use ahash::HashMap;
 use super::labels::{KeptKey, Labels};
 use super::{Touch, stretch};
 use crate::command::Command;
+use crate::resp::Shape;
 use crate::sketch::Few;
 use crate::stats::profile::{Length, Profile};
 use crate::stats::{BigKey, Growth, KeyUse, Span, ValueType};
@@ -25,7 +26,6 @@ pub(super) struct Size {
 impl Size {
     /// The larger of what was written and what was read. A script's arguments and reply are its
     /// own affair, so they tell nothing.
-    #[inline]
     pub fn of_bytes(profile: &Profile, used: &KeyUse, wrote: bool) -> Self {
         let written = match profile.length {
             _ if !wrote => 0,
@@ -33,7 +33,7 @@ impl Size {
             Length::Removes => 0,
             _ => used.value_bytes,
         };
-        let is_content = |part: &&crate::resp::Shape| part.number > 0 && part.kind != b':';
+        let is_content = |part: &&Shape| part.number > 0 && part.kind != b':';
         let read = used.part.as_ref().filter(is_content).map_or(0, |part| part.bytes);
         let bytes = if profile.value_type.is_some() { written.max(read) } else { 0 };
         Self { bytes, ..Self::default() }
@@ -59,15 +59,16 @@ pub(super) struct BigKeys {
 }
 
 impl BigKeys {
+    /// False if neither the value written nor the reply is large enough to rank.
     #[inline]
-    pub fn record(&mut self, touch: &Touch, command: Command, of: Option<ValueType>, size: &Size) {
-        if size.bytes > self.least_bytes || size.elements > self.least_elements {
-            self.record_large(touch, command, of, *size);
-        }
+    pub fn may_take(&self, used: &KeyUse) -> bool {
+        used.value_bytes.max(used.bytes_out) > self.least_bytes
     }
 
-    #[inline(never)]
-    fn record_large(&mut self, touch: &Touch, command: Command, of: Option<ValueType>, size: Size) {
+    pub fn record(&mut self, touch: &Touch, command: Command, of: Option<ValueType>, size: Size) {
+        if size.bytes <= self.least_bytes && size.elements <= self.least_elements {
+            return;
+        }
         let row = self.rows.entry(touch.key.hash).or_insert_with(|| Row {
             key: KeptKey::new(&touch.key),
             command,

@@ -26,7 +26,7 @@ impl Commands {
             row.reply_bytes.record(reply.shape.bytes);
         }
         if let Some(latency) = latency(call) {
-            row.latency.record(latency.as_micros() as u64);
+            row.latency.record(latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros()));
         }
     }
 

@@ -65,9 +65,8 @@ impl Groups {
         self.grouper.group(key)
     }
 
-    /// `write` is the intent of a write that took effect.
     #[inline]
-    pub fn record(&mut self, touch: &Touch, write: Option<&Intent>) {
+    pub fn record(&mut self, touch: &Touch) {
         let row = grown_to(&mut self.rows, touch.key.group.index());
         row.id = touch.key.group;
         row.tally.requests += 1;
@@ -81,7 +80,12 @@ impl Groups {
             Some(false) => row.tally.hits += 1,
             None => {}
         }
-        let Some(intent) = write else { return };
+    }
+
+    /// Follows [`Groups::record`] for a write that took effect.
+    #[inline]
+    pub fn record_write(&mut self, touch: &Touch, intent: &Intent) {
+        let row = &mut self.rows[touch.key.group.index()];
         let deadline = match intent.ttl {
             Ttl::Kept => return,
             Ttl::Cleared => return row.without_ttl.record(touch),
@@ -97,6 +101,11 @@ impl Groups {
             *word |= mask;
             row.deadlines.add(deadline);
         }
+    }
+
+    /// Whether a key of this slice found no room for its group.
+    pub fn overflowed(&self) -> bool {
+        self.rows.get(GroupId::OTHER.index()).is_some_and(|row| row.tally.requests > 0)
     }
 
     fn name(&self, row: &Row) -> Arc<str> {

@@ -8,7 +8,7 @@ use super::lengths::elements_in;
 use super::{Touch, latency, stretch};
 use crate::clock::Moment;
 use crate::stats::profile::{Cost, Profile};
-use crate::stats::{Call, Handling, Heavy, Span, Stall, Thresholds};
+use crate::stats::{Call, Handling, Heavy, Reply, Span, Stall, Thresholds};
 
 /// Of each, for a slice.
 const CAPACITY: usize = 32;
@@ -51,12 +51,27 @@ impl HeavyOperations {
         }
     }
 
+    /// A quick test that nearly every call fails: neither heavy by its reply, nor slow.
+    #[inline]
+    pub fn may_take(&self, call: &Call, profile: &Profile) -> bool {
+        let is_long = |reply: &Reply| reply.shape.bytes >= self.big_elements;
+        bytes(call) >= self.heavy_bytes
+            || call.reply.as_ref().is_some_and(is_long)
+            || self.is_slow(call)
+            || profile.cost == Cost::Keyspace
+    }
+
+    /// Whether [`HeavyOperations::note_key`] found the call heavy.
+    #[inline]
+    pub fn has_key(&self) -> bool {
+        self.noted.is_some()
+    }
+
     #[inline]
     fn is_slow(&self, call: &Call) -> bool {
         latency(call).is_some_and(|latency| latency >= self.slow)
     }
 
-    #[inline]
     fn is_heavy(&self, call: &Call, profile: &Profile, elements: Option<u64>) -> bool {
         bytes(call) >= self.heavy_bytes
             || elements.is_some_and(|elements| elements >= self.big_elements)
@@ -65,7 +80,7 @@ impl HeavyOperations {
     }
 
     /// `elements` are those that the call read, wrote or freed of this key.
-    #[inline]
+    #[inline(never)]
     pub fn note_key(
         &mut self,
         call: &Call,
@@ -80,7 +95,7 @@ impl HeavyOperations {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn record(&mut self, call: &Call, profile: &Profile, caller: CallerId) {
         if self.noted.is_some() || self.is_heavy(call, profile, returned(call)) {
             self.record_heavy(call, caller);
@@ -89,7 +104,6 @@ impl HeavyOperations {
         }
     }
 
-    #[inline(never)]
     fn record_heavy(&mut self, call: &Call, caller: CallerId) {
         let noted = self.noted.take();
         // A refusal costs Redis nothing, and an error's text is no result.
@@ -131,7 +145,6 @@ impl HeavyOperations {
         row.elements = row.elements.max(elements);
     }
 
-    #[inline(never)]
     fn record_wait(&mut self, call: &Call) {
         let Some(span) = lifetime(call) else { return };
         match self.stalls.last_mut() {
@@ -185,7 +198,6 @@ fn bytes(call: &Call) -> u64 {
     call.bytes_in + call.reply.as_ref().map_or(0, |reply| reply.shape.bytes)
 }
 
-#[inline]
 fn returned(call: &Call) -> Option<u64> {
     let reply = &call.reply.as_ref()?.shape;
     reply.items().and_then(|_| elements_in(call, reply))

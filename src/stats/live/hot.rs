@@ -53,6 +53,11 @@ impl KeyCounts {
         (uses.db, uses.group, uses.node) = (touch.key.db, touch.key.group, touch.key.node);
     }
 
+    /// As of the last request in this slice.
+    pub fn group(&self) -> GroupId {
+        self.uses.group
+    }
+
     pub fn next_slice(&mut self, requests: u64, gap: bool) {
         let onset = self.onset.next(requests, self.uses.seen.first, gap);
         *self = Self { uses: Uses::default(), onset };

@@ -44,7 +44,6 @@ pub(super) struct Lengths(Vec<Known>);
 
 impl Lengths {
     /// Adds the key's length to `size`. Returns the elements that the call read, wrote or freed.
-    #[inline(never)]
     pub fn record(
         &mut self,
         call: &Call,
@@ -76,8 +75,9 @@ impl Lengths {
                 let added = if is_entry { Some(1) } else { count };
                 added.and_then(|added| sum(known.length.saturating_add(added)))
             }
+            Length::Removes if part.is_some_and(|part| part.is_null()) => sum(0),
             Length::Removes => {
-                let popped = part.map(|part| part.items().unwrap_or((!part.is_null()).into()));
+                let popped = part.map(|part| part.items().unwrap_or(1));
                 let left = count.or(popped).map(|removed| known.length.saturating_sub(removed));
                 Some((left.unwrap_or(0), known.estimated))
             }
@@ -100,7 +100,8 @@ impl Lengths {
             }
         }
 
-        if profile.length == Length::Deleted {
+        // What is left after a removal may have gone another way, so it is no sighting.
+        if matches!(profile.length, Length::Deleted | Length::Removes) {
             return handled;
         }
         if in_bytes {

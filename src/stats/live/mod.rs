@@ -28,7 +28,7 @@ use lengths::Lengths;
 use stampedes::Stampedes;
 
 use super::profile::{Cost, Length, PROFILES, Profile};
-use super::{Call, Counts, GroupTotal, Handling, KeyUse, NodeCounts, NodeNames, Span, Thresholds};
+use super::{Call, Counts, GroupTotal, KeyUse, NodeCounts, NodeNames, Span, Thresholds};
 use crate::clock::Moment;
 use crate::command::CommandMap;
 use crate::key::Naming;
@@ -96,40 +96,56 @@ impl Live {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(used.name);
         hasher.write_u32(call.db);
-        let (hash, group) = (hasher.finish(), self.groups.of(used.name));
+        let (hash, bytes) = (hasher.finish(), used.bytes_in + used.bytes_out);
+        let node = grown_to(&mut self.nodes, call.node.into());
+        (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
+
+        let entry = self.hot.add(hash, used.name, bytes);
+        let known = entry.as_ref().filter(|entry| entry.weight.requests > 1);
+        let group = known.map_or_else(|| self.groups.of(used.name), |entry| entry.payload.group());
+        // A refusal is an error too.
+        let ran = error.is_none();
         let touch = Touch {
             at: call.at,
             key: KeyRef { hash, name: used.name, db: call.db, group, node: call.node },
             caller: self.clients.caller(call),
             used,
-            miss: used.part.as_ref().and_then(|part| profile.absence.is_miss(part)),
+            miss: used.part.as_ref().filter(|_| ran).and_then(|part| profile.absence.is_miss(part)),
         };
-        let bytes = used.bytes_in + used.bytes_out;
-        let ran = error.is_none() && call.handling != Handling::Refused;
-        // SET with NX or XX answers null if it wrote nothing.
-        let wrote = ran && used.write && !used.part.is_some_and(|part| part.is_null());
-
-        self.groups.record(&touch, wrote.then_some(&call.intent));
-        if let Some(entry) = self.hot.add(hash, used.name, bytes) {
+        if let Some(entry) = entry {
             entry.payload.record(&touch);
         }
-        let node = grown_to(&mut self.nodes, call.node.into());
-        (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
+        self.groups.record(&touch);
 
-        let mut elements = None;
+        // SET with NX or XX answers null if it wrote nothing.
+        let wrote = used.write && ran && !used.part.is_some_and(|part| part.is_null());
+        if wrote {
+            self.groups.record_write(&touch, &call.intent);
+        }
         if touch.miss == Some(true) {
             self.stampedes.record_miss(&touch);
         } else if wrote && call.intent.replaces {
             self.stampedes.record_write(&touch);
         }
-        if ran {
-            let mut size = Size::of_bytes(profile, used, wrote);
-            if profile.length != Length::Unchanged {
-                elements = self.lengths.record(call, profile, &touch, &mut size);
-            }
-            self.big.record(&touch, call.command, profile.value_type, &size);
+
+        let mut elements = None;
+        if ran && (profile.length != Length::Unchanged || self.big.may_take(used)) {
+            elements = self.record_size(call, &touch, wrote);
         }
-        self.heavy.note_key(call, profile, &touch, elements);
+        if elements.is_some() || self.heavy.may_take(call, profile) {
+            self.heavy.note_key(call, profile, &touch, elements);
+        }
+    }
+
+    /// Returns the elements of the key that the call read, wrote or freed.
+    #[inline(never)]
+    fn record_size(&mut self, call: &Call, touch: &Touch, wrote: bool) -> Option<u64> {
+        let profile = &self.profiles[call.command];
+        let mut size = Size::of_bytes(profile, touch.used, wrote);
+        let has_length = profile.length != Length::Unchanged;
+        let elements = has_length.then(|| self.lengths.record(call, profile, touch, &mut size));
+        self.big.record(touch, call.command, profile.value_type, size);
+        elements.flatten()
     }
 
     #[inline]
@@ -138,9 +154,11 @@ impl Live {
         let caller = self.clients.caller(call);
         self.clients.record(caller, call);
         self.commands.record(call);
-        self.heavy.record(call, profile, caller);
-        if profile.cost == Cost::Keyspace && call.command.is_in("write") {
-            self.lengths = Lengths::default();
+        if self.heavy.has_key() || self.heavy.may_take(call, profile) {
+            self.heavy.record(call, profile, caller);
+            if profile.cost == Cost::Keyspace && call.command.is_in("write") {
+                self.lengths = Lengths::default();
+            }
         }
     }
 
@@ -175,6 +193,11 @@ impl Live {
     /// Each group's counts since the start. A name can come more than once.
     pub fn group_totals(&self) -> Vec<GroupTotal> {
         self.groups.totals()
+    }
+
+    /// Whether the next slice might have more room for groups than this one.
+    pub fn is_out_of_groups(&self) -> bool {
+        self.groups.overflowed()
     }
 
     /// Starts the next slice, which follows at once unless there is a `gap`.

@@ -13,7 +13,8 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    pub fn new(buckets: Vec<(u32, u32)>, sum: u64, max: u64) -> Self {
+    pub fn new(mut buckets: Vec<(u32, u32)>, sum: u64, max: u64) -> Self {
+        buckets.shrink_to_fit();
         Self { buckets, sum, max }
     }
 
