@@ -55,6 +55,15 @@ impl Glob {
         suffix
     }
 
+    /// Literal bytes that every match holds, from between two stars.
+    pub fn infix(&self) -> &[u8] {
+        let literals = self.middle.iter().filter_map(|piece| match piece {
+            Piece::Literal(finder) => Some(finder.needle()),
+            Piece::Sets { .. } => None,
+        });
+        literals.max_by_key(|literal| literal.len()).unwrap_or_default()
+    }
+
     #[inline]
     pub fn matches(&self, text: &[u8]) -> bool {
         if text.is_empty() {

@@ -115,6 +115,12 @@ pub(super) fn has_subject(command: Command) -> bool {
     command.has_keys() || command.name() == "keys"
 }
 
+/// Whether the first argument is all that `keys` can match. No command's second key starts late.
+pub(super) fn has_one_key(command: Command) -> bool {
+    let is_first = command.may_have_key_at(1) || command.name() == "keys";
+    is_first && !(2..8).any(|at| command.may_have_key_at(at))
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct CommandSet {
     listed: CommandMap<bool>,

@@ -8,10 +8,12 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
+use super::commands::has_one_key;
 use super::conditions::{Conditions, subjects};
 use super::{Definition, Facts, Stage};
 use crate::command::CommandMap;
 use crate::glob::Glob;
+use crate::key::MAX_NAME;
 
 /// Bit `n` is the group's rule number `n`.
 pub(super) type RuleSet = u128;
@@ -19,7 +21,7 @@ pub(super) type RuleSet = u128;
 /// How many rules one index takes.
 pub(super) const GROUP: usize = RuleSet::BITS as usize;
 
-/// How many bytes of a name are looked at, from each end.
+/// How many bytes of each part of a glob are looked at.
 const DEPTH: usize = 64;
 
 /// The numbers in a set, rising.
@@ -42,6 +44,7 @@ pub(super) struct Index {
     /// The rules that [`super::Needs`] is about.
     pub needy: RuleSet,
     pub asking_identity: RuleSet,
+    has_one_key: CommandMap<bool>,
     keys: Names,
     users: Names,
     client_names: Names,
@@ -63,6 +66,7 @@ impl Index {
                 rule.asks_identity() || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
             }),
             asking_identity: those(rules, Definition::asks_identity),
+            has_one_key: CommandMap::new(has_one_key),
             keys: Names::new(rules, |when| &when.keys),
             users: Names::new(rules, |when| &when.users),
             client_names: Names::new(rules, |when| &when.client_names),
@@ -81,20 +85,23 @@ impl Index {
         if facts.request.largest_arg() as u64 <= self.values.1 {
             set &= !self.values.0;
         }
-        if set & self.addresses.asking != 0 {
+        if set & self.addresses.sifted != 0 {
             set = match facts.client.address.map(|ip| ip.to_canonical()) {
-                Some(IpAddr::V4(ip)) => self.addresses.sift(set, ip.octets().iter()),
-                Some(IpAddr::V6(ip)) => self.addresses.sift(set, ip.octets().iter()),
-                None => set & !self.addresses.asking,
+                Some(IpAddr::V4(ip)) => self.addresses.sift(set, &ip.octets()),
+                Some(IpAddr::V6(ip)) => self.addresses.sift(set, &ip.octets()),
+                None => set & !self.addresses.sifted,
             };
         }
-        if set & self.keys.starts.asking != 0 && facts.stage == Stage::Whole {
-            // Without a key in the table, only the rule knows what to match.
-            let kept = subjects(facts)
-                .fold(None, |kept, key| Some(kept.unwrap_or(0) | self.keys.sift(set, key)));
-            set = kept.unwrap_or(set);
+        if set & self.keys.sifted == 0 || facts.stage != Stage::Whole {
+            return set;
         }
-        set
+        let sift = |key| self.keys.sift(set, key);
+        let kept = match self.has_one_key[facts.command] {
+            true => facts.request.arg(1).map(sift),
+            false => subjects(facts).map(sift).reduce(|kept, more| kept | more),
+        };
+        // Without a key in the table, only the rule knows what to match.
+        kept.unwrap_or(set)
     }
 
     /// Drops rules for which [`Definition::identity_miss`] would find something.
@@ -104,7 +111,7 @@ impl Index {
             return set;
         }
         if !facts.doubt.db {
-            set = self.databases.sift(set, [facts.db as u8].iter());
+            set = self.databases.sift(set, &[facts.db as u8]);
         }
         if !facts.doubt.client {
             set = self.users.sift(set, &facts.client.user);
@@ -114,24 +121,34 @@ impl Index {
     }
 }
 
-/// Sifts by how the rules' globs start and end.
+/// Sifts by the literal parts of the rules' globs.
 #[derive(Debug)]
 struct Names {
+    /// The rules that any of the three can drop.
+    sifted: RuleSet,
     starts: Sieve,
     ends: Sieve,
+    middles: Sieve,
 }
 
 impl Names {
     fn new(rules: &[Definition], globs: fn(&Conditions) -> &[Glob]) -> Self {
-        Self {
-            starts: Sieve::new(rules, globs, |glob| exactly(glob.prefix().iter().copied())),
-            ends: Sieve::new(rules, globs, |glob| exactly(glob.suffix().into_iter().rev())),
-        }
+        let starts = Sieve::new(rules, globs, |glob| exactly(glob.prefix().iter().copied()));
+        let ends = Sieve::new(rules, globs, |glob| exactly(glob.suffix().into_iter().rev()));
+        let middles = Sieve::new(rules, globs, |glob| exactly(glob.infix().iter().copied()));
+        Self { sifted: starts.sifted | ends.sifted | middles.sifted, starts, ends, middles }
     }
 
     #[inline]
     fn sift(&self, set: RuleSet, name: &[u8]) -> RuleSet {
-        self.ends.sift(self.starts.sift(set, name.iter()), name.iter().rev())
+        let set = self.starts.sift(set, name);
+        let set = self.ends.sift_by(set, |at| name.iter().nth_back(at));
+        // In a long name, each glob's own search is the faster one.
+        if set & self.middles.sifted == 0 || name.len() > MAX_NAME {
+            return set;
+        }
+        let at_each = (0..name.len()).map(|from| self.middles.sift(set, &name[from..]));
+        at_each.fold(set & !self.middles.sifted, |kept, more| kept | more)
     }
 }
 
@@ -154,14 +171,16 @@ fn octet_ranges(net: &IpNet) -> Start {
 /// For each position of a text and each byte, the rules that this byte there leaves possible.
 #[derive(Debug)]
 struct Sieve {
-    /// The rules that have the condition at all.
-    asking: RuleSet,
+    /// The rules that it can drop.
+    sifted: RuleSet,
+    /// The most telling first, so that a start that all rules share is rarely read.
     positions: Vec<Position>,
 }
 
 #[derive(Clone, Debug)]
 struct Position {
-    /// The rules that ask nothing of this position or of any later one.
+    at: usize,
+    /// The rules that ask nothing of this position, and so can match a shorter text.
     done: RuleSet,
     by_byte: [RuleSet; 256],
 }
@@ -188,18 +207,26 @@ impl Sieve {
                     }
                 }
             }
-            Position { done, by_byte: by_byte.map(|set| set | done) }
+            Position { at, done, by_byte: by_byte.map(|set| set | done) }
         };
-        Self { asking, positions: (0..depth).map(position).collect() }
+        let mut positions: Vec<_> = (0..depth).map(position).collect();
+        let sifted = positions.first().map_or(0, |first| !first.done);
+        positions.sort_by_cached_key(|one| one.by_byte.iter().map(|set| set.count_ones()).max());
+        Self { sifted, positions }
     }
 
     #[inline]
-    fn sift<'a>(&self, mut set: RuleSet, mut text: impl Iterator<Item = &'a u8>) -> RuleSet {
-        for position in &self.positions {
-            if set & !position.done == 0 {
+    fn sift(&self, set: RuleSet, text: &[u8]) -> RuleSet {
+        self.sift_by(set, |at| text.get(at))
+    }
+
+    #[inline]
+    fn sift_by<'a>(&self, mut set: RuleSet, byte_at: impl Fn(usize) -> Option<&'a u8>) -> RuleSet {
+        for Position { at, done, by_byte } in &self.positions {
+            if set & self.sifted == 0 {
                 break;
             }
-            set &= text.next().map_or(position.done, |&byte| position.by_byte[usize::from(byte)]);
+            set &= byte_at(*at).map_or(*done, |&byte| by_byte[usize::from(byte)]);
         }
         set
     }

@@ -1,5 +1,6 @@
 //! Warnings about rules that are valid, but unlikely to do what their author wants.
 
+use super::commands::has_one_key;
 use super::diagnostic::{Diagnostics, Mistake};
 use super::{Action, Definition};
 use crate::command::Command;
@@ -28,9 +29,7 @@ fn shadows(earlier: &Definition, later: &Definition) -> bool {
     let keys_compare = earlier.conditions.keys.is_empty()
         || earlier.action != Action::Allow
         || later.action == Action::Allow
-        || !Command::all().any(|command| {
-            later.conditions.commands.has(command) && (2..5).any(|at| command.may_have_key_at(at))
-        });
+        || Command::all().filter(|&one| later.conditions.commands.has(one)).all(has_one_key);
     !earlier.own_dry_run
         && earlier.rate_over.is_none()
         && earlier.elements_over <= later.elements_over

@@ -50,7 +50,15 @@ impl PolicyFile {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let mut found = Diagnostics::new(path, &text);
         let document = DeTable::parse(&text).map_err(|error| {
-            found.error(error.span().unwrap_or_default(), Mistake::new(error.message()));
+            let (span, mut mistake) =
+                (error.span().unwrap_or_default(), Mistake::new(error.message()));
+            let first = text.get(span.start..).and_then(|rest| rest.chars().next());
+            // Pasting from a web page brings curly quotes, and spaces that only look plain.
+            if let Some(odd) = first.filter(|first| !first.is_ascii()) {
+                let code = u32::from(odd);
+                mistake = mistake.help(format!("this is U+{code:04X}; retype it in plain ASCII"));
+            }
+            found.error(span, mistake);
             found.reject()
         })?;
         let mut top = Table::new(document.get_ref(), 0..0, FIELDS, &mut found);

@@ -65,6 +65,7 @@ fn each_mistake_in_a_rule_is_named() {
         ("action = 'block'; fallback = 'block'", "`fallback` needs `action = \"scan\"`"),
         ("action = 'block'; client_addresses = '10.0.0.0/33'", "not an IP address"),
         ("action = 'block'; dry_run = 'maybe'", "use one of: true, false"),
+        ("action =\u{a0}'block'", "this is U+00A0"),
         ("action = block", "p.toml:3: "),
     ] {
         let rejected = parse(&rule("a", fields)).unwrap_err();

@@ -28,6 +28,14 @@ fn commands_and_keys_match_as_documented() {
 }
 
 #[test]
+fn the_shortcut_for_one_key_is_right_for_every_command() {
+    for command in crate::command::Command::all().filter(|&one| commands::has_one_key(one)) {
+        let long = case(&format!("{command} k {}", "1 STORE ".repeat(20)));
+        assert_eq!(conditions::subjects(&long.facts()).collect::<Vec<_>>(), [b"k"], "{command}");
+    }
+}
+
+#[test]
 fn allow_wants_every_key_and_at_least_one() {
     let live = live(&["action = 'allow'; keys = 'a*'", "action = 'block'"]);
     let lines = ["MGET a1 a2", "MGET a1 b", "EVAL s 0", "PING"];
@@ -153,10 +161,11 @@ fn the_proxy_and_explain_agree_on_random_policies() {
             "keys = 'a*'",
             "keys = ['*b', 'ba']",
             "keys = 'a?b'",
+            "keys = ['*bb*', 'a*a*']",
             "keys = ['', '*ab*']",
             "keys = '[ab]b*a'",
         ],
-        &["users = 'a'", "users = ['ab*', '*a']"],
+        &["users = 'a'", "users = '*ba*'", "users = ['ab*', '*a']"],
         &["client_names = ''", "client_names = 'b?'"],
         &["databases = 1", "databases = [0, 257]"],
         &["client_addresses = '10.0.0.0/15'", "client_addresses = ['::ffff:10.2.0.1', 'a00::/8']"],
