@@ -1,7 +1,7 @@
 //! Every condition but `elements_over`, and the actions.
 
 use super::{is_blocked, marks, policy, start};
-use crate::support::{Keyweir, Redis, Value, encode};
+use crate::support::{Keyweir, Redis, Value, encode, eventually, request};
 use keyweir::glob::Glob;
 
 #[test]
@@ -83,6 +83,23 @@ fn the_user_is_the_one_that_redis_accepted() {
                  HELLO 3 AUTH admin no,INCR n,HELLO 3 AUTH admin pw,INCR n";
     assert_eq!(marks(&proxy.client().pipeline(lines.split(','))), "...x.x.x..");
     assert_eq!(redis.calls("incr"), 2);
+}
+
+/// Redis 8 leaves out the error for a failed login while earlier replies are unsent, so the next
+/// reply could pass for the login's.
+#[test]
+fn a_failed_auth_behind_another_request_lends_no_name() {
+    let redis = Redis::with_config("user admin on >pw ~* +@all");
+    let rules =
+        policy(&["action = 'allow'; users = 'admin'", "action = 'block'; commands = 'INCR'"]);
+    let proxy = Keyweir::with_policy(&redis, &rules);
+    for login in ["AUTH admin no", "HELLO 2 AUTH admin no"] {
+        let mut client = proxy.client();
+        client.write(&["PING", login, "SET k v", "ECHO end"].map(request).concat());
+        while client.read() != "end" {}
+        assert!(client.run("INCR n").is_error(), "{login}");
+    }
+    assert_eq!(redis.calls("incr"), 0);
 }
 
 #[test]
@@ -200,7 +217,7 @@ fn unlink_frees_in_the_background() {
         let freed = || redis.info("lazyfreed_objects").unwrap();
         let before = freed();
         assert_eq!(client.run_raw(line), reply);
-        crate::support::eventually(line, || freed() != before);
+        eventually(line, || freed() != before);
         assert_eq!(redis.run("DBSIZE"), 0);
     }
     assert_eq!((redis.calls("del"), redis.calls("unlink")), (0, 1));
