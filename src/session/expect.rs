@@ -27,6 +27,8 @@ pub(super) struct Ahead {
     pub unsettled: u32,
     pub identities: u32,
     pub blocking: u32,
+    /// Requests after which one of the proxy's own might not get a reply of its own.
+    pub mode_switches: u32,
     /// CLIENT REPLY OFF and SKIP that no later reply has shown to be accepted.
     pub silences: u32,
     pub replies: Replies,
@@ -34,6 +36,8 @@ pub(super) struct Ahead {
     pub multi: bool,
     pub one_shot: bool,
     pub ever_subscribed: bool,
+    /// The last request was a login that needs a PING behind it.
+    pub marker_due: bool,
     /// No more replies are expected one by one.
     pub untracked: bool,
 }
@@ -43,6 +47,7 @@ impl Ahead {
         self.unsettled += u32::from(role.unsettles());
         self.identities += u32::from(role.changes_identity());
         self.blocking += u32::from(role.blocks());
+        self.mode_switches += u32::from(matches!(role, Role::Multi | Role::Takeover));
     }
 
     #[inline]
@@ -51,6 +56,7 @@ impl Ahead {
             self.unsettled -= u32::from(role.unsettles());
             self.identities -= u32::from(role.changes_identity());
             self.blocking -= u32::from(role.blocks());
+            self.mode_switches -= u32::from(matches!(role, Role::Multi | Role::Takeover));
         }
     }
 
@@ -112,11 +118,18 @@ impl Session {
             }
             _ => {}
         }
+        let is_marked = self.may_lose_reply(role, &request);
+        if is_marked && !self.can_mark_login() {
+            self.stop_tracking();
+        }
         if !self.gets_a_reply(role, &request) {
             self.state.lose_track_of(role);
             return self.record_unanswered(&sent, turn);
         }
-        let details = details(role, command, &request, sent.refusal.take());
+        let mut details = details(role, command, &request, sent.refusal.take());
+        if let Some(details) = details.as_mut().filter(|_| is_marked) {
+            (details.is_marked, self.ahead.marker_due) = (true, true);
+        }
         if self.ledger.is_full() && details.is_none() && !role.unsettles() && !role.blocks() {
             self.record_unanswered(&sent, turn);
             return self.ledger.push_counted();
@@ -222,14 +235,8 @@ impl Session {
         self.broken |=
             self.prober.awaited() > 0 || self.task.as_ref().is_some_and(|task| task.is_running());
         self.reader.opaque = true;
-        self.ahead = Ahead {
-            untracked: true,
-            unsettled: 0,
-            identities: 0,
-            blocking: 0,
-            silences: 0,
-            ..self.ahead
-        };
+        let Ahead { replies, ever_subscribed, .. } = self.ahead;
+        self.ahead = Ahead { untracked: true, replies, ever_subscribed, ..Ahead::default() };
         self.abandon_calls(turn);
     }
 

@@ -76,6 +76,8 @@ pub(super) struct Details {
     pub listing: Option<Listing>,
     /// The confirmations still due to a (UN)SUBSCRIBE that names its channels.
     pub confirmations: Option<usize>,
+    /// A login with a PING behind it, in case it gets no reply.
+    pub is_marked: bool,
     /// Roughly the memory that all this takes.
     pub weight: usize,
 }

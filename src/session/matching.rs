@@ -79,6 +79,11 @@ impl Session {
                 None => {}
             }
         }
+        self.check_marked_login(frame.bytes, shape, turn);
+        if matches!(self.ledger.front(), Some(Expected::Probe)) {
+            self.on_own_reply(frame.bytes, shape, turn);
+            return Some(Vec::new());
+        }
         let code = error_code(frame.bytes);
         let names_stand_in = memchr::memmem::find(frame.bytes, STAND_IN.as_bytes()).is_some();
         if matches!(self.ledger.front(), Some(Expected::Silence)) && self.reader.exec.is_none() {
@@ -164,7 +169,7 @@ impl Session {
 
     /// The request at the front has its whole reply.
     #[inline]
-    fn complete(&mut self, shape: Shape, code: Option<&[u8]>, turn: &mut Turn) {
+    pub(super) fn complete(&mut self, shape: Shape, code: Option<&[u8]>, turn: &mut Turn) {
         if let Some(header) = self.reader.exec {
             return self.complete_queued(header, shape, code, turn);
         }

@@ -78,15 +78,16 @@ impl Session {
         if self.intake.probe_rounds == 0 && self.prober.keys_known() > MAX_KNOWN_KEYS {
             self.prober.forget();
         }
+        let earlier = self.prober.awaited();
         self.ask_about(command, request, turn);
-        if self.prober.awaited() == 0 {
+        if self.prober.awaited() == earlier {
             return false;
         }
         self.intake.probe_rounds += 1;
         if looks_ahead {
             self.look_ahead(behind, turn);
         }
-        for _ in 0..self.prober.awaited() {
+        for _ in earlier..self.prober.awaited() {
             self.ledger.push_probe();
         }
         true

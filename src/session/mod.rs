@@ -11,6 +11,7 @@ mod common;
 mod expect;
 mod judge;
 mod ledger;
+mod login;
 mod matching;
 mod measure;
 mod outbox;

@@ -129,7 +129,7 @@ impl Session {
             Some(Expected::Call(call)) if first != b'-' => Some(match call.role {
                 Role::Plain => Reading::Pass,
                 Role::ValuePerKey | Role::Exec => Reading::Open,
-                Role::Subscribe(_) | Role::Unsubscribe(_) => Reading::Hold(HELD_FRAME),
+                Role::Subscribe(_) | Role::Unsubscribe(_) | Role::Auth => Reading::Hold(HELD_FRAME),
                 Role::Takeover => return None,
                 _ if call.details.as_ref().is_some_and(|details| details.listing.is_some()) => {
                     Reading::Hold(HELD_LISTING)

@@ -138,6 +138,10 @@ impl Session {
                     self.bid_farewell(error_reply(&format!("ERR Protocol error: {error}")));
                 }
             }
+            if std::mem::take(&mut self.ahead.marker_due) {
+                self.skip(&mut cursor, 0);
+                self.ask_for_login();
+            }
         }
         if self.farewell.is_some() {
             let unread = cursor.rest().len();

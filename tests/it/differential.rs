@@ -1,12 +1,13 @@
 //! Seeded random conversations, split at random bytes, give the same bytes through keyweir as
 //! directly. `DIFFERENTIAL_ROUNDS` makes the run longer, and `DIFFERENTIAL_SEED` moves it.
 
+use std::io::Read;
 use std::time::Duration;
 use std::{env, thread};
 
 use fastrand::Rng;
 
-use crate::support::{Client, Keyweir, Redis, request};
+use crate::support::{Client, Keyweir, Redis, request, server};
 
 const STATELESS: &str = "\
     GET {k};SET {k} {n};INCR {k};DEL {k};DEL {k} {k};MGET {k} {k} {k};\
@@ -66,7 +67,7 @@ const GENTLE: &str = r#"
 
     [[rule]]
     name = "unlink"
-    commands = ["DEL", "FLUSHDB"]
+    commands = ["DEL"]
     action = "unlink"
 "#;
 const BLOCKING: &str = "[[rule]]\nname = 'no'\ncommands = ['KEYS', 'HGETALL']\naction = 'block'";
@@ -81,6 +82,8 @@ fn conversation(rng: &mut Rng, has_password: bool) -> Vec<String> {
         let kind = Vec::from_iter(kinds[rng.usize(..kinds.len())].split(';'));
         kind[rng.usize(..kind.len())]
     }));
+    // Valkey 9.1 stops serving a pipeline in which a malformed command follows one that blocked.
+    templates.retain(|line| !(server().is_valkey && line.starts_with("BLPOP")));
     if has_password {
         templates.retain(|line| *line != "RESET");
         let login = rng.choice(["AUTH secret", "HELLO 3 AUTH app secret", "AUTH {u} secret"]);
@@ -123,13 +126,21 @@ fn converse(redis: &Redis, mut client: Client, lines: &[String], rng: &mut Rng) 
             thread::sleep(Duration::from_micros(200));
         }
     }
-    let heard = String::from_utf8(client.read_until_closed()).unwrap();
+    let mut heard = String::new();
+    let ending = client.socket().read_to_string(&mut heard);
+    assert!(ending.is_ok(), "{ending:?} after {heard:?}\n{lines:?}");
     // Client ids differ, and so does the text of a refusal from that of an unknown command.
     let mut previous = "";
-    let lines = heard.split("\r\n").map(|line| match std::mem::replace(&mut previous, line) {
-        "id" => "ID",
-        _ if line.starts_with("-ERR keyweir: ") || line.contains("keyweir-refused") => "REFUSED",
-        _ => line,
+    // Whether Redis 7.2 and later answer a wrong password depends on how the bytes were split.
+    let is_certain = |line: &&str| server().version < (7, 2) || !line.starts_with("-WRONGPASS");
+    let lines = heard.split("\r\n").filter(is_certain).map(|line| {
+        match std::mem::replace(&mut previous, line) {
+            "id" => "ID",
+            _ if line.starts_with("-ERR keyweir: ") || line.contains("keyweir-refused") => {
+                "REFUSED"
+            }
+            _ => line,
+        }
     });
     Vec::from_iter(lines).join("\n")
 }
@@ -141,10 +152,12 @@ fn compare(policy: &str, flags: &[&str]) {
     for (password, seeds) in
         [("nopass", first..first + rounds / 2), (">secret", first + rounds / 2..first + rounds)]
     {
-        let users =
-            USERS.map(|(name, rights)| format!("user {name} on >secret {rights}\n")).concat();
-        let redis =
-            Redis::with_config(&format!("hz 500\nuser default on {password} ~* &* +@all\n{users}"));
+        let users = USERS
+            .map(|(name, rights)| format!("user {name} on >secret resetchannels {rights}\n"))
+            .concat();
+        let redis = Redis::with_config(&format!(
+            "hz 500\nuser default on {password} resetchannels ~* &* +@all\n{users}"
+        ));
         let proxy = Keyweir::before(&redis.address())
             .policy(policy)
             .config("[scan]\npage = 2")

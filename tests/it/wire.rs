@@ -327,3 +327,18 @@ fn a_client_that_may_not_touch_a_key_does_not_rank_it() {
     });
     assert!(!client.run("INFO commandstats").text().contains("hlen"));
 }
+
+#[test]
+fn a_wrong_password_that_redis_does_not_answer_logs_nobody_in() {
+    let redis = Redis::with_config("user admin on >right ~* +@all");
+    let exempt = "[[rule]]\nname = 'admin'\nusers = ['admin']\naction = 'allow'\n";
+    let proxy = Keyweir::with_policy(&redis, &format!("{exempt}{NO_KEYS}"));
+    for login in ["AUTH admin wrong", "HELLO 2 AUTH admin wrong"] {
+        let mut client = proxy.client();
+        client.write(&["ECHO first", login, "SET k v", "KEYS *", "QUIT"].map(request).concat());
+        let heard = String::from_utf8(client.read_until_closed()).unwrap();
+        let heard = Vec::from_iter(heard.lines().filter(|line| !line.starts_with("-WRONGPASS")));
+        assert!(matches!(heard[..], ["$5", "first", "+OK", _, "+OK"]), "{heard:?}");
+        assert!(heard[3].starts_with("-ERR keyweir: KEYS blocked"));
+    }
+}
