@@ -56,7 +56,8 @@ fn the_example_file_and_the_manual_have_every_setting() {
 #[test]
 fn the_manual_has_every_flag_with_its_setting_and_default() {
     let command = Flags::augment_args(clap::Command::new("run"));
-    let rows: Vec<_> = MANUAL.lines().filter(|line| line.starts_with("| `--")).collect();
+    let (settings, _) = MANUAL.split_once("Only in the file:").unwrap();
+    let rows: Vec<_> = settings.lines().filter(|line| line.starts_with("| `--")).collect();
     assert_eq!(rows.len(), command.get_arguments().count());
     for flag in command.get_arguments() {
         let (long, name) = (flag.get_long().unwrap(), flag.get_id().as_str());
