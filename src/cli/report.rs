@@ -1,11 +1,13 @@
 //! `keyweir report`: what running proxies have seen, once.
 
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
+use clap::builder::RangedU64ValueParser;
+
 use crate::fleet::Fleet;
-use crate::net::Address;
+use crate::net::{Address, AddressError};
 use crate::report;
+use crate::stats::Snapshot;
 use crate::units::Period;
 
 /// Whom to ask, and about what time. `top` takes the same.
@@ -13,12 +15,23 @@ use crate::units::Period;
 pub struct Source {
     /// A proxy's admin address. Repeat it, or give a DNS name with many addresses, to merge a fleet
     #[arg(long, env = "KEYWEIR_ADMIN", hide_env_values = true, value_name = "HOST:PORT")]
-    #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380")]
+    #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380", value_parser = admin_address)]
     admin: Vec<Address>,
 
     /// How far to look back, up to 15m
     #[arg(long, value_name = "DURATION", default_value = "1m")]
     pub window: Period,
+}
+
+/// Also takes the page's URL, as the log and a browser show it.
+fn admin_address(text: &str) -> Result<Address, AddressError> {
+    let url = text.strip_prefix("http://").and_then(|rest| rest.split('/').next());
+    url.unwrap_or(text).parse()
+}
+
+/// Up to as many rows as a snapshot holds.
+pub fn row_limit() -> RangedU64ValueParser<usize> {
+    (1..=Snapshot::MAX_ROWS as u64).into()
 }
 
 impl Source {
@@ -33,8 +46,8 @@ pub struct Args {
     source: Source,
 
     /// The most rows of each ranking
-    #[arg(long, value_name = "N", default_value = "10")]
-    limit: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "10", value_parser = row_limit())]
+    limit: usize,
 
     /// Print the rows as JSON
     #[arg(long)]
@@ -43,7 +56,7 @@ pub struct Args {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let overview = args.source.fleet().overview(args.source.window.0, args.limit.get()).await?;
+    let overview = args.source.fleet().overview(args.source.window.0, args.limit).await?;
     report::print(&overview, args.json)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,12 @@
 //! `keyweir top`: what running proxies see, live.
 
 use std::io::{self, IsTerminal};
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::ensure;
 
-use super::report::Source;
+use super::report::{Source, row_limit};
 use crate::top;
 use crate::units::Period;
 
@@ -20,8 +19,8 @@ pub struct Args {
     source: Source,
 
     /// The most rows of each ranking
-    #[arg(long, value_name = "N", default_value = "100")]
-    limit: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "100", value_parser = row_limit())]
+    limit: usize,
 
     /// The pause between refreshes
     #[arg(long, value_name = "DURATION", default_value = "1s")]
@@ -33,7 +32,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(io::stdout().is_terminal(), "top needs a terminal; keyweir report prints plain text");
     let fleet = args.source.fleet();
     let fetch = async |window| {
-        fleet.overview(window, args.limit.get()).await.map_err(|error| format!("{error:#}"))
+        fleet.overview(window, args.limit).await.map_err(|error| format!("{error:#}"))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(top::run(fetch, args.source.window.0, args.interval.0));

@@ -51,6 +51,7 @@ pub fn hot_keys<'a>(keys: impl IntoIterator<Item = &'a HotKey>) -> Table {
             ("DB", database(key.db)),
             ("Req/s", Cell::figure(Some(key.requests_per_second), rate)),
             ("Bytes/s", Cell::figure(key.bytes_out.and(Some(key.bytes_per_second)), bytes)),
+            ("In", Cell::whole(key.bytes_out.is_none().then_some(key.bytes_in), bytes).or_none()),
             ("Client", busiest(&key.clients)),
             ("Requests", Cell::whole(key.requests, count)),
             (

@@ -61,6 +61,8 @@ pub struct Column {
 
 impl Cell {
     pub fn text(text: &str) -> Self {
+        // Redis allows an empty key.
+        let text = if text.is_empty() { "\"\"" } else { text };
         Self {
             text: inert(text),
             searched: text.to_lowercase(),

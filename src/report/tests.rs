@@ -118,7 +118,10 @@ fn what_a_log_cannot_know_is_unknown_and_not_zero() {
     overview.hot_keys[0] = HotKey { bytes_out: None, misses: None, ..hot_key("k", 60, 0) };
     let text = text(&overview);
     assert!(text.contains("Out/s unknown   p99 unknown   Misses unknown"), "{text}");
-    assert_eq!(first_row(&text, "HOT KEYS BY REQUESTS"), "k 1.0 unknown storefront 60 0 unknown");
+    assert_eq!(
+        first_row(&text, "HOT KEYS BY REQUESTS"),
+        "k 1.0 unknown 0 B storefront 60 0 unknown"
+    );
     assert_eq!(first_row(&text, "GROUPS"), "k 9 unknown unknown unknown unknown unknown");
 }
 
@@ -128,7 +131,7 @@ fn a_survey_shows_memory_and_expiry() {
     let group = Group { keys: Some(8), keys_without_ttl: Some(2), ..Group::default() };
     let text = text(&Overview { big_keys: vec![key], groups: vec![group], ..Overview::default() });
     assert_eq!(first_row(&text, "BIG KEYS BY MEMORY"), "k unknown none");
-    assert_eq!(first_row(&text, "GROUPS"), "8 unknown 25%");
+    assert_eq!(first_row(&text, "GROUPS"), r#""" 8 unknown 25%"#);
 }
 
 #[test]

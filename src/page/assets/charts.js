@@ -121,9 +121,12 @@ function runs(series, gauge) {
   series.forEach((step, index) => {
     const value = gauge.read(step);
     if (value === null) return;
-    const before = series[index - 1];
-    if (!before || gauge.read(before) === null) runs.push([]);
-    runs.at(-1)?.push({ at: step.start, value }, { at: endOf(step), value });
+    const [before, after] = [series[index - 1], series[index + 1]];
+    // A short step is a point at its middle, and a long one a level line.
+    const inset = Math.min(step.seconds / 2, 2.5) * 1e6;
+    if (!before || gauge.read(before) === null) runs.push([{ at: step.start, value }]);
+    runs.at(-1)?.push({ at: step.start + inset, value }, { at: endOf(step) - inset, value });
+    if (!after || gauge.read(after) === null) runs.at(-1)?.push({ at: endOf(step), value });
   });
   return runs;
 }
