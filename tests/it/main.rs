@@ -41,3 +41,5 @@ mod scan;
 
 mod wire;
 mod topology;
+
+mod views;
