@@ -32,10 +32,13 @@ pub fn findings(snapshot: &Snapshot, thresholds: &Thresholds) -> Vec<Finding> {
 
     // A rate is judged on the last seconds first, where a quiet past does not dilute it.
     let mut all = snapshot.recent.as_ref().map_or_else(Vec::new, |recent| rates(scene(recent)));
-    let earlier = if snapshot.recent.is_some() { Severity::Warning } else { Severity::Critical };
-    all.extend(
-        rates(scene(window)).into_iter().map(|found| Finding { severity: earlier, ..found }),
-    );
+    for mut finding in rates(scene(window)) {
+        if snapshot.recent.is_some() {
+            finding.severity = Severity::Warning;
+            finding.evidence += " It has eased since.";
+        }
+        all.push(finding);
+    }
     all.extend(heavy::findings(scene(window)));
     all.extend(caching::stampedes(scene(window)));
     all.extend(caching::expiries(scene(window)));

@@ -268,5 +268,18 @@ fn thresholds_move_the_line() {
     stage.run("GET s", bulk(2000));
     let thresholds: Thresholds = toml::from_str(r#"big_bytes = "1 KB""#).unwrap();
     assert_eq!(findings(&stage.snapshot(), &thresholds)[0].kind, Kind::BigString);
-    assert!(toml::from_str::<Thresholds>("hot_percent = 101").is_err());
+    for line in ["hot_percent = 101", "node_skew = nan", "node_skew = 1", "slow = 10"] {
+        assert!(toml::from_str::<Thresholds>(line).is_err(), "{line}");
+    }
+}
+
+#[test]
+fn the_manual_gives_the_true_defaults() {
+    let manual = include_str!("../../docs/findings.md");
+    let (_, table) = manual.split_once("## Thresholds").unwrap();
+    let (table, _) = table.split_once("\n## ").unwrap();
+    let cells: Vec<_> = table.split('`').skip(1).step_by(2).collect();
+    let lines: Vec<_> = cells.chunks(2).map(|pair| pair.join(" = ")).collect();
+    assert_eq!(toml::from_str(&lines.join("\n")), Ok(Thresholds::default()));
+    assert_eq!(lines.len(), toml::Table::try_from(Thresholds::default()).unwrap().len());
 }

@@ -29,6 +29,7 @@ pub struct Thresholds {
     pub avalanche_keys: u64,
     pub writes_without_ttl: u64,
     /// The busiest node's requests, as a multiple of the other nodes' mean.
+    #[serde(deserialize_with = "multiple")]
     pub node_skew: f64,
 }
 
@@ -58,4 +59,9 @@ fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> 
         percent @ 0..=100 => Ok(percent),
         _ => Err(de::Error::custom("expected a percentage from 0 to 100")),
     }
+}
+
+fn multiple<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let multiple = Some(f64::deserialize(deserializer)?).filter(|n| n.is_finite() && *n > 1.0);
+    multiple.ok_or_else(|| de::Error::custom("expected a number above 1"))
 }
