@@ -1,12 +1,14 @@
 //! Sorts keys into a bounded number of groups, such as `user:*:profile`.
 //!
-//! A key of a known group costs one pass over its name and one look-up, and allocates nothing.
+//! A key of a known group costs at most one pass over its name and one look-up, and allocates
+//! nothing.
 
 use ahash::HashMap;
 
 use super::Naming;
 use super::naming::write_shape;
 use super::positions::Positions;
+use super::templates::Templates;
 
 /// A group's number in its [`Grouper`]: small and dense, to index a table of counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +37,7 @@ pub struct Grouper {
     merged: Vec<GroupId>,
     free: Vec<GroupId>,
     positions: Positions,
+    templates: Templates,
     shape: Vec<u8>,
     general: Vec<u8>,
 }
@@ -54,6 +57,7 @@ impl Grouper {
             merged: Vec::new(),
             free: Vec::new(),
             positions: Positions::default(),
+            templates: Templates::new(),
             shape: Vec::new(),
             general: Vec::new(),
         }
@@ -70,11 +74,7 @@ impl Grouper {
         if let Some(glob) = self.naming.glob_of(key) {
             return GroupId(glob as u16 + 1);
         }
-        write_shape(key, &mut self.shape);
-        match self.found.get(self.shape.as_slice()) {
-            Some(&id) => id,
-            None => self.group_of_new_shape(),
-        }
+        self.templates.get(key).unwrap_or_else(|| self.group_by_shape(key))
     }
 
     /// A group's name, which holds nothing that masking would hide. [`super::escape`] it to show it.
@@ -92,6 +92,19 @@ impl Grouper {
     }
 
     #[inline(never)]
+    fn group_by_shape(&mut self, key: &[u8]) -> GroupId {
+        let numbers = write_shape(key, &mut self.shape);
+        let id = match self.found.get(self.shape.as_slice()) {
+            Some(&id) => id,
+            None => self.group_of_new_shape(),
+        };
+        // A token is never seen twice, and would only push a useful template out.
+        if numbers && id != GroupId::OTHER {
+            self.templates.insert(key, id, &self.names[id.index()]);
+        }
+        id
+    }
+
     fn group_of_new_shape(&mut self) -> GroupId {
         self.positions.generalise(&self.shape, &mut self.general);
         if let Some(&id) = self.found.get(self.general.as_slice()) {
@@ -118,6 +131,7 @@ impl Grouper {
 
     /// Gives every group the name that it has now that another position has turned.
     fn rename(&mut self) {
+        self.templates.clear();
         let mut general = Vec::new();
         for name in &mut self.names[self.first_found..] {
             self.positions.generalise(name, &mut general);

@@ -1,7 +1,8 @@
 //! Finds the ids in a name by their shape.
 //!
-//! A name is cut into segments at `:`, `/` and the like. Nearly all segments are a plain word or a
-//! number, which one table look-up for each byte settles; `words` looks inside the others.
+//! A name is cut into segments at `:`, `/` and the like. Nearly all segments are a plain word, a
+//! number, a digest or a UUID, which one table look-up for each byte settles; `words` looks inside
+//! the others.
 
 use std::ops::Range;
 
@@ -16,8 +17,11 @@ pub(super) enum Kind {
 }
 
 const DIGIT: u8 = 1;
-const WORD: u8 = 2;
-const OTHER: u8 = 4;
+const HEX_LETTER: u8 = 2;
+const DASH: u8 = 4;
+const OTHER_WORD: u8 = 8;
+const OTHER: u8 = 16;
+const WORD: u8 = HEX_LETTER | DASH | OTHER_WORD;
 
 /// Each byte's class; 0 for a separator.
 static CLASSES: [u8; 256] = {
@@ -26,7 +30,9 @@ static CLASSES: [u8; 256] = {
     while byte < 256 {
         classes[byte] = match byte as u8 {
             b'0'..=b'9' => DIGIT,
-            b'a'..=b'z' | b'_' | b'-' | b'.' => WORD,
+            b'a'..=b'f' => HEX_LETTER,
+            b'-' => DASH,
+            b'g'..=b'z' | b'_' | b'.' => OTHER_WORD,
             b':' | b'/' | b'|' | b'{' | b'}' | b'[' | b']' | b'(' | b')' | b'<' | b'>' => 0,
             b' ' | b',' | b';' | b'=' | b'&' | b'?' | b'#' | b'"' => 0,
             _ => OTHER,
@@ -71,6 +77,10 @@ pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
         } else if classes == DIGIT && matches!(name.get(end), None | Some(b':')) {
             // Other separators may join a longer number.
             found(start..end, words::number_kind(&name[start..end]));
+        } else if classes == DIGIT | HEX_LETTER && length >= words::LONG_HEX
+            || classes == DIGIT | HEX_LETTER | DASH && words::is_whole_uuid(&name[start..end])
+        {
+            found(start..end, Kind::Secret);
         } else if classes & !WORD != 0 || length >= words::LONG_HEX {
             end = inspect(name, start..end, &mut found);
         }

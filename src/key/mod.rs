@@ -9,6 +9,7 @@ mod grouper;
 mod ids;
 mod naming;
 mod positions;
+mod templates;
 mod words;
 
 use std::borrow::Cow;

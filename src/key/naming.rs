@@ -149,15 +149,17 @@ impl fmt::Debug for Naming {
     }
 }
 
-/// Writes `key` to `shape`, with `*` for each id.
+/// Writes `key` to `shape`, with `*` for each id. Returns whether all ids were numbers.
 #[inline]
-pub(super) fn write_shape(key: &[u8], shape: &mut Vec<u8>) {
+pub(super) fn write_shape(key: &[u8], shape: &mut Vec<u8>) -> bool {
     shape.clear();
-    let mut copied = 0;
-    ids::find(key, |id, _| {
+    let (mut copied, mut numbers) = (0, true);
+    ids::find(key, |id, kind| {
+        numbers &= kind == Kind::Number || key[id.clone()].iter().all(u8::is_ascii_digit);
         shape.extend_from_slice(&key[copied..id.start]);
         shape.push(b'*');
         copied = id.end;
     });
     shape.extend_from_slice(&key[copied..]);
+    numbers
 }

@@ -87,6 +87,7 @@ fn secret_parts_are_masked_and_grouped() {
         ("job-0b9e6c1e-77aa-4d0c-9f3b-2c5d8e41a6f0.log", "job-#.log"),
         ("Order_12345678-1234-1234-1234-123456789ABC::x", "Order_#::x"),
         ("page.9e107d9d372bb6826bd81d3542a419d6.de", "page.#.de"),
+        ("job:0b9e6c1e-77aa-4d0c-9f3b-2c5d8e41a6f0:9e107d9d372bb682", "job:#:#"),
         ("commit_5f3a9c2b_diff", "commit_#_diff"),
         ("login:carol.jones+shop@mail.example:tries", "login:#:tries"),
         ("find?mail=carol%40mail.example&x", "find?mail=#&x"),
@@ -228,6 +229,27 @@ fn a_position_that_turns_spares_its_neighbours() {
     assert_eq!(group(&mut grouper, "order:all"), "order:all");
     assert_eq!(group(&mut grouper, "tag:item500"), "tag:item*");
     assert_eq!(group(&mut grouper, "tag:index"), "tag:index");
+}
+
+#[test]
+fn a_keys_group_does_not_depend_on_the_keys_before_it() {
+    let templates = [
+        "user:NN:cart",
+        "api:vN:item:NNN",
+        ":N:a_NN",
+        "topN",
+        "a:N\0",
+        "a:N",
+        "N/N/hour",
+        "N.N.N.N:x",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut seasoned = grouper();
+    for _ in 0..2_000 {
+        let template = random.choice(templates).unwrap().chars();
+        let key: String = template.map(|c| if c == 'N' { random.digit(4) } else { c }).collect();
+        assert_eq!(group(&mut seasoned, &key), group(&mut grouper(), &key), "{key}");
+    }
 }
 
 #[test]

@@ -96,6 +96,12 @@ fn starts_with_hex_id(rest: &[u8]) -> bool {
     is_uuid(rest) || span(rest, |byte| byte.is_ascii_hexdigit()) >= LONG_HEX
 }
 
+/// For a segment that is known to hold only hex digits and dashes.
+#[inline]
+pub(super) fn is_whole_uuid(segment: &[u8]) -> bool {
+    segment.len() == UUID && [8, 13, 18, 23].iter().all(|&at| segment[at] == b'-')
+}
+
 fn is_uuid(text: &[u8]) -> bool {
     text.get(..UUID).is_some_and(|text| {
         text.iter().enumerate().all(|(at, byte)| match at {
