@@ -4,6 +4,8 @@
 
 pub mod support;
 
+mod main_job;
+
 mod rig;
 
 mod analyze;

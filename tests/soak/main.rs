@@ -25,15 +25,16 @@ const MEMORY_CAP: u64 = 256 * MIB;
 /// Buffers come and go with the load, and the rankings fill over their first quarter of an hour.
 const MEMORY_SLACK: u64 = 8 * MIB;
 const STEADY_CLIENTS: usize = 6;
-const RESTART_EVERY: usize = 20;
-const RELOAD_EVERY: usize = 3;
+const RESTART_EVERY: Duration = Duration::from_secs(20);
+const SCRAPES_FOR_EACH_RELOAD: usize = 3;
 
 struct Subject {
     name: &'static str,
     proxy: Keyweir,
     idle_files: usize,
-    /// Memory and open files, each second.
-    readings: Vec<(u64, usize)>,
+    /// The highest readings in each quarter of the run.
+    memory: [u64; 4],
+    files: [usize; 4],
 }
 
 impl Subject {
@@ -42,16 +43,17 @@ impl Subject {
             Keyweir::before(&redis.address()).policy(&exchanges::policy(0)).args(flags).start();
         let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
         prlimit(Pid::from_raw(proxy.process.pid() as i32), Resource::Data, cap).unwrap();
-        Self { name, idle_files: proxy.process.open_files(), proxy, readings: Vec::new() }
+        Self { name, idle_files: proxy.process.open_files(), proxy, memory: [0; 4], files: [0; 4] }
     }
 
-    fn tick(&mut self, second: usize) {
-        let Self { proxy, readings, .. } = self;
-        readings.push((proxy.process.memory(), proxy.process.open_files()));
+    fn tick(&mut self, tick: usize, quarter: usize) {
+        let Self { proxy, memory, files, .. } = self;
+        memory[quarter] = memory[quarter].max(proxy.process.memory());
+        files[quarter] = files[quarter].max(proxy.process.open_files());
         assert_eq!(proxy.metrics().sum("keyweir_policy_last_reload_successful", &[]), 1.0);
         assert!(proxy.api("hot-keys")["keys"].is_array());
-        if second.is_multiple_of(RELOAD_EVERY) {
-            let edition = second / RELOAD_EVERY;
+        if tick.is_multiple_of(SCRAPES_FOR_EACH_RELOAD) {
+            let edition = tick / SCRAPES_FOR_EACH_RELOAD;
             fs::write(proxy.path("next.toml"), exchanges::policy(edition)).unwrap();
             fs::rename(proxy.path("next.toml"), proxy.path("policy.toml")).unwrap();
             // The other editions are left for the proxy to notice.
@@ -63,12 +65,8 @@ impl Subject {
 
     /// Prints each quarter's highest readings, and compares the last quarter with the first half.
     fn judge(&self) {
-        let Self { name, proxy, idle_files, readings } = self;
-        let quarters = readings.chunks(readings.len().div_ceil(4)).map(|quarter| {
-            quarter.iter().fold((0, 0), |most, one| (most.0.max(one.0), most.1.max(one.1)))
-        });
-        let (memory, files): (Vec<_>, Vec<_>) = quarters.unzip();
-        let mebibytes = Vec::from_iter(memory.iter().map(|bytes| *bytes as f64 / MIB as f64));
+        let Self { name, proxy, idle_files, memory, files } = self;
+        let mebibytes = memory.map(|bytes| bytes as f64 / MIB as f64);
         let rewrites = proxy.metrics().sum("keyweir_rule_matches_total", &[("action", "scan")]);
         println!("{name}: by quarter, at most {mebibytes:.1?} MiB and {files:?} open files");
         assert!(rewrites > 0.0, "{name}: no rewrite ran");
@@ -78,6 +76,27 @@ impl Subject {
             proxy.process.open_files() <= idle_files + 8
         });
         assert!(!proxy.process.log().contains("panicked"), "{name} panicked");
+    }
+}
+
+fn keep_restarting(redis: &mut Redis, shared: &Shared) {
+    let _stop = shared.stop_on_drop();
+    let mut due = Instant::now() + RESTART_EVERY;
+    while shared.is_running() {
+        thread::sleep(Duration::from_millis(100));
+        if Instant::now() >= due {
+            shared.outage(|| {
+                redis.process.kill();
+                thread::sleep(Duration::from_millis(500));
+                redis.restart();
+            });
+            due = Instant::now() + RESTART_EVERY;
+            println!(
+                "restart {}: {} replies so far",
+                shared.outages(),
+                shared.checked.load(SeqCst)
+            );
+        }
     }
 }
 
@@ -92,7 +111,8 @@ fn main() {
         Subject::start("default", &redis, &[]),
         Subject::start("multiplexed", &redis, &["--multiplex", "--threads", "2"]),
     ];
-    let shared = &Shared::until(Instant::now() + duration);
+    let started = Instant::now();
+    let shared = &Shared::until(started + duration);
     thread::scope(|scope| {
         let mut seeds = 0..;
         for subject in &subjects {
@@ -102,23 +122,16 @@ fn main() {
                 scope.spawn(move || client(shared, &address, seed));
             }
         }
+        scope.spawn(|| keep_restarting(&mut redis, shared));
         let _stop = shared.stop_on_drop();
-        for second in (1_usize..).take_while(|_| shared.is_running()) {
+        for tick in (0..).take_while(|_| shared.is_running()) {
+            let quarter = (4.0 * started.elapsed().div_duration_f64(duration)) as usize;
+            subjects.iter_mut().for_each(|subject| subject.tick(tick, quarter.min(3)));
             thread::sleep(Duration::from_secs(1));
-            subjects.iter_mut().for_each(|subject| subject.tick(second));
-            if second.is_multiple_of(RESTART_EVERY) {
-                shared.outage(|| {
-                    redis.process.kill();
-                    thread::sleep(Duration::from_millis(500));
-                    redis.restart();
-                });
-            }
-            if second.is_multiple_of(60) {
-                println!("{} min: {} replies checked", second / 60, shared.checked.load(SeqCst));
-            }
         }
     });
     println!("{} replies checked, over {} restarts", shared.checked.load(SeqCst), shared.outages());
+    assert!(shared.outages() > 0, "Redis was never restarted");
     subjects.iter().for_each(Subject::judge);
     println!("soak passed");
 }
