@@ -138,7 +138,7 @@ fn twemproxy(redis: &Redis) -> Target {
     let (port, stats) = (Port::reserve(), Port::reserve());
     let (listen, upstream) = (port.address(), redis.address());
     let config =
-        format!("redis:\n  redis: true\n  listen: {listen}\n  servers: [\"{upstream}:1\"]\n");
+        format!("redis:\n  redis: true\n  listen: {listen}\n  servers:\n    - {upstream}:1\n");
     let command = format!("nutcracker --stats-addr=127.0.0.1 --stats-port={} -c", stats.number);
     Target::peer(&command, "nutcracker.yml", &config, port)
 }

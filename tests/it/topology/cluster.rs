@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Front;
 use super::writers::{self, COMMAND, Writers};
-use crate::support::{Client, Cluster, Port, Redis, Value, eventually, server, wait_for};
+use crate::support::{
+    Authority, Client, Cluster, Keyweir, Port, Redis, Value, eventually, server, wait_for,
+};
 
 /// Keys in the slots of nodes 0 and 2.
 const ON_FIRST: &str = "b";
@@ -121,6 +123,26 @@ fn a_lone_node_that_knows_no_address_of_its_own_is_the_upstream() {
     let mut client = front.proxy.client();
     for addresses in [in_slots(&mut client), in_lines(client.run("CLUSTER NODES").text())] {
         assert_eq!(Vec::from_iter(addresses.into_values()), [front.proxy.address()]);
+    }
+}
+
+#[test]
+fn a_node_that_announces_a_tls_port_is_reached_over_tls() {
+    let authority = Authority::create();
+    let lines = "cluster-enabled yes\ntls-cluster yes\ncluster-announce-ip 127.0.0.1";
+    let (node, port) = authority.redis(&authority.issue("localhost"), lines);
+    assert_eq!(node.run("CLUSTER ADDSLOTS 0"), "OK");
+    let flags = ["--upstream-ca", &authority.ca, "--upstream-name", "localhost"];
+    let upstream = format!("rediss://localhost:{}", port.number);
+    let front = Front::start(Keyweir::before(&upstream).args(&flags));
+    let mut client = front.proxy.client();
+
+    let addresses = wait_for("the node to list its own address", || {
+        Some(in_slots(&mut client)).filter(|_| front.open_ports() == 1)
+    });
+    assert_eq!(front.follow(addresses.values().next().unwrap()).run("PING"), "PONG");
+    if server().version >= (7, 0) {
+        assert_eq!(in_shards(&mut client), addresses);
     }
 }
 

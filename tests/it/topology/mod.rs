@@ -7,7 +7,7 @@ mod writers;
 
 use std::ops::Range;
 
-use crate::support::{Client, Keyweir, Port, Redis, wait_for};
+use crate::support::{Client, Keyweir, KeyweirBuilder, Port, Redis, wait_for};
 
 /// A proxy whose nodes get ports that the test has reserved.
 struct Front {
@@ -18,11 +18,15 @@ struct Front {
 
 impl Front {
     fn before(upstream: &Redis, flags: &[&str]) -> Self {
+        Self::start(Keyweir::before(&upstream.address()).args(flags))
+    }
+
+    fn start(builder: KeyweirBuilder) -> Self {
         const PORTS: u16 = 32;
         let reserved = Port::reserve_run(PORTS);
         let node_ports = reserved.number..reserved.number + PORTS;
         let config = format!("[cluster]\nports = '{}-{}'", node_ports.start, node_ports.end - 1);
-        let proxy = Keyweir::before(&upstream.address()).config(&config).args(flags).start();
+        let proxy = builder.config(&config).start();
         Self { proxy, node_ports, _reserved: reserved }
     }
 
