@@ -21,7 +21,7 @@ const LISTS: [(&str, &str); 10] = [
 ];
 
 /// Everything that the admin port at `address` shows to a request for `host`.
-pub fn everything_at(address: &str, host: &str) -> String {
+fn everything_at(address: &str, host: &str) -> String {
     let api = LISTS.iter().map(|(path, _)| *path).chain(["overview", "snapshot"]);
     let paths = api.map(|path| format!("/api/v1/{path}")).chain(["/metrics".to_owned()]);
     let bodies = paths.map(|path| {
@@ -169,7 +169,11 @@ fn no_password_or_value_shows_anywhere() {
         "? k",
         "EVAL return(redis.error_reply(ARGV[1])) 0 ?",
     ];
-    proxy.client().pipeline(requests.map(|request| request.replace('?', MARKER)));
+    // One by one: Redis 8 does not answer a failed AUTH while other replies are unsent.
+    let mut client = proxy.client();
+    for request in requests {
+        client.run(&request.replace('?', MARKER));
+    }
     proxy.expect_metric("keyweir_commands_total", &[], requests.len() as f64);
     let shown = everything_at(&proxy.admin.address(), "localhost") + &proxy.process.log();
     assert!(!shown.to_lowercase().contains(MARKER), "{shown}");
