@@ -342,3 +342,16 @@ fn a_wrong_password_that_redis_does_not_answer_logs_nobody_in() {
         assert!(heard[3].starts_with("-ERR keyweir: KEYS blocked"));
     }
 }
+
+#[test]
+fn requests_that_were_read_still_run_after_their_client_has_gone() {
+    let policy =
+        "[[rule]]\nname = 'cap'\ncommands = ['RPUSH']\nelements_over = 5000\naction = 'block'";
+    in_both_modes(policy, |redis, _, mut client| {
+        let pushes =
+            (0..100).flat_map(|n| [request("SELECT 0"), request(&format!("RPUSH list {n}"))]);
+        client.write(&Vec::from_iter(pushes).concat());
+        drop(client);
+        eventually("every push to run", || redis.run("LLEN list") == 100);
+    });
+}

@@ -1,0 +1,35 @@
+//! A connection's one timer. It exists only in the few states that need one.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// The client writes without reading, while its requests wait for replies.
+    Stalled,
+    /// The client has shaken hands over a connection of its own, and gone quiet.
+    Idle,
+    /// Closing a socket with unread bytes resets it, which can destroy the last replies.
+    Linger,
+}
+
+#[derive(Default)]
+pub(super) struct Alarm(Option<(Reason, Pin<Box<Sleep>>)>);
+
+impl Alarm {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.0 = None;
+    }
+
+    /// Whether `reason` has held, on every call, for its whole delay.
+    pub fn rings(&mut self, cx: &mut Context, reason: Reason) -> bool {
+        self.0.take_if(|(set, _)| *set != reason);
+        let delay = Duration::from_millis(if reason == Reason::Stalled { 500 } else { 1000 });
+        let (_, timer) = self.0.get_or_insert_with(|| (reason, Box::pin(sleep(delay))));
+        timer.as_mut().poll(cx).is_ready()
+    }
+}
