@@ -81,7 +81,13 @@ fn the_user_is_the_one_that_redis_accepted() {
     let proxy = Keyweir::with_policy(&redis, &rules);
     let lines = "AUTH batch-1 no,INCR n,AUTH batch-1 pw,INCR n,AUTH admin no,INCR n,\
                  HELLO 3 AUTH admin no,INCR n,HELLO 3 AUTH admin pw,INCR n";
-    assert_eq!(marks(&proxy.client().pipeline(lines.split(','))), "...x.x.x..");
+    let mut client = proxy.client();
+    client.write(&lines.split(',').flat_map(request).collect::<Vec<_>>());
+    // Only the replies to INCR: Redis 8 does not answer every failed login.
+    let is_incr = |reply: &Value| matches!(reply, Value::Integer(_)) || is_blocked(reply);
+    let replies: Vec<_> =
+        std::iter::repeat_with(|| client.read()).filter(is_incr).take(5).collect();
+    assert_eq!(marks(&replies), ".xxx.");
     assert_eq!(redis.calls("incr"), 2);
 }
 
