@@ -57,8 +57,10 @@ impl<'a> Tables<'a> {
                 commands: commands(callers),
             };
         let mut ranked = Vec::from_iter(&self.counts.hot_keys);
-        ranked.sort_by_key(|hot| (Reverse(by(hot.tally.weight())), &hot.key.name));
-        ranked.into_iter().take(self.limit).map(row).collect()
+        ranked.sort_by_key(|hot| (Reverse(by(hot.likely())), &hot.key.name));
+        ranked.truncate(self.limit);
+        ranked.sort_by_key(|hot| Reverse(by(hot.tally.weight())));
+        ranked.into_iter().map(row).collect()
     }
 
     pub fn big_keys_by_bytes(self) -> Vec<BigKey> {

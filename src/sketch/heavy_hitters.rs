@@ -6,8 +6,9 @@
 //! - a tracked key had at least `weight`, and at most `weight` plus `error`;
 //! - any other key had at most what its cell holds.
 //!
-//! A key is admitted once its cell passes a bar, so uniform traffic seldom costs more than one
-//! failed look-up and two additions. Keys are evicted many at a time, which needs no heap order.
+//! In a crowd of rare keys, one is admitted only once its cell passes a bar, so uniform traffic
+//! seldom costs more than one failed look-up and two additions. Keys are evicted many at a time,
+//! which needs no heap order.
 //!
 //! Keys are told apart by a 64-bit hash alone. It must be seeded at random.
 
@@ -15,12 +16,12 @@ use hashbrown::HashTable;
 
 use super::Weight;
 
-const CAPACITY: usize = 4096;
+const CAPACITY: usize = 6144;
 const CELLS: usize = 8192;
 /// These survive on their weight in this round alone, so that old fame cannot blind the sketch.
 const LEADERS: usize = 512;
 /// These survive an eviction, and the end of a round.
-const SURVIVORS: usize = 2304;
+const SURVIVORS: usize = 4096;
 
 /// A tracked key. `P` is whatever else the caller counts for it.
 #[derive(Debug, Default)]
@@ -58,17 +59,19 @@ pub struct Sketch<P> {
     free: Vec<u16>,
     cells: Box<[Weight]>,
     bar: Weight,
+    /// Requests for tracked keys less those for others, since the last eviction.
+    balance: i64,
 }
 
 impl<P> Default for Sketch<P> {
     fn default() -> Self {
         Self {
-            // Sparse, so that a failed look-up ends at its first probe.
             tracked: HashTable::with_capacity(CAPACITY),
             entries: Vec::with_capacity(CAPACITY),
             free: Vec::new(),
             cells: vec![Weight::default(); CELLS].into(),
             bar: Weight::default(),
+            balance: 0,
         }
     }
 }
@@ -80,6 +83,7 @@ impl<P: Default> Sketch<P> {
     pub fn add(&mut self, hash: u64, name: &[u8], bytes: u64) -> Option<&mut Entry<P>> {
         let weight = Weight { requests: 1, bytes };
         let found = self.tracked.find(hash, |&place| self.entries[usize::from(place)].hash == hash);
+        self.balance += if found.is_some() { 1 } else { -1 };
         let place = match found {
             Some(&place) => place,
             None => {
@@ -136,8 +140,10 @@ impl<P: Default> Sketch<P> {
         }
         self.tracked.clear();
         places.into_iter().for_each(|place| self.track(place));
-        // The margin makes evictions ever rarer as a round goes on.
-        self.bar = scale.weight(highest.saturating_add(highest / 4));
+        // A bar costs a new key its first requests, so there is none while new keys are the
+        // exception. Otherwise its margin makes evictions ever rarer as a round goes on.
+        let is_crowded = std::mem::take(&mut self.balance) < 0;
+        self.bar = scale.weight(if is_crowded { highest.saturating_add(highest / 4) } else { 0 });
     }
 
     /// Starts counting from zero. Keys that stood out stay tracked, and `reset` gets their entries
@@ -159,7 +165,7 @@ impl<P: Default> Sketch<P> {
             self.track(place);
         }
         self.cells.fill(Weight::default());
-        self.bar = Weight::default();
+        (self.bar, self.balance) = Default::default();
     }
 
     /// The keys that were tracked and used in this round, those most worth keeping first.

@@ -232,3 +232,18 @@ fn a_pop_is_no_sighting_of_a_length_that_may_be_stale() {
     stage.run("RPUSH q a", integer(9000)).wait(120_000).run("LPOP q", bulk(1));
     assert_eq!(big(&stage, "q").elements, None);
 }
+
+#[test]
+fn a_small_error_counts_towards_a_rank_and_a_large_one_does_not() {
+    let key = |name: &str, requests, error| HotKey {
+        key: Key { name: name.into(), ..Key::default() },
+        tally: Tally { requests, ..Tally::default() },
+        error: crate::sketch::Weight { requests: error, bytes: 0 },
+        ..HotKey::default()
+    };
+    let hot_keys = vec![key("noise", 2, 900), key("exact", 648, 0), key("late", 645, 4)];
+    let mut fleet = Snapshot::default();
+    fleet.merge(&Snapshot { window: Counts { hot_keys, ..Counts::default() }, ..fleet.clone() });
+    let names: Vec<_> = fleet.window.hot_keys.iter().map(|row| &*row.key.name).collect();
+    assert_eq!(names, ["late", "exact", "noise"]);
+}

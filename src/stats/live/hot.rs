@@ -140,7 +140,9 @@ pub(in crate::stats) fn leaders(ledgers: &[&Ledger], room: Room) -> Counts {
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
     let mut chosen = HashSet::default();
-    for (measure, count) in [room.by_requests, room.by_bytes].into_iter().enumerate() {
+    // With runners-up, whom their error may yet carry past the leaders.
+    let counts = [room.by_requests, room.by_bytes].map(|count| count + count.min(100));
+    for (measure, count) in counts.into_iter().enumerate() {
         if count < sums.len() {
             sums.select_nth_unstable_by_key(count, |(_, sum)| Reverse(sum[measure].to_bits()));
         }

@@ -94,6 +94,16 @@ impl HotKey {
     pub fn at_most(&self) -> Weight {
         self.tally.weight().plus(self.error)
     }
+
+    /// What rankings choose by. A small error is likely to be real, such as the first few requests
+    /// of a key that was tracked late, but a key that is mostly error gets no credit for it.
+    pub fn likely(&self) -> Weight {
+        let Weight { requests, bytes } = self.tally.weight();
+        self.tally.weight().plus(Weight {
+            requests: self.error.requests.min(requests / 64),
+            bytes: self.error.bytes.min(bytes / 64),
+        })
+    }
 }
 
 impl Row for HotKey {

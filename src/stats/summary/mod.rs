@@ -31,7 +31,7 @@ use crate::sketch::Weight;
 pub struct Counts {
     /// The time covered.
     pub span: Span,
-    /// The leaders by requests and the leaders by bytes, most requests first.
+    /// The leaders by requests and the leaders by bytes, the likely most requests first.
     pub hot_keys: Vec<HotKey>,
     /// The most that a key which is not in `hot_keys` can have had.
     pub floor: Weight,
@@ -110,8 +110,8 @@ impl Counts {
     pub(super) fn trim(&mut self, room: Room) {
         let dropped = keep_leaders(
             &mut self.hot_keys,
-            (room.by_requests, |row| row.tally.requests),
-            (room.by_bytes, |row| row.tally.bytes()),
+            (room.by_requests, |row| row.likely().requests),
+            (room.by_bytes, |row| row.likely().bytes),
         );
         self.floor = dropped.iter().map(HotKey::at_most).fold(self.floor, Weight::max);
         keep_leaders(
