@@ -7,6 +7,7 @@ use super::ledger::{Details, Expected, Ledger, Pending};
 use super::record::Recorder;
 use super::role::{Role, Traits};
 use crate::command::Command;
+use crate::policy::Doubt;
 use crate::resp::Request;
 use crate::stats::{Handling, Intent};
 use crate::topology::Listing;
@@ -40,6 +41,8 @@ pub(super) struct Ahead {
     pub marker_due: bool,
     /// No more replies are expected one by one.
     pub untracked: bool,
+    /// What the requests sent since then may have changed. No reply to an earlier one settles it.
+    pub lost: Doubt,
 }
 
 impl Ahead {
@@ -123,16 +126,17 @@ impl Session {
             self.stop_tracking();
         }
         if !self.gets_a_reply(role, &request) {
-            self.state.lose_track_of(role);
+            role.cast_doubt(&mut self.ahead.lost);
             return self.record_unanswered(&sent, turn);
         }
         let mut details = details(role, command, &request, sent.refusal.take());
         if let Some(details) = details.as_mut().filter(|_| is_marked) {
             (details.is_marked, self.ahead.marker_due) = (true, true);
         }
-        if self.ledger.is_full() && details.is_none() && !role.unsettles() && !role.blocks() {
+        if self.ledger.is_full() {
             self.record_unanswered(&sent, turn);
-            return self.ledger.push_counted();
+            self.ahead.sent(role);
+            return self.ledger.push_counted(sent.command, role, details);
         }
         let mut call = self.describe(&sent, role, details);
         if role == Role::ValuePerKey && call.keys as usize + 1 != request.count() {
@@ -202,6 +206,7 @@ impl Session {
             keys: self.ledger.note_keys(sent.command, request),
             put_off: put_off as u16,
             paired: put_off > 0 && !self.state.resp3 && with_scores(),
+            is_counted: false,
             details,
         }
     }
@@ -235,8 +240,8 @@ impl Session {
         self.broken |=
             self.prober.awaited() > 0 || self.task.as_ref().is_some_and(|task| task.is_running());
         self.reader.opaque = true;
-        let Ahead { replies, ever_subscribed, .. } = self.ahead;
-        self.ahead = Ahead { untracked: true, replies, ever_subscribed, ..Ahead::default() };
+        let Ahead { replies, ever_subscribed, lost, .. } = self.ahead;
+        self.ahead = Ahead { untracked: true, replies, ever_subscribed, lost, ..Ahead::default() };
         self.abandon_calls(turn);
     }
 
@@ -245,7 +250,7 @@ impl Session {
         for ledger in [&mut self.transaction, &mut self.ledger] {
             while let Some(entry) = ledger.pop() {
                 if let Expected::Call(call) = entry {
-                    self.state.lose_track_of(call.role);
+                    call.role.cast_doubt(&mut self.ahead.lost);
                     Recorder { node: self.node, state: &self.state }.record(
                         ledger,
                         &call,

@@ -69,9 +69,14 @@ impl Session {
             true => self.judge(command, request, stage, turn),
             false => Plan::Forward,
         };
+        if !matches!(plan, Plan::Forward) {
+            return plan;
+        }
         // A server that accepted this would tell the client to move, and so lead it around the proxy.
-        let steers = || command.name() == "client" && request.is(1, "maint_notifications");
-        if is_odd && matches!(plan, Plan::Forward) && steers() { Plan::Truncate(2) } else { plan }
+        if is_odd && command.name() == "client" && request.is(1, "maint_notifications") {
+            return Plan::Truncate(2);
+        }
+        self.guard_durability(command, request, stage, turn).unwrap_or(plan)
     }
 
     fn judge(&mut self, command: Command, request: &Request, stage: Stage, turn: &Turn) -> Plan {
@@ -161,10 +166,11 @@ impl Session {
 
     /// What may be other than the agreed state says, by the time that the next request runs.
     pub(super) fn doubt(&self) -> Doubt {
-        let (state, is_changing) = (&self.state, self.ahead.identities > 0);
+        let is_changing = self.ahead.identities > 0;
+        let doubts = [self.state.doubt, self.state.queued, self.ahead.lost];
         Doubt {
-            db: is_changing || state.doubt.db || state.queued.db,
-            client: is_changing || state.doubt.client || state.queued.client,
+            db: is_changing || doubts.iter().any(|doubt| doubt.db),
+            client: is_changing || doubts.iter().any(|doubt| doubt.client),
         }
     }
 

@@ -18,7 +18,7 @@ use crate::resp::Request;
 use crate::stats::{Handling, Intent};
 use crate::topology::Listing;
 
-/// Beyond these, plain requests are counted on arrival and take no entry of their own: pausing
+/// Beyond these, requests are counted on arrival, and plain ones take no entry of their own: pausing
 /// would deadlock a client that writes everything before it reads.
 const FULL_ENTRIES: usize = 16_384;
 const FULL_KEYS: usize = 65_536;
@@ -54,6 +54,7 @@ pub(super) struct Pending {
     pub put_off: u16,
     /// The reply will hold a score with each member.
     pub paired: bool,
+    pub is_counted: bool,
     pub details: Option<Box<Details>>,
 }
 
@@ -165,7 +166,23 @@ impl Ledger {
         self.entries.push_back(Expected::Call(call));
     }
 
-    pub fn push_counted(&mut self) {
+    /// For a request that has been counted already. Only if its reply matters does it take an entry.
+    pub fn push_counted(&mut self, command: Command, role: Role, details: Option<Box<Details>>) {
+        if details.is_some() || role.unsettles() || role.blocks() {
+            return self.push_call(Pending {
+                command,
+                role,
+                intent: Intent::default(),
+                handling: Handling::Forwarded,
+                arrived: Moment(0),
+                bytes_in: 0,
+                keys: 0,
+                put_off: 0,
+                paired: false,
+                is_counted: true,
+                details,
+            });
+        }
         self.asked += 1;
         match self.entries.back_mut() {
             Some(Expected::Counted(replies)) => *replies += 1,

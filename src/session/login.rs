@@ -3,13 +3,17 @@
 //! be off by one. So such a login gets a PING behind it, whose reply cannot be a login's.
 
 use super::Session;
+use super::change::Change;
 use super::common::Turn;
 use super::role::Role;
 use crate::resp::{Request, Shape, error_code};
 
 impl Session {
     pub(super) fn may_lose_reply(&self, role: Role, request: &Request) -> bool {
-        let has_password = role == Role::Auth || (role == Role::Hello && request.count() >= 5);
+        let logs_in = || {
+            Change::of(role, request).map_or(role == Role::Auth, |change| change.login.is_some())
+        };
+        let has_password = matches!(role, Role::Auth | Role::Hello) && logs_in();
         let state = &self.state;
         let has_pushes = state.tracking || state.subscriptions.any();
         // In a transaction, the start of EXEC's reply is what waits.

@@ -12,6 +12,7 @@ use super::role::{Role, Traits};
 use super::sizes::Scope;
 use super::state::Login;
 use super::subscriptions::Notice;
+use crate::command::Command;
 use crate::resp::{Shape, error_code, error_reply};
 use crate::stats::Reply;
 use crate::topology::Ends;
@@ -87,7 +88,7 @@ impl Session {
         let code = error_code(frame.bytes);
         let names_stand_in = memchr::memmem::find(frame.bytes, STAND_IN.as_bytes()).is_some();
         if matches!(self.ledger.front(), Some(Expected::Silence)) && self.reader.exec.is_none() {
-            if code != Some(b"WRONGTYPE") && !names_stand_in {
+            if could_refuse_silence(frame.bytes) {
                 // It may be the refusal of CLIENT REPLY, or the reply to a later request.
                 self.state.reject(Role::Reply, None, code.unwrap_or_default());
                 self.go_opaque(turn);
@@ -185,7 +186,9 @@ impl Session {
                 let recorder = Recorder { node: self.node, state: &self.state };
                 recorder.record(&mut self.ledger, &call, Some(reply), &self.reader.parts, turn);
             }
-            Some(Expected::Counted(_)) if is_queued => self.transaction.push_counted(),
+            Some(Expected::Counted(_)) if is_queued => {
+                self.transaction.push_counted(Command::unknown(), Role::Plain, None)
+            }
             Some(Expected::Counted(_)) => {}
             _ => self.go_opaque(turn),
         }
@@ -213,8 +216,8 @@ impl Session {
 
     fn enqueue(&mut self, call: Pending, turn: &mut Turn) {
         let role = call.role;
-        self.state.queue(role);
-        if self.transaction.is_full() && call.details.is_none() && !role.unsettles() {
+        role.cast_doubt(&mut self.state.queued);
+        if self.transaction.is_full() {
             Recorder { node: self.node, state: &self.state }.record(
                 &mut self.ledger,
                 &call,
@@ -222,7 +225,7 @@ impl Session {
                 &[],
                 turn,
             );
-            self.transaction.push_counted();
+            self.transaction.push_counted(call.command, role, call.details);
         } else {
             self.ledger.hand_over(call, &mut self.transaction);
         }
@@ -268,5 +271,15 @@ impl Session {
     pub(super) fn latency(&self, call: &Pending, turn: &Turn) -> Option<Duration> {
         (!call.role.blocks() && call.arrived > self.reader.unblocked)
             .then(|| turn.now.since(call.arrived))
+    }
+}
+
+/// Whether CLIENT REPLY could get this reply: an error about it, or about the server's state.
+fn could_refuse_silence(frame: &[u8]) -> bool {
+    match error_code(frame) {
+        Some(b"ERR" | b"NOPERM") => {
+            frame.windows(6).any(|word| word.eq_ignore_ascii_case(b"client"))
+        }
+        code => code != Some(b"WRONGTYPE"),
     }
 }

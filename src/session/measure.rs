@@ -11,8 +11,8 @@ use crate::rewrite::Scan;
 
 /// How many of the requests behind a waiting one have their questions asked along with its own.
 const LOOK_AHEAD: usize = 2048;
-/// Answers are dropped between rounds once they are about this many keys.
-const MAX_KNOWN_KEYS: usize = 16_384;
+/// Answers are dropped between requests once they are this many.
+const MAX_ANSWERS: usize = 4096;
 
 /// What is known of a request's size.
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +75,7 @@ impl Session {
         // Looking ahead again for each write to one key would take quadratic time.
         let is_follow_up = self.intake.probe_rounds == 1;
         let looks_ahead = !self.state.tracking && (is_new || is_follow_up);
-        if self.intake.probe_rounds == 0 && self.prober.keys_known() > MAX_KNOWN_KEYS {
+        if self.intake.probe_rounds == 0 && self.prober.asked() > MAX_ANSWERS {
             self.prober.forget();
         }
         let earlier = self.prober.awaited();

@@ -21,6 +21,7 @@ struct Answer {
     bounds: Bounds,
     /// No write has followed it, so asking again would tell nothing new.
     current: bool,
+    awaited: bool,
 }
 
 #[derive(Default)]
@@ -53,9 +54,9 @@ enum Awaited {
 pub(super) struct Prober {
     keys: HashMap<u64, KeyAnswers>,
     awaited: VecDeque<Awaited>,
+    /// How many questions `keys` has had.
+    asked: usize,
 }
-
-const STREAM_LENGTH: Ask = Ask::Length(Some(Collection::Stream));
 
 impl Prober {
     pub fn awaited(&self) -> usize {
@@ -66,7 +67,7 @@ impl Prober {
     #[inline]
     pub fn forget(&mut self) {
         if !self.keys.is_empty() {
-            self.keys = HashMap::default();
+            (self.keys, self.asked) = (HashMap::default(), 0);
         }
         if self.awaited.is_empty() {
             self.awaited.shrink_to(4);
@@ -74,11 +75,15 @@ impl Prober {
     }
 
     pub fn has_asked_about(&self, question: Question, scope: &Scope) -> bool {
-        self.keys.contains_key(&id_of(question, scope))
+        let id = id_of(question, scope);
+        match question.ask {
+            Ask::Length(_) | Ask::KeyCount => self.keys.contains_key(&id),
+            range => self.answer(id, range, scope).is_some(),
+        }
     }
 
-    pub fn keys_known(&self) -> usize {
-        self.keys.len()
+    pub fn asked(&self) -> usize {
+        self.asked
     }
 
     /// With `may_ask`, only what is as good as asking.
@@ -106,15 +111,22 @@ impl Prober {
     /// Asks, unless that would tell nothing new. Of a stream's entries, it reads `enough` at most.
     pub fn ask(&mut self, question: Question, enough: u64, scope: &Scope, out: &mut impl BufMut) {
         let (id, key) = (id_of(question, scope), question.key);
-        let is_current = |ask| self.answer(id, ask, scope).is_some_and(|answer| answer.current);
-        let wanted = match self.resolve(id, question.ask) {
-            // XLEN often settles it, and costs nothing.
-            Ask::Entries { .. } if !is_current(STREAM_LENGTH) => STREAM_LENGTH,
-            ask => ask,
+        let current = |ask| self.answer(id, ask, scope).filter(|answer| answer.current);
+        // The whole length often settles it, and serves every range of the key.
+        let first = match question.ask {
+            Ask::Members { .. } => Ask::Length(Some(Collection::SortedSet)),
+            Ask::Entries { .. } => Ask::Length(Some(Collection::Stream)),
+            ask => self.resolve(id, ask),
         };
-        if is_current(wanted) || self.awaited.len() >= MAX_QUESTIONS {
+        let wanted = match current(first) {
+            None => first,
+            Some(answer) if answer.awaited => return,
+            Some(_) => self.resolve(id, question.ask),
+        };
+        if current(wanted).is_some() || self.awaited.len() >= MAX_QUESTIONS {
             return;
         }
+        self.asked += 1;
         let ask = scope.hash(wanted);
         self.awaited.push_back(match wanted {
             Ask::KeyCount => {
@@ -141,7 +153,7 @@ impl Prober {
         });
         let answers = &mut self.keys.entry(id).or_default().answers;
         answers.retain(|answer| answer.current);
-        answers.push(Answer { ask, bounds: Bounds::UNKNOWN, current: true });
+        answers.push(Answer { ask, bounds: Bounds::UNKNOWN, current: true, awaited: true });
     }
 
     pub fn ask_for_login(&mut self, out: &mut impl BufMut) {
@@ -184,7 +196,7 @@ impl Prober {
         };
         let mut answers = self.keys.get_mut(&id).into_iter().flat_map(|key| &mut key.answers);
         if let Some(answer) = answers.find(|answer| answer.ask == ask && answer.current) {
-            answer.bounds = bounds;
+            (answer.bounds, answer.awaited) = (bounds, false);
         }
     }
 

@@ -28,6 +28,9 @@ impl Recorder<'_> {
         parts: &[Shape],
         turn: &mut Turn,
     ) {
+        if pending.is_counted {
+            return;
+        }
         let call = Call {
             at: turn.now,
             client: &self.state.client,

@@ -105,11 +105,9 @@ impl Session {
         self.intake.held = held;
     }
 
-    fn has_come(&self, until: Until) -> bool {
+    fn has_come(&mut self, until: Until) -> bool {
         match until {
-            Until::Room => {
-                (self.is_drained() && self.to_client.is_empty()) || self.has_bulk_waiting()
-            }
+            Until::Room => self.finds_room(),
             Until::Turn => true,
             Until::OwnConnection => !self.is_sharing(),
             _ if self.intake.impatient => true,

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::subscriptions::Channel;
 use crate::command::{Command, CommandMap};
+use crate::policy::Doubt;
 use crate::resp::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +56,12 @@ impl Role {
     /// Whether the user, the client's name or the database may change.
     pub fn changes_identity(self) -> bool {
         matches!(self, Self::Reset | Self::Select | Self::Auth | Self::Hello | Self::SetName)
+    }
+
+    /// Notes what the command may have changed, where its effect is not known.
+    pub fn cast_doubt(self, doubt: &mut Doubt) {
+        doubt.db |= matches!(self, Self::Select | Self::Reset);
+        doubt.client |= self.changes_identity() && self != Self::Select;
     }
 
     #[inline]

@@ -151,7 +151,7 @@ impl Session {
         stage: Stage,
         turn: &Turn,
     ) -> Option<Plan> {
-        let (has_room, is_bulk) = (self.has_room(), self.has_bulk_waiting());
+        let has_room = self.has_room();
         let sharing = self.sharing.as_mut()?;
         let traits = Traits::of(command);
         let role = traits.role(command, request);
@@ -162,7 +162,6 @@ impl Session {
         sharing.pinned |= class == Class::Stateful
             || stage != Stage::Whole
             || request.wire_len() > HELD_REQUEST
-            || (is_bulk && !has_room && !sharing.has_own_connection)
             || (traits.writes && turn.common.writes_stay_private.load(Relaxed));
         sharing.handshake_done = class == Class::Stateless;
         if !sharing.has_own_connection {
@@ -175,10 +174,24 @@ impl Session {
             sharing.window.send(request.wire_len());
         }
         sharing.wrote |= traits.writes;
-        let waits_blindly = role == Role::Durability && sharing.wrote_elsewhere;
-        waits_blindly.then(|| match command.name() {
-            "wait" if stage == Stage::Whole => Plan::Run(Errand::Barrier),
-            _ => Barrier::refuse(command, turn),
+        None
+    }
+
+    /// What takes the place of forwarding a WAIT that would know nothing of some earlier writes.
+    #[inline]
+    pub(super) fn guard_durability(
+        &self,
+        command: Command,
+        request: &Request,
+        stage: Stage,
+        turn: &Turn,
+    ) -> Option<Plan> {
+        self.sharing.as_ref().filter(|sharing| sharing.wrote_elsewhere)?;
+        (Traits::of(command).role(command, request) == Role::Durability).then(|| {
+            match command.name() {
+                "wait" if stage == Stage::Whole => Plan::Run(Errand::Barrier),
+                _ => Barrier::refuse(command, turn),
+            }
         })
     }
 
@@ -193,8 +206,13 @@ impl Session {
         self.to_client.is_empty() && self.sharing.as_deref().is_none_or(fits)
     }
 
-    pub(super) fn has_bulk_waiting(&self) -> bool {
-        self.intake.held.len() > BULK_BYTES
+    /// Whether a client that waits for room can go on: with an empty window, or on its own.
+    pub(super) fn finds_room(&mut self) -> bool {
+        let is_bulk = self.intake.held.len() > BULK_BYTES;
+        if let Some(sharing) = &mut self.sharing {
+            sharing.pinned |= is_bulk;
+        }
+        is_bulk || (self.is_drained() && self.to_client.is_empty())
     }
 
     /// Notes bytes that came for the client over a shared connection.

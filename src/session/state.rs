@@ -72,7 +72,7 @@ impl State {
             Role::Quit => return,
             _ => match change {
                 Some(change) => self.apply(change),
-                None => self.lose_track_of(role),
+                None => role.cast_doubt(&mut self.doubt),
             },
         }
         self.login = Login::Accepted;
@@ -95,21 +95,7 @@ impl State {
                 || (change.name.is_some() && code == b"NOAUTH")
         };
         if role == Role::Hello && code != b"NOPROTO" && change.is_none_or(partly_applied) {
-            self.lose_track_of(role);
-        }
-    }
-
-    /// Notes a command that was queued in a transaction.
-    pub fn queue(&mut self, role: Role) {
-        self.queued.db |= role == Role::Select;
-        self.queued.client |= role.changes_identity() && role != Role::Select;
-    }
-
-    /// Notes a command whose effect will never be known.
-    pub fn lose_track_of(&mut self, role: Role) {
-        self.doubt.db |= matches!(role, Role::Select | Role::Reset);
-        if role.changes_identity() && role != Role::Select {
-            (self.doubt.client, self.may_multi, self.may_unlink) = (true, false, None);
+            role.cast_doubt(&mut self.doubt);
         }
     }
 

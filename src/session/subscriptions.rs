@@ -60,8 +60,9 @@ impl Subscriptions {
             Channel::Pattern => (&mut self.patterns, self.named),
             Channel::Shard => (&mut self.shards, 0),
         };
-        *own = count.saturating_sub(others);
-        self.ever_sharded |= channel == Channel::Shard;
-        *own
+        let left = count.saturating_sub(others);
+        *own = left;
+        self.ever_sharded |= self.shards > 0;
+        left
     }
 }

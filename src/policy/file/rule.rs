@@ -154,12 +154,21 @@ fn demands(rule: &Definition) -> Vec<Demand> {
     demands.into_iter().flatten().collect()
 }
 
+/// Were one of these refused by chance, those pipelined behind it would run outside their
+/// transaction, in another database or as another user.
+fn frames_others(command: Command) -> bool {
+    command.is_in("transaction")
+        || matches!(command.name(), "select" | "auth" | "hello" | "reset" | "quit")
+}
+
 /// A category quietly narrows to the commands that fit. A command that is named must fit.
 fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selector>>) -> CommandSet {
     let demands = demands(rule);
+    let is_spared =
+        |command| rule.action == Action::Block && selectors.is_empty() && frames_others(command);
     let set = CommandSet::new(
         &values(selectors.clone()),
-        |command| demands.iter().all(|demand| (demand.fits)(command)),
+        |command| !is_spared(command) && demands.iter().all(|demand| (demand.fits)(command)),
         demands.iter().all(|demand| demand.unlisted_fit),
     );
     for selector in selectors {

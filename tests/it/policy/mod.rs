@@ -5,6 +5,7 @@ mod conditions;
 mod dry_run;
 mod reload;
 mod sizes;
+mod state;
 
 use std::collections::BTreeMap;
 
