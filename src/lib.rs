@@ -27,8 +27,8 @@ pub mod metrics;
 
 pub mod net;
 
-pub mod page;
 pub mod overview;
+pub mod page;
 
 pub mod policy;
 

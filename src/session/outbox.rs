@@ -7,11 +7,12 @@ use bytes::{Buf, Bytes, BytesMut};
 
 /// An emptied buffer that grew beyond this is given back, so that idle connections stay small.
 const KEPT_CAPACITY: usize = 1024;
+/// A backlog is kept in pieces of about this size, since growing one buffer would need twice the room.
+const CHUNK: usize = 128 << 10;
 
 /// What is to be written to one side, in order.
 #[derive(Debug, Default)]
 pub struct Outbox {
-    /// Replies too large to copy, and what stood before them.
     chunks: VecDeque<Bytes>,
     tail: BytesMut,
 }
@@ -28,6 +29,9 @@ impl Outbox {
 
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
+        if self.tail.len() >= CHUNK && !bytes.is_empty() {
+            self.chunks.push_back(std::mem::take(&mut self.tail).freeze());
+        }
         self.tail.extend_from_slice(bytes);
     }
 

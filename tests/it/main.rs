@@ -27,11 +27,11 @@ mod survey_faults;
 
 mod tls;
 
-mod transports;
 mod admin;
 mod fleet;
 mod metrics;
 mod monitoring;
+mod transports;
 
 mod command_table;
 
@@ -41,7 +41,7 @@ mod multiplex;
 
 mod scan;
 
-mod wire;
 mod topology;
+mod wire;
 
 mod views;

@@ -174,7 +174,8 @@ impl Connection {
 
     #[inline]
     fn write_to_client(&mut self, cx: &mut Context, more: &[u8]) {
-        match self.client.as_mut().map(|client| client.send(cx, &mut self.session.to_client, more)) {
+        match self.client.as_mut().map(|client| client.send(cx, &mut self.session.to_client, more))
+        {
             Some(Ok(false)) => {}
             Some(Ok(true)) => self.alarm.clear(),
             None | Some(Err(_)) => self.lose_client(),
