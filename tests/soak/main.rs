@@ -22,7 +22,9 @@ use support::{Keyweir, Redis, Signal, eventually};
 
 const MIB: u64 = 1 << 20;
 const MEMORY_CAP: u64 = 256 * MIB;
-/// Buffers come and go with the load, and the rankings fill over their first quarter of an hour.
+/// The rankings take memory as they fill, so a shorter run is held only to the cap.
+const FLAT_FROM: Duration = Duration::from_secs(240);
+/// Buffers come and go with the load.
 const MEMORY_SLACK: u64 = 8 * MIB;
 const STEADY_CLIENTS: usize = 6;
 const RESTART_EVERY: Duration = Duration::from_secs(20);
@@ -64,13 +66,14 @@ impl Subject {
     }
 
     /// Prints each quarter's highest readings, and compares the last quarter with the first half.
-    fn judge(&self) {
+    fn judge(&self, duration: Duration) {
         let Self { name, proxy, idle_files, memory, files } = self;
         let mebibytes = memory.map(|bytes| bytes as f64 / MIB as f64);
         let rewrites = proxy.metrics().sum("keyweir_rule_matches_total", &[("action", "scan")]);
         println!("{name}: by quarter, at most {mebibytes:.1?} MiB and {files:?} open files");
         assert!(rewrites > 0.0, "{name}: no rewrite ran");
-        assert!(memory[3] <= memory[0].max(memory[1]) + MEMORY_SLACK, "{name}: memory grew");
+        let is_flat = memory[3] <= memory[0].max(memory[1]) + MEMORY_SLACK;
+        assert!(is_flat || duration < FLAT_FROM, "{name}: memory grew");
         // Shared connections and a health check may stay open.
         eventually("the clients' files to be closed", || {
             proxy.process.open_files() <= idle_files + 8
@@ -132,6 +135,6 @@ fn main() {
     });
     println!("{} replies checked, over {} restarts", shared.checked.load(SeqCst), shared.outages());
     assert!(shared.outages() > 0, "Redis was never restarted");
-    subjects.iter().for_each(Subject::judge);
+    subjects.iter().for_each(|subject| subject.judge(duration));
     println!("soak passed");
 }

@@ -70,8 +70,9 @@ fn redirects_are_mapped(cluster: &Cluster, front: &Front, client: &mut Client) {
         let redirect = client.run(&format!("GET {key}"));
         front.expect_route(target(&redirect, start), &cluster.nodes[node]);
         assert_eq!(client.call(&["EVAL", "return 1", "1", key]), redirect);
-        assert_eq!(client.pipeline(["MULTI", &format!("GET {key}"), "DISCARD"])[1], redirect);
     }
+    let queued = client.pipeline(["MULTI", &format!("GET {ON_THIRD}"), "DISCARD"]);
+    front.expect_route(target(&queued[1], &moved), &cluster.nodes[2]);
 
     // The key is there when the command is queued, and gone at EXEC.
     assert_eq!(client.pipeline(["MULTI", &format!("GET {LEAVING}")]), ["OK", "QUEUED"]);
@@ -156,6 +157,11 @@ fn real_clients_lose_nothing_on_shared_connections_either() {
     reshard_and_fail_over(&["--multiplex"]);
 }
 
+/// How many writes reached these nodes.
+fn reached(nodes: &[Redis]) -> u64 {
+    nodes.iter().map(|node| node.arrivals(COMMAND)).sum()
+}
+
 fn reshard_and_fail_over(flags: &[&str]) {
     let mut cluster = Cluster::start();
     let front = Front::before(&cluster.nodes[0], flags);
@@ -171,14 +177,15 @@ fn reshard_and_fail_over(flags: &[&str]) {
         writers.during(|| cluster.finish_move(slot, 2, 1));
     }
     assert!(cluster.nodes[2].info("errorstat_ASK").is_some());
+    let sent = reached(&cluster.nodes) as f64;
+    front.proxy.expect_metric("keyweir_commands_total", &[("command", COMMAND)], sent);
 
     writers.during(|| cluster.fail_over_to(4));
-    let reached = |nodes: &[Redis]| nodes.iter().map(|node| node.arrivals(COMMAND)).sum::<u64>();
-    front.expect_counted(reached(&cluster.nodes), 0);
+    front.expect_carried(reached(&cluster.nodes));
 
     // The node that dies is `--upstream` itself. Redis would lose what it has not replicated.
     cluster.nodes[0].wait_until_replicated_to(&cluster.nodes[3]);
-    let reached_the_dead = cluster.nodes[0].arrivals(COMMAND);
+    let reached_the_dead = reached(&cluster.nodes[..1]);
     cluster.nodes[0].process.kill();
     let living = &cluster.nodes[1..];
     writers.during(|| {
@@ -190,5 +197,5 @@ fn reshard_and_fail_over(flags: &[&str]) {
             living.iter().map(|node| node.run(line)).find(|reply| !reply.is_error())
         })
     });
-    front.expect_counted(reached_the_dead + reached(living), 1);
+    front.expect_carried(reached_the_dead + reached(living));
 }

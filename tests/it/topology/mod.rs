@@ -7,7 +7,7 @@ mod writers;
 
 use std::ops::Range;
 
-use crate::support::{Client, Keyweir, KeyweirBuilder, Port, Redis, wait_for};
+use crate::support::{Client, Keyweir, KeyweirBuilder, Port, Redis};
 
 /// A proxy whose nodes get ports that the test has reserved.
 struct Front {
@@ -46,16 +46,17 @@ impl Front {
         assert!(info.text().contains(&format!("tcp_port:{}\r", server.port.number)), "{address}");
     }
 
-    /// Asserts that the proxy counted every write that `reached` a server. Each client may also have
-    /// sent one to each of the `dead` before it heard of the death.
+    /// Asserts that the proxy carried exactly the writes that the servers answered. A write to a dead
+    /// node, or one that its client gave up on, has no duration and is in no server's count.
     #[track_caller]
-    fn expect_counted(&self, reached: u64, dead: u64) {
-        let counted = wait_for("the proxy to count every write", || {
-            let labels = [("command", writers::COMMAND)];
-            let counted = self.proxy.metrics().sum("keyweir_commands_total", &labels) as u64;
-            (counted >= reached).then_some(counted)
-        });
-        assert!(counted <= reached + dead * writers::CLIENTS, "{counted} counted of {reached}");
+    fn expect_carried(&self, answered: u64) {
+        let labels = [("command", writers::COMMAND)];
+        self.proxy.expect_metric(
+            "keyweir_command_duration_seconds_count",
+            &labels,
+            answered as f64,
+        );
+        assert!(self.proxy.metrics().sum("keyweir_commands_total", &labels) >= answered as f64);
     }
 
     /// How many ports of the range are listening.

@@ -65,7 +65,7 @@ fn fail_over(flags: &[&str], protocol: u8) {
     // Redis would lose what it has not replicated.
     group.servers[0].wait_until_replicated_to(&group.servers[1]);
     let reached_the_dead = group.servers[0].arrivals(COMMAND);
-    front.expect_counted(reached_the_dead, 0);
+    front.expect_carried(reached_the_dead);
     group.servers[0].process.kill();
     writers.during(|| group.wait_for_failover());
 
@@ -76,5 +76,5 @@ fn fail_over(flags: &[&str], protocol: u8) {
     front.expect_route(&words[3..].join(":"), survivor);
 
     writers.expect_all_writes(|line| survivor.run(line));
-    front.expect_counted(reached_the_dead + survivor.arrivals(COMMAND), 1);
+    front.expect_carried(reached_the_dead + survivor.arrivals(COMMAND));
 }

@@ -17,7 +17,6 @@ use crate::support::{Process, SentinelGroup, Value, eventually, python};
 
 /// Replicas get it as another command, so the servers' counts of it are counts of requests.
 pub const COMMAND: &str = "hincrbyfloat";
-pub const CLIENTS: u64 = 2;
 const HASHES: usize = 20;
 
 pub fn keys() -> impl Iterator<Item = String> {
