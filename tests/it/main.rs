@@ -4,44 +4,27 @@
 
 pub mod support;
 
-mod main_job;
-
-mod rig;
-
-mod analyze;
-mod policy;
-
-mod capacity;
-
-mod counting;
-
-mod findings;
-
-mod lifecycle;
-
-mod startup;
-
-mod survey;
-
-mod survey_faults;
-
-mod tls;
-
 mod admin;
+mod analyze;
+mod capacity;
+mod command_table;
+mod counting;
+mod differential;
+mod findings;
 mod fleet;
+mod lifecycle;
+mod main_job;
 mod metrics;
 mod monitoring;
-mod transports;
-
-mod command_table;
-
-mod differential;
-
 mod multiplex;
-
+mod policy;
+mod rig;
 mod scan;
-
+mod startup;
+mod survey;
+mod survey_faults;
+mod tls;
 mod topology;
-mod wire;
-
+mod transports;
 mod views;
+mod wire;
