@@ -14,7 +14,7 @@ mod unsent;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tracing::error;
 
@@ -33,7 +33,6 @@ impl Admin {
         let mut serving = JoinSet::new();
         for listener in listeners {
             let address = listener.address().clone();
-            ensure!(!address.is_tls(), "the admin port speaks plain HTTP: {address} asks for TLS");
             let bound = listener.socket_address();
             let on_loopback = bound.is_some_and(|bound| bound.ip().to_canonical().is_loopback());
             let router = routes::router(Arc::clone(&shared), on_loopback);

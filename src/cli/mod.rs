@@ -4,23 +4,14 @@
 //! and 2 for a command line that cannot be understood.
 
 mod analyze;
-
 mod check;
-
 mod completions;
-
 mod explain;
-
 mod logging;
-
 mod offline;
-
 mod report;
-
 mod run;
-
 mod survey;
-
 mod top;
 
 use std::io;
@@ -66,19 +57,12 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match parse().command {
         Command::Run(args) => run::run(*args),
-
         Command::Report(args) => report::run(&args),
-
         Command::Top(args) => top::run(&args),
-
         Command::Check(args) => check::run(&args),
-
         Command::Explain(args) => explain::run(args),
-
         Command::Survey(args) => survey::run(&args),
-
         Command::Analyze(args) => analyze::run(&args),
-
         Command::Completions(args) => completions::run(&args),
     };
     outcome.unwrap_or_else(|error| {
@@ -91,16 +75,35 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// clap quotes an argument that it cannot place, and that may be a URL with a password in it.
 fn parse() -> Cli {
     Cli::try_parse().unwrap_or_else(|mut error| {
-        use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
-        for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
-            if error.get(kind).is_some_and(|quoted| quoted.to_string().contains('@')) {
-                error.insert(kind, ContextValue::String("<hidden: it may hold a password>".into()));
-                error.remove(Suggested);
-            }
+        let variable = variable_behind(&error);
+        hide_passwords(&mut error);
+        if let Some(variable) = variable {
+            let tip = format!("the variable {variable} holds this value");
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
         }
         error.exit()
     })
+}
+
+/// clap blames the flag for a bad value, even one that came from the flag's variable.
+fn variable_behind(error: &clap::Error) -> Option<String> {
+    let flag = error.get(ContextKind::InvalidArg)?.to_string();
+    let name = flag.strip_prefix("--")?.split(' ').next()?;
+    let variable = format!("KEYWEIR_{}", name.to_ascii_uppercase().replace('-', "_"));
+    let value = error.get(ContextKind::InvalidValue)?.to_string();
+    (std::env::var(&variable).ok()? == value).then_some(variable)
+}
+
+/// clap quotes an argument that it cannot place, and that may be a URL or a connection string.
+fn hide_passwords(error: &mut clap::Error) {
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+    for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
+        let quoted = error.get(kind).map(|it| it.to_string().to_lowercase()).unwrap_or_default();
+        if quoted.contains('@') || quoted.contains("password=") {
+            error.insert(kind, ContextValue::String("<hidden: it may hold a password>".into()));
+            error.remove(Suggested);
+        }
+    }
 }

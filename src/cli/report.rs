@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::builder::RangedU64ValueParser;
 
 use crate::fleet::Fleet;
-use crate::net::{Address, AddressError};
+use crate::net::{Address, DiscreetParser};
 use crate::report;
 use crate::stats::Snapshot;
 use crate::units::Period;
@@ -15,18 +15,13 @@ use crate::units::Period;
 pub struct Source {
     /// A proxy's admin address. Repeat it, or give a DNS name with many addresses, to merge a fleet
     #[arg(long, env = "KEYWEIR_ADMIN", hide_env_values = true, value_name = "HOST:PORT")]
-    #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380", value_parser = admin_address)]
+    #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380")]
+    #[arg(value_parser = DiscreetParser(Address::admin))]
     admin: Vec<Address>,
 
     /// How far to look back, up to 15m
     #[arg(long, value_name = "DURATION", default_value = "1m")]
     pub window: Period,
-}
-
-/// Also takes the page's URL, as the log and a browser show it.
-fn admin_address(text: &str) -> Result<Address, AddressError> {
-    let url = text.strip_prefix("http://").and_then(|rest| rest.split('/').next());
-    url.unwrap_or(text).parse()
 }
 
 /// Up to as many rows as a snapshot holds.

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
 use super::offline::{INTERRUPTED, ReportArgs};
-use crate::config::{Settings, UpstreamTlsFlags};
+use crate::config::{Settings, UpstreamTlsFlags, at_least_one};
 use crate::key::{Naming, escape};
 use crate::net::{Address, Connector};
 use crate::report;
@@ -50,7 +50,7 @@ pub struct Args {
     prometheus: bool,
 
     /// Keys a second on each shard, at most [default: 5000; with --list, 25000]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = at_least_one::<NonZeroU32>)]
     rate: Option<NonZeroU32>,
 
     /// Walk a replica of each shard, where one is in sync

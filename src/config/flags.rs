@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 
-use super::{LogFormat, LogLevel, Settings, Threads};
-use crate::net::Address;
+use super::{LogFormat, LogLevel, Settings, Threads, at_least_one};
+use crate::net::{Address, DiscreetParser};
 use crate::units::Period;
 
 const ADDRESSES: &str = "An ADDRESS is HOST:PORT, [IPV6]:PORT, redis://HOST[:PORT], \
@@ -31,7 +31,7 @@ pub struct Flags {
 
     /// Where metrics, the API and the page are served; may be repeated [default: 127.0.0.1:9380]
     #[arg(long, env = "KEYWEIR_ADMIN", hide_env_values = true, value_name = "HOST:PORT")]
-    #[arg(value_delimiter = ',')]
+    #[arg(value_delimiter = ',', value_parser = DiscreetParser(Address::admin))]
     admin: Option<Vec<Address>>,
 
     /// The rules, reloaded when the file changes. Without it, keyweir only observes
@@ -59,6 +59,7 @@ pub struct Flags {
 
     /// Refuse clients beyond this many [default: 10000]
     #[arg(long, env = "KEYWEIR_MAX_CLIENTS", value_name = "N")]
+    #[arg(value_parser = at_least_one::<NonZeroU64>)]
     max_clients: Option<NonZeroU64>,
 
     /// How long to serve on after SIGTERM, at most [default: 20s]
@@ -119,7 +120,7 @@ pub struct UpstreamTlsFlags {
     #[arg(long, env = "KEYWEIR_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM_TLS)]
     upstream_ca: Option<PathBuf>,
 
-    /// A client certificate. Every client of the proxy then borrows it
+    /// A client certificate to show Redis. A proxy lends it to each of its clients
     #[arg(long, env = "KEYWEIR_UPSTREAM_CERT", value_name = "FILE", help_heading = UPSTREAM_TLS)]
     upstream_cert: Option<PathBuf>,
 

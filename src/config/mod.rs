@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 pub use flags::{Flags, UpstreamTlsFlags};
 pub use reload::keep_fresh;
-pub use values::{LogFormat, LogLevel, Threads};
+pub use values::{LogFormat, LogLevel, Threads, at_least_one};
 
 use self::values::Secret;
 use crate::glob::Glob;
@@ -38,7 +38,7 @@ const MASK_SECRET: &str = "KEYWEIR_MASK_SECRET";
 pub struct Settings {
     pub listen: Address,
     pub upstream: Address,
-    #[serde(deserialize_with = "values::one_or_many")]
+    #[serde(deserialize_with = "values::admin")]
     pub admin: Vec<Address>,
     pub policy: Option<PathBuf>,
     pub threads: Threads,

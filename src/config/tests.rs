@@ -99,6 +99,7 @@ fn an_error_names_file_line_and_cause_but_no_secret() {
     for (line, cause) in [
         ("upstream = 'redis://:31337@cache'", "may not hold a user or password"),
         ("admin = ['a:1', '31337@b:2']", "may not hold a user or password"),
+        ("admin = 'rediss://a:1'", "plain HTTP"),
         ("mask_secret = 31337", "expected a quoted string"),
         ("mask_secret = \"31337", "string"),
         ("password = '31337'", "unknown field `password`"),

@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::glob::Glob;
 use crate::key::Naming;
+use crate::net::Address;
 use crate::units::{Period, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ValueEnum)]
@@ -101,6 +102,16 @@ pub fn globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D::Error>
         return Err(D::Error::custom(format!("this list may hold at most {most} globs")));
     }
     Ok(globs)
+}
+
+pub fn admin<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Address>, D::Error> {
+    let texts: Vec<String> = one_or_many(input)?;
+    texts.iter().map(|text| Address::admin(text).map_err(D::Error::custom)).collect()
+}
+
+/// Parses a flag into a `NonZero` type, whose own error speaks of Rust's types.
+pub fn at_least_one<T: FromStr>(text: &str) -> Result<T, &'static str> {
+    text.trim().parse().or(Err("expected a whole number, from 1 up"))
 }
 
 pub fn timeout<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {

@@ -42,9 +42,22 @@ pub enum AddressError {
     Brackets,
     #[error("the port must be a number from 0 to 65535")]
     Port,
+    #[error("the admin port speaks plain HTTP: expected HOST:PORT or http://HOST:PORT")]
+    AdminScheme,
 }
 
 impl Address {
+    /// An admin port's address. Also takes the page's URL, as the log and a browser show it.
+    pub fn admin(text: &str) -> Result<Self, AddressError> {
+        let url = text.trim().strip_prefix("http://").and_then(|rest| rest.split('/').next());
+        match url.unwrap_or(text).parse() {
+            Ok(Self::Tcp { tls: true, .. }) | Err(AddressError::Scheme) => {
+                Err(AddressError::AdminScheme)
+            }
+            other => other,
+        }
+    }
+
     pub fn is_tls(&self) -> bool {
         matches!(self, Self::Tcp { tls: true, .. })
     }
@@ -133,13 +146,13 @@ impl fmt::Display for Address {
 
 /// Stands in for clap's own parser, whose errors quote the value.
 #[derive(Clone, Copy, Debug)]
-pub struct DiscreetParser;
+pub struct DiscreetParser(pub fn(&str) -> Result<Address, AddressError>);
 
 impl ValueParserFactory for Address {
     type Parser = DiscreetParser;
 
     fn value_parser() -> DiscreetParser {
-        DiscreetParser
+        DiscreetParser(Address::from_str)
     }
 }
 
@@ -152,7 +165,7 @@ impl TypedValueParser for DiscreetParser {
         flag: Option<&clap::Arg>,
         value: &OsStr,
     ) -> Result<Address, clap::Error> {
-        value.to_string_lossy().parse().map_err(|cause| {
+        self.0(&value.to_string_lossy()).map_err(|cause| {
             let name = flag.and_then(clap::Arg::get_long).unwrap_or_default();
             let variable = flag.and_then(clap::Arg::get_env).map(OsStr::display);
             let variable = variable.map(|variable| format!(" ({variable})")).unwrap_or_default();

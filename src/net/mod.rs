@@ -7,7 +7,7 @@ mod step;
 mod stream;
 mod tls;
 
-pub use address::{Address, AddressError};
+pub use address::{Address, AddressError, DiscreetParser};
 pub use connector::{ConnectOptions, Connector};
 pub use listener::{Accepted, Acceptor, Listener};
 pub use stream::Stream;

@@ -18,6 +18,7 @@ use super::shards::{Shard, databases};
 use super::{Event, Page, Plan, Sample};
 use crate::clock::Moment;
 use crate::command::Collection;
+use crate::net::Address;
 
 /// How late a step may be and still be made up for.
 const CATCH_UP: Duration = Duration::from_millis(2);
@@ -38,7 +39,11 @@ pub(super) async fn walk(shard: &Shard, plan: &Plan, events: &Sender<Event>) -> 
     let mut notes = Vec::new();
     let (mut link, address) = shard.open(plan, &mut notes).await?;
     let mut databases = databases(&mut link, &mut notes).await?;
-    databases.retain(|&(db, _)| plan.db.is_none_or(|wanted| wanted == db));
+    if let Some(wanted) = plan.db {
+        // Even if it is not listed, so that SELECT tells an empty database from none.
+        databases =
+            vec![databases.into_iter().find(|&(db, _)| db == wanted).unwrap_or((wanted, 0))];
+    }
     for note in notes {
         events.send(Event::Note(note)).await?;
     }
@@ -47,7 +52,7 @@ pub(super) async fn walk(shard: &Shard, plan: &Plan, events: &Sender<Event>) -> 
     let mut walk = Walk {
         plan,
         events,
-        node: shard.in_cluster.then(|| address.to_string().into()),
+        node: shard.in_cluster.then(|| node_name(address)),
         pace: Pace::new(plan.rate, link.waited),
         link,
         due: Instant::now(),
@@ -58,6 +63,11 @@ pub(super) async fn walk(shard: &Shard, plan: &Plan, events: &Sender<Event>) -> 
         walk.database(db, keys).await?;
     }
     Ok(())
+}
+
+/// As the proxy's rankings name a node: without a scheme.
+fn node_name(address: &Address) -> Arc<str> {
+    address.to_string().trim_start_matches("rediss://").into()
 }
 
 impl Walk<'_> {
@@ -205,5 +215,13 @@ impl Sample {
         self.kind = kind.map(str::to_owned);
         self.memory = memory.and_then(unsigned);
         self.expiry = ttl.map(|ttl| Some(now + Duration::from_millis(ttl.try_into().ok()?)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_tls_node_is_named_as_the_proxy_names_it() {
+        assert_eq!(&*super::node_name(&"rediss://[::1]:7000".parse().unwrap()), "[::1]:7000");
     }
 }

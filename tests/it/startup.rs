@@ -52,6 +52,8 @@ fn a_password_in_an_address_is_refused_and_never_printed() {
         keyweir(&["run", "--admin", "app:hunter2@127.0.0.1:0"]),
         keyweir(&["run", url]),
         keyweir(&[url]),
+        keyweir(&["report", "--admin", "127.0.0.1:0/?password=hunter2"]),
+        keyweir(&["survey", "127.0.0.1:0,Password=hunter2"]),
         with_variable(&["run"]),
     ] {
         let text = refused.stdout + &refused.stderr;
@@ -59,6 +61,33 @@ fn a_password_in_an_address_is_refused_and_never_printed() {
         assert!(text.contains("password") && !text.contains("hunter2"), "{text}");
     }
     assert!(!with_variable(&["run", "--help"]).success().contains("hunter2"));
+}
+
+#[test]
+fn the_admin_port_takes_its_own_url_and_no_tls() {
+    let port = Port::reserve();
+    let url = format!("http://{}/", port.address());
+    let _proxy = proxy().args(&["--admin", &url]).start();
+    keyweir(&["report", "--admin", &url]).success();
+    for address in ["rediss://127.0.0.1:0", "https://127.0.0.1:0"] {
+        let mut refused = proxy().args(&["--admin", address]).spawn();
+        assert_eq!(refused.process.wait().code(), Some(2));
+        assert!(refused.process.log().contains("the admin port speaks plain HTTP"));
+    }
+}
+
+#[test]
+fn a_bad_value_in_a_variable_names_the_variable() {
+    for (variable, value, cause) in [
+        ("KEYWEIR_POLICY", "", "a value is required"),
+        ("KEYWEIR_MAX_CLIENTS", "0", "from 1 up"),
+        ("KEYWEIR_LOG_LEVEL", "loud", "possible values"),
+    ] {
+        let mut refused = proxy().env(variable, value).spawn();
+        assert_eq!(refused.process.wait().code(), Some(2));
+        let log = refused.process.log();
+        assert!(log.contains(variable) && log.contains(cause), "{log}");
+    }
 }
 
 #[test]

@@ -155,6 +155,10 @@ fn match_type_and_db_narrow_the_list() {
     assert_eq!(lines(&list(&["--match", "a:*"])), ["a:1", "a:2", "a:3", r"a:\x0a\xff"]);
     assert_eq!(lines(&list(&["--type", "SET"])), ["a:2"]);
     assert_eq!(lines(&list(&["--db", "3"])), ["a:1", "a:3"]);
+    assert_eq!(list(&["--db", "4"]).success(), "");
+    let missing = list(&["--db", "99"]);
+    assert!(missing.code == Some(1) && missing.stderr.contains("SELECT 99"), "{missing:?}");
+    assert!(list(&["--rate", "0"]).stderr.contains("from 1 up"));
     assert_eq!(list(&["--match", "c*"]).success(), "");
     assert_eq!(redis.calls("type"), 0);
     assert_eq!(list(&["--type", "sets"]).code, Some(2));
