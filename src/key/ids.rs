@@ -72,7 +72,9 @@ pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
         if shortened && end == name.len() {
             // The cut may have taken what would give a secret away, such as an `@`.
             found(start..end, Kind::Secret);
-        } else if length == 4 && may_be_ipv6(&name[start..]) {
+        } else if length == 4 && may_be_ipv6(&name[start..])
+            || length >= 2 && name.get(end + 3) == Some(&b':') && mac(&name[end - 2..]).is_some()
+        {
             end = inspect(name, start..end, &mut found);
         } else if classes == DIGIT && matches!(name.get(end), None | Some(b':')) {
             // Other separators may join a longer number.
@@ -110,12 +112,16 @@ fn inspect(name: &[u8], segment: Range<usize>, found: &mut dyn FnMut(Range<usize
         return segment.end;
     }
     // An address may follow a word, as in `ip_2001:db8::1`.
-    let group = text.len().saturating_sub(4);
-    let address =
-        ipv6(&rest[group..]).filter(|_| group == 0 || !text[group - 1].is_ascii_hexdigit());
-    let words = if address.is_some() { &text[..group] } else { text };
+    let ending = |width, glued: fn(&u8) -> bool, address: fn(&[u8]) -> Option<usize>| {
+        let group = text.len().saturating_sub(width);
+        let length = address(&rest[group..]).filter(|_| !text[..group].last().is_some_and(glued));
+        Some((group, length?))
+    };
+    let address = ending(4, u8::is_ascii_hexdigit, ipv6)
+        .or_else(|| ending(2, u8::is_ascii_alphanumeric, mac));
+    let words = address.map_or(text, |(group, _)| &text[..group]);
     words::find(words, &mut |id, kind| found(start + id.start..start + id.end, kind));
-    let Some(length) = address else { return segment.end };
+    let Some((group, length)) = address else { return segment.end };
     let end = start + group + length;
     found(start + group..end, Kind::Secret);
     // What is glued to the address is still to be read, so it must not be skipped as a separator.
@@ -182,6 +188,26 @@ pub(super) fn ipv6(rest: &[u8]) -> Option<usize> {
         groups == 8 || compressed || groups >= 4 && address.iter().any(u8::is_ascii_alphabetic);
     let is_word = address.iter().take(4).all(u8::is_ascii_alphabetic);
     (likely && (groups > 2 || colon == b':' && !is_word)).then_some(length)
+}
+
+/// The length of a MAC address: six or more pairs of hex digits, or three fours with dots.
+pub(super) fn mac(rest: &[u8]) -> Option<usize> {
+    let width = span(rest, |byte| byte.is_ascii_hexdigit());
+    let (joiner, least) = match (width, *rest.get(width)?) {
+        (2, joiner @ (b':' | b'-' | b'_')) => (joiner, 6),
+        (4, b'.') => (b'.', 3),
+        _ => return None,
+    };
+    let (mut length, mut groups) = (width, 1);
+    while let Some(next) = rest[length..].strip_prefix(&[joiner])
+        && span(next, |byte| byte.is_ascii_hexdigit()) == width
+        && !next.get(width).is_some_and(u8::is_ascii_alphanumeric)
+        // A further group could be the start of another id, such as an IPv4 address.
+        && (groups < least || joiner == b':' && ends_segment(next, width))
+    {
+        (length, groups) = (length + 1 + width, groups + 1);
+    }
+    (groups >= least).then_some(length)
 }
 
 fn ends_segment(rest: &[u8], length: usize) -> bool {

@@ -74,6 +74,7 @@ fn short_numbers_are_grouped_but_stay_readable() {
         (":3:cart:9", ":3:cart:*"),
         ("feed::42", "feed::*"),
         ("slot:2031:5:17:12", "slot:*:*:*:*"),
+        ("tick:05:17:12:30:59", "tick:*:*:*:*:*"),
         ("quota/88/30/1/hour", "quota/*/30/1/hour"),
     ] {
         assert_eq!(masked(key), key);
@@ -101,6 +102,12 @@ fn secret_parts_are_masked_and_grouped() {
         ("vpn:fdab:cd:ef::9", "vpn:#"),
         ("[fe80::1]:x", "[#]:x"),
         ("rate:::ffff:192.0.2.44", "rate:::ffff:#"),
+        ("device:00:1A:2B:3C:4D:5E:seen", "device:#:seen"),
+        ("lease_ab:cd:ef:00:11:22_ttl", "lease_#_ttl"),
+        ("ap:00:11:22:33:44:55:66:77", "ap:#"),
+        ("arp:00:1a:2b:3c:4d:5e:10.0.0.1", "arp:#:#"),
+        ("nic-00-1a-2b-3c-4d-5e", "nic-#"),
+        ("port:001a.2b3c.4d5e:vlan", "port:#:vlan"),
         ("sms:+14155550123", "sms:+#"),
         ("sms:0612345678", "sms:#"),
         ("sms:+1 (415) 555-0123:code", "sms:#:code"),

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::ids::{Kind, ipv6, span};
+use super::ids::{Kind, ipv6, mac, span};
 
 /// From this many digits a number may be a telephone, card or account number.
 pub(super) const LONG_NUMBER: usize = 10;
@@ -41,7 +41,8 @@ pub(super) fn find(segment: &[u8], found: &mut dyn FnMut(Range<usize>, Kind)) {
         let word = &rest[..span(rest, |byte| byte.is_ascii_alphanumeric())];
         if word.is_empty() {
             at += 1;
-        } else if let Some(length) = ipv6(rest).or_else(|| token(rest, word)) {
+        } else if let Some(length) = ipv6(rest).or_else(|| mac(rest)).or_else(|| token(rest, word))
+        {
             // A token may itself begin with these.
             let lead = if span(segment, |byte| matches!(byte, b'-' | b'_')) == at { at } else { 0 };
             found(at - lead..at + length, Kind::Secret);
