@@ -44,7 +44,7 @@ impl Rule {
     }
 
     pub fn rate_over(self, per_second: f64) -> Self {
-        self.with("rate_over", format!("{}/s", round_down(per_second as u64)))
+        self.with("rate_over", format!("{}/s", round(per_second as u64)))
     }
 
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
@@ -69,10 +69,16 @@ impl Rule {
     }
 }
 
-/// To one digit, so that a rule holds still while someone copies it.
-pub(super) fn round_down(number: u64) -> u64 {
+/// To the nearest of 1, 2, 5, 10, 20 and so on, so that a rule holds still while someone copies it.
+/// The steps lie between round numbers, since steady traffic often wavers about one.
+pub(super) fn round(number: u64) -> u64 {
     let unit = 10_u64.pow(number.max(1).ilog10());
-    (number - number % unit).max(1)
+    unit.saturating_mul(match number as f64 / unit as f64 {
+        ..1.37 => 1,
+        ..3.23 => 2,
+        ..7.07 => 5,
+        _ => 10,
+    })
 }
 
 /// A glob for just this escaped name, but for a `?` in place of each byte that is not text.
@@ -108,6 +114,15 @@ mod tests {
     use super::*;
     use crate::glob::Glob;
     use crate::key::escape;
+
+    #[test]
+    fn figures_hold_still_about_round_numbers() {
+        for (about, rounded) in [(100, 100), (150, 200), (200, 200), (300, 200), (500, 500)] {
+            assert_eq!([about * 96 / 100, about * 104 / 100].map(round), [rounded; 2]);
+        }
+        assert_eq!([0, 1].map(round), [1, 1]);
+        assert!(round(u64::MAX) > u64::MAX / 2);
+    }
 
     #[test]
     fn globs_match_the_names_they_were_made_from() {

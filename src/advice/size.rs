@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::rule::{Rule, round_down};
+use super::rule::{Rule, round};
 use super::{Finding, Kind, Scene, Severity};
 use crate::command::SizeChange;
 use crate::stats::{BigKey, Growth, ValueType};
@@ -95,7 +95,7 @@ fn growing(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
             && (command.size_change() == SizeChange::Grows || command.name() == "xadd")
     });
     let rule = adder.and_then(|command| Rule::on(command)?.key(&key.key));
-    let rule = rule.map(|rule| rule.elements_over(round_down(to.saturating_mul(3))).block("cap"));
+    let rule = rule.map(|rule| rule.elements_over(round(to.saturating_mul(3))).block("cap"));
     let finding = Finding { rule, ..Finding::about(Kind::GrowingKey, &key.key, evidence, advice) };
     Some(finding.by(&key.callers, span.first))
 }
