@@ -162,7 +162,7 @@ pub struct Heavy {
     pub command: String,
     pub key: Option<String>,
     pub client: Who,
-    /// `forwarded`, `refused`, `scanned` or `unlinked`.
+    /// `forwarded`, `scanned` or `unlinked`.
     pub handling: String,
     pub latency_microseconds: Option<u64>,
     pub bytes_in: u64,

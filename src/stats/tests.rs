@@ -150,6 +150,16 @@ fn additions_and_removals_add_up_until_they_are_in_doubt() {
 }
 
 #[test]
+fn a_write_to_any_collection_counts_all_its_elements_as_bytes() {
+    let elements = format!(" {}", "1".repeat(100)).repeat(20);
+    for command in ["RPUSH", "LPUSH", "SADD", "HSET", "ZADD"] {
+        let mut stage = Stage::default();
+        stage.run(&format!("{command} c{elements}"), integer(10));
+        assert!(stage.snapshot().window.big_keys[0].bytes >= Some(2000), "{command}");
+    }
+}
+
+#[test]
 fn big_keys_are_the_largest_seen_not_the_first() {
     let mut stage = Stage::default();
     stage.over(8, 5000, |stage, at| {

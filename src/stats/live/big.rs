@@ -30,6 +30,7 @@ impl Size {
         let written = match profile.length {
             _ if !wrote => 0,
             Length::Adds => used.bytes_in,
+            Length::Told if profile.value_type == Some(ValueType::List) => used.bytes_in,
             Length::Removes => 0,
             _ => used.value_bytes,
         };
