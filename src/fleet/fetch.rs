@@ -49,7 +49,7 @@ async fn get(address: Address, host: &str, query: &str) -> Result<Bytes> {
     }
 }
 
-fn parse(body: &[u8]) -> Result<ProxySnapshot> {
+pub(super) fn parse(body: &[u8]) -> Result<ProxySnapshot> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -61,6 +61,8 @@ fn parse(body: &[u8]) -> Result<ProxySnapshot> {
         Snapshot::VERSION
     );
     // The parser's own message could quote the body, and that is no text for a terminal.
-    serde_json::from_slice(body)
-        .map_err(|cause| anyhow!("its snapshot is malformed at byte {}", cause.column()))
+    let snapshot: ProxySnapshot = serde_json::from_slice(body)
+        .map_err(|cause| anyhow!("its snapshot is malformed at byte {}", cause.column()))?;
+    ensure!(snapshot.counts.is_bounded(), "its snapshot has more rows than keyweir ever sends");
+    Ok(snapshot)
 }

@@ -115,3 +115,6 @@ async fn ask(members: &[Member], query: &str) -> Result<(Sum, Vec<Unanswered>)> 
 fn silence(address: &Address, cause: &anyhow::Error) -> Unanswered {
     Unanswered { address: address.to_string(), error: format!("{cause:#}") }
 }
+
+#[cfg(test)]
+mod tests;

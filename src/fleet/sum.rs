@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::fetch::TIMEOUT;
+use crate::clock::Moment;
 use crate::net::Address;
 use crate::overview::{Overview, Proxy, ProxySnapshot};
 
@@ -13,6 +15,8 @@ pub(super) struct Sum {
     proxies: BTreeMap<String, Proxy>,
     sample_names: BTreeSet<String>,
     thresholds_differ: bool,
+    /// How many microseconds each snapshot's end was ahead of this machine's clock.
+    clock_leads: BTreeSet<i128>,
 }
 
 impl Sum {
@@ -22,6 +26,8 @@ impl Sum {
         if self.proxies.contains_key(&snapshot.instance) {
             return;
         }
+        let end = snapshot.counts.window.span.last;
+        self.clock_leads.insert(i128::from(end.0) - i128::from(Moment::now().0));
         let proxy = Proxy { address: Some(address.to_string()), ..snapshot.proxy.clone() };
         self.proxies.insert(snapshot.instance.clone(), proxy);
         match &mut self.total {
@@ -39,6 +45,12 @@ impl Sum {
         self.sample_names.len() <= 1
     }
 
+    /// Whether they differ by more than slow answers explain.
+    fn clocks_differ(&self) -> bool {
+        let leads = self.clock_leads.first().zip(self.clock_leads.last());
+        leads.is_some_and(|(least, most)| most.abs_diff(*least) > 2 * TIMEOUT.as_micros())
+    }
+
     /// `None` if nothing was added.
     pub fn into_overview(self, limit: usize) -> Option<Overview> {
         let policies = BTreeSet::from_iter(self.proxies.values().map(|proxy| &proxy.policy_hash));
@@ -47,6 +59,11 @@ impl Sum {
                 !self.names_agree(),
                 "The proxies differ in key_names or mask_secret, so one key may be listed under \
                  several names, each with a part of its traffic.",
+            ),
+            (
+                self.clocks_differ(),
+                "The proxies' clocks differ, so rates are too low and findings may be missing. \
+                 Set the clocks right and restart those that were wrong, or ask one at a time.",
             ),
             (policies.len() > 1, "The proxies do not all have the same policy."),
             (self.thresholds_differ, "The proxies' thresholds differ; findings use one of them."),

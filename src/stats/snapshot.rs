@@ -63,6 +63,12 @@ impl Snapshot {
         self.trim(Self::MAX_ROWS);
     }
 
+    /// Whether no list is far longer than keyweir makes it. Findings compare rows in pairs, so a
+    /// snapshot from elsewhere has to pass this first.
+    pub fn is_bounded(&self) -> bool {
+        self.recent.iter().chain([&self.window]).all(Counts::is_bounded)
+    }
+
     /// Keeps `rows` of each ranking, and at least as many as findings need.
     pub(super) fn trim(&mut self, rows: usize) {
         self.window.trim(Self::room(rows));

@@ -106,6 +106,25 @@ impl Counts {
         self.stalls.extend_from_slice(&other.stalls);
     }
 
+    pub(super) fn is_bounded(&self) -> bool {
+        const ROWS: usize = 4_096;
+        const IN_A_ROW: usize = 256;
+        let Self { hot_keys, big_keys, groups, clients, heavy, stalls, stampedes, .. } = self;
+        let lists = [hot_keys.len(), groups.len(), heavy.len(), stalls.len()];
+        let expiries = groups.iter().filter_map(|group| group.expiry.as_deref());
+        let mut callers = (hot_keys.iter().map(|row| &row.callers))
+            .chain(big_keys.iter().map(|row| &row.callers))
+            .chain(clients.iter().map(|row| &row.callers))
+            .chain(stampedes.iter().map(|row| &row.callers))
+            .chain(groups.iter().flat_map(|row| [&row.callers, &row.missers]))
+            .chain(
+                expiries.clone().flat_map(|row| [&row.with_ttl_callers, &row.without_ttl_callers]),
+            );
+        lists.iter().all(|&rows| rows <= ROWS)
+            && callers.all(|callers| callers.len() <= IN_A_ROW)
+            && expiries.into_iter().all(|expiry| expiry.deadlines.len() <= IN_A_ROW)
+    }
+
     /// Sorts every list, and drops what there is no room for.
     pub(super) fn trim(&mut self, room: Room) {
         let dropped = keep_leaders(
