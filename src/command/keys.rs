@@ -71,6 +71,11 @@ impl KeySpec {
         Some(Self { write: text.starts_with('w'), place })
     }
 
+    /// Whether the key is written, if the spec names the first argument alone.
+    pub fn as_first_argument(self) -> Option<bool> {
+        matches!(self.place, Place::Range { first: 1, last: 1, .. }).then_some(self.write)
+    }
+
     pub fn may_cover(&self, index: usize) -> bool {
         match self.place {
             Place::Range { first, last, step } => {

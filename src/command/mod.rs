@@ -24,7 +24,7 @@ pub struct Command(&'static Spec);
 
 impl Command {
     /// The command that a request names, down to the subcommand where the table has it.
-    #[inline]
+    #[inline(always)]
     pub fn of(request: &Request) -> Self {
         let command = Self(TABLE.find(request.arg(0).unwrap_or_default()));
         if !command.has_subcommands() {

@@ -15,19 +15,24 @@ pub struct Share<'a> {
 
 impl Command {
     /// Calls `each` with the share of every key.
-    #[inline]
+    #[inline(always)]
     pub fn share_out<'a>(self, request: &Request<'a>, mut each: impl FnMut(Share<'a>)) {
+        match self.0.sole_key.zip(request.arg(1)) {
+            Some((write, name)) => {
+                each(whole_share(Key { name, write, index: 1, width: 1 }, request))
+            }
+            None => self.share_among_any(request, &mut each),
+        }
+    }
+
+    fn share_among_any<'a>(self, request: &Request<'a>, each: &mut dyn FnMut(Share<'a>)) {
         let mut keys = self.keys(request);
         let Some(first) = keys.next() else { return };
-        let largest = |from, to: usize| {
-            (from..to).map_while(|index| request.arg_len(index)).max().unwrap_or(0) as u64
-        };
-        let total = request.wire_len() as u64;
         if keys.next().is_none() {
-            let value_bytes = largest(first.index + 1, request.count());
-            return each(Share { key: first, bytes: total, value_bytes });
+            return each(whole_share(first, request));
         }
-        let value = |key: &Key| largest(key.index + 1, key.index + key.width);
+        let total = request.wire_len() as u64;
+        let value = |key: &Key| largest_after(key, key.index + key.width, request);
         let own = |key: &Key| key.name.len() as u64 + value(key);
         let (count, owned) =
             self.keys(request).fold((0, 0), |(count, owned), key| (count + 1, owned + own(&key)));
@@ -38,4 +43,18 @@ impl Command {
             each(Share { key, bytes, value_bytes: value(&key) });
         }
     }
+}
+
+#[inline(always)]
+fn whole_share<'a>(key: Key<'a>, request: &Request) -> Share<'a> {
+    Share {
+        key,
+        bytes: request.wire_len() as u64,
+        value_bytes: largest_after(&key, request.seen(), request),
+    }
+}
+
+#[inline(always)]
+fn largest_after(key: &Key, end: usize, request: &Request) -> u64 {
+    (key.index + 1..end).map_while(|index| request.arg_len(index)).fold(0, usize::max) as u64
 }

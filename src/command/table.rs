@@ -18,6 +18,10 @@ pub(super) struct Spec {
     pub categories: &'static str,
     pub keys: Box<[KeySpec]>,
     pub subcommands: Range<usize>,
+    /// Whether the command writes its key, if that is the first argument and there is no other.
+    pub sole_key: Option<bool>,
+    /// The name as [`pack`] gives it, if it is all letters.
+    packed: Option<u64>,
 }
 
 pub(super) struct Table {
@@ -58,11 +62,13 @@ impl Table {
         &self.specs[self.specs.len() - 1]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> &Spec {
-        let mut slot = first_slot(name);
+        let (mut slot, packed) = (first_slot(name), pack(name));
         while let Some(spec) = self.specs.get(usize::from(self.slots[slot])) {
-            if name.eq_ignore_ascii_case(spec.name.as_bytes()) {
+            let is_same = spec.name.len() == name.len()
+                && (spec.packed == Some(packed) || name.eq_ignore_ascii_case(spec.name.as_bytes()));
+            if is_same {
                 return spec;
             }
             slot = (slot + 1) % (1 << SLOT_BITS);
@@ -71,17 +77,32 @@ impl Table {
     }
 }
 
-#[inline]
+/// The first and last bytes of a name, with letters in lower case. Up to eight bytes, that is all.
+#[inline(always)]
+fn pack(name: &[u8]) -> u64 {
+    let ends = match (name.first_chunk().zip(name.last_chunk()), name) {
+        (Some((first, last)), _) => {
+            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
+        }
+        (None, &[a, b, c]) => u64::from(u32::from_le_bytes([a, b, c, 0])),
+        (None, _) => 0,
+    };
+    ends | 0x2020_2020_2020_2020
+}
+
+#[inline(always)]
 fn first_slot(name: &[u8]) -> usize {
-    let fold = |hash: u32, byte: &u8| hash.rotate_left(5) ^ u32::from(byte | 0x20);
-    let hash = name.iter().take(32).fold(0, fold);
-    (hash.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize
+    (pack(name).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
 }
 
 fn parse((index, row): (usize, &'static str)) -> Spec {
     let mut columns = row.split(' ');
     let mut next = || columns.next().unwrap_or_default();
     let (name, arity, categories) = (next(), next().parse().unwrap_or(-1), next());
-    let keys = columns.filter_map(KeySpec::parse).collect();
-    Spec { index, name, arity, categories, keys, subcommands: 0..0 }
+    let keys: Box<[KeySpec]> = columns.filter_map(KeySpec::parse).collect();
+    let sole_key = if let [spec] = *keys { spec.as_first_argument() } else { None };
+    let is_short =
+        (3..=8).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_lowercase());
+    let packed = is_short.then(|| pack(name.as_bytes()));
+    Spec { index, name, arity, categories, keys, subcommands: 0..0, sole_key, packed }
 }

@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::time::{Sleep, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, ROUNDS};
+use super::pace::Pace;
 use super::upstream::{Handshake, Upstream};
 use super::{Node, Worker};
 use crate::session::{Outbox, Standing};
@@ -52,6 +54,7 @@ impl Links {
                 worker: Rc::clone(worker),
                 patience: None,
                 idle: None,
+                pace: Pace::default(),
             };
             // One turn writes to many sockets, which must not count as a greedy task's.
             spawn_local(coop::unconstrained(task.run(Arc::clone(node))));
@@ -147,6 +150,7 @@ struct LinkTask {
     worker: Rc<Worker>,
     patience: Option<Pin<Box<Sleep>>>,
     idle: Option<Pin<Box<Sleep>>>,
+    pace: Pace,
 }
 
 impl LinkTask {
@@ -177,10 +181,10 @@ impl LinkTask {
         self.link.waker.set(Some(cx.waker().clone()));
         let worker = Rc::clone(&self.worker);
         let buffer = &mut worker.buffer.borrow_mut()[..];
-        if upstream.side.send(cx, &mut self.link.unsent.borrow_mut(), &[]).is_err() {
-            return Poll::Ready(None);
-        }
         for _ in 0..ROUNDS {
+            if self.send(cx, upstream).is_err() {
+                return Poll::Ready(None);
+            }
             if self.is_needless(cx) {
                 return Poll::Ready(None);
             }
@@ -191,6 +195,15 @@ impl LinkTask {
             }
         }
         Poll::Ready(Some(()))
+    }
+
+    fn send(&mut self, cx: &mut Context, upstream: &mut Upstream) -> io::Result<()> {
+        let unsent = &mut self.link.unsent.borrow_mut();
+        if self.pace.releases(self.link.batches.borrow().len(), unsent.len()) {
+            upstream.side.send(cx, unsent, &[])?;
+            self.pace.is_cut_short = !(unsent.is_empty() && upstream.side.is_flushed());
+        }
+        Ok(())
     }
 
     /// `None` if the bytes are not the replies that were due.
@@ -205,6 +218,7 @@ impl LinkTask {
                 if is_done {
                     batches.pop_front();
                     self.patience = None;
+                    self.pace.answered(turn.now);
                 }
             }
             Some(())

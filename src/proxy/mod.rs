@@ -7,6 +7,7 @@ mod gate;
 mod lifecycle;
 mod link;
 mod node;
+mod pace;
 mod pool;
 mod side;
 mod throttle;

@@ -60,6 +60,22 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
     }
 }
 
+/// Reads a line such as `$12\r\n` that has at most three digits: its number, and its length.
+#[inline(always)]
+fn short_length(line: &[u8]) -> Option<(usize, usize)> {
+    let digit = |byte: u8| usize::from(byte - b'0');
+    match *line {
+        [_, a @ b'0'..=b'9', b'\r', b'\n', ..] => Some((digit(a), 4)),
+        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Some((digit(a) * 10 + digit(b), 5))
+        }
+        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            Some((digit(a) * 100 + digit(b) * 10 + digit(c), 6))
+        }
+        _ => None,
+    }
+}
+
 /// Whether `arg` is the option `word`, as Redis compares them: in any case, and only up to a NUL.
 pub fn is_option(arg: &[u8], word: &str) -> bool {
     arg.split_at_checked(word.len()).is_some_and(|(head, rest)| {

@@ -3,6 +3,8 @@
 //! Nesting needs no stack: one counter holds the values that are still owed. Attributes, and the
 //! pushes that Redis 6.2 and 7.0 put inside an aggregate, do not count towards its length.
 
+use super::short_length;
+
 /// The upstream sent something that is not RESP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the reply is not RESP")]
@@ -21,6 +23,22 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// The reply at the start of `input`, if it is whole and of the few kinds that most replies are.
+    #[inline(always)]
+    pub fn of_simple_reply(input: &[u8]) -> Option<Self> {
+        let (kind, number, bytes) = match *input {
+            [b'+', b'O', b'K', b'\r', b'\n', ..] => (b'+', 0, 5),
+            [b'$', b'-', b'1', b'\r', b'\n', ..] => (b'$', -1, 5),
+            [b'_', b'\r', b'\n', ..] => (b'_', 0, 3),
+            [b':', ..] => short_length(input).map(|(number, used)| (b':', number as i64, used))?,
+            [b'$', ..] => {
+                short_length(input).map(|(len, used)| (b'$', len as i64, used + len + 2))?
+            }
+            _ => return None,
+        };
+        (bytes <= input.len()).then_some(Self { kind, number, bytes: bytes as u64 })
+    }
+
     pub fn is_error(&self) -> bool {
         matches!(self.kind, b'-' | b'!')
     }
@@ -101,24 +119,24 @@ impl ReplyScanner {
 
     /// The bulk of a long reply is short strings, so they get a loop of their own.
     #[inline]
-    fn skip_short_strings(&mut self, input: &[u8], mut at: usize) -> usize {
-        let digit = |byte: u8| usize::from(byte - b'0');
-        let mut owed = self.owed;
+    fn skip_short_strings(&mut self, input: &[u8], at: usize) -> usize {
+        let (mut rest, mut owed) = (&input[at..], self.owed);
         while owed > 0 {
-            let end = match input.get(at..at + 5) {
-                Some(&[b'$', a @ b'0'..=b'9', b @ b'0'..=b'9', b'\r', b'\n']) => {
-                    at + digit(a) * 10 + digit(b) + 7
-                }
-                Some(&[b'$', a @ b'0'..=b'9', b'\r', b'\n', _]) => at + digit(a) + 6,
-                _ => break,
-            };
-            if end > input.len() {
+            let Some(start @ [b'$', ..]) = rest.first_chunk::<8>() else { break };
+            let Some((len, used)) = short_length(start) else { break };
+            // Neighbours often have one length. Comparing their headers is quicker than reading
+            // them, since the place of the next does not wait for the bytes of this one.
+            let header = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes) << (64 - 8 * used);
+            let (run, stride) = (header(start), used + len + 2);
+            if stride > rest.len() {
                 break;
             }
-            (at, owed) = (end, owed - 1);
+            while owed > 0 && stride <= rest.len() && rest.first_chunk().map(header) == Some(run) {
+                (rest, owed) = (&rest[stride..], owed - 1);
+            }
         }
         self.owed = owed;
-        at
+        input.len() - rest.len()
     }
 
     /// Reads on to the end of a line. Its number means something only for types that have one.

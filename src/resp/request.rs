@@ -3,7 +3,7 @@
 //! The grammar is Redis's, or stricter (CRLF is demanded): were the two to read a request
 //! differently, a blocked command could slip through.
 
-use super::{parse_integer, write_bulk, write_header};
+use super::{parse_integer, short_length, write_bulk, write_header};
 
 /// Longer than any canonical 64-bit number.
 const MAX_DIGITS: usize = 21;
@@ -163,13 +163,14 @@ pub struct RequestScanner {
 
 impl RequestScanner {
     /// `input` starts at the request's `*`, on every call until [`RequestScanner::reset`].
-    #[inline]
+    #[inline(always)]
     pub fn scan(&mut self, input: &[u8]) -> Result<Scanned, ProtocolError> {
         let more = Scanned::Needs(input.len() + 1);
         if self.position == 0 {
             let Some((count, used)) = argument_count(input)? else { return Ok(more) };
             (self.count, self.position) = (count, used);
         }
+        self.take_short_arguments(input);
         while self.spans.len() < self.count {
             let rest = input.get(self.position..).unwrap_or_default();
             let Some((len, used)) = bulk_length(rest)? else { return Ok(more) };
@@ -184,6 +185,22 @@ impl RequestScanner {
             self.position = end;
         }
         Ok(Scanned::Whole(self.position))
+    }
+
+    /// The usual case, in a loop that has nothing else to think of.
+    #[inline(always)]
+    fn take_short_arguments(&mut self, input: &[u8]) {
+        let (mut at, mut largest) = (self.position, self.largest);
+        for _ in self.spans.len()..self.count {
+            let Some(rest @ [b'$', ..]) = input.get(at..) else { break };
+            let Some((len, used)) = short_length(rest) else { break };
+            if rest.get(used + len..used + len + 2) != Some(b"\r\n") {
+                break;
+            }
+            self.spans.push(Span { start: at + used, len });
+            (at, largest) = (at + used + len + 2, largest.max(len));
+        }
+        (self.position, self.largest) = (at, largest);
     }
 
     /// What has been scanned of `input` so far.
@@ -212,7 +229,7 @@ impl RequestScanner {
 }
 
 /// Reads `*3\r\n`: the count (0 for the negative ones that Redis ignores) and the line's length.
-#[inline]
+#[inline(always)]
 pub(super) fn argument_count(input: &[u8]) -> Result<Option<(usize, usize)>, ProtocolError> {
     let error = ProtocolError::MultibulkLength;
     match length_line(input, error)? {
@@ -235,18 +252,11 @@ pub(super) fn bulk_length(input: &[u8]) -> Result<Option<(usize, usize)>, Protoc
     }
 }
 
-#[inline]
+#[inline(always)]
 fn length_line(input: &[u8], error: ProtocolError) -> Result<Option<(i64, usize)>, ProtocolError> {
-    let digit = |byte: u8| i64::from(byte - b'0');
-    match *input {
-        [_, a @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((digit(a), 4))),
-        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Ok(Some((digit(a) * 10 + digit(b), 5)))
-        }
-        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Ok(Some((digit(a) * 100 + digit(b) * 10 + digit(c), 6)))
-        }
-        _ => long_length_line(input.get(1..).unwrap_or_default(), error),
+    match short_length(input) {
+        Some((length, used)) => Ok(Some((length as i64, used))),
+        None => long_length_line(input.get(1..).unwrap_or_default(), error),
     }
 }
 

@@ -88,8 +88,7 @@ impl<'a> Sent<'a> {
 }
 
 impl Session {
-    #[inline]
-    pub(super) fn expect(&mut self, sent: Sent, turn: &mut Turn) {
+    pub(super) fn expect(&mut self, mut sent: Sent, turn: &mut Turn) {
         let traits = Traits::of(sent.command);
         let mut role = traits.role(sent.command, &sent.request);
         if sent.refusal.is_some() {
@@ -98,16 +97,6 @@ impl Session {
         } else if traits.writes && turn.policy.uses_sizes() {
             self.note_writes(sent.command, &sent.request, turn);
         }
-        let ahead = &self.ahead;
-        let is_usual = ahead.replies == Replies::On && !ahead.untracked && !ahead.one_shot;
-        if is_usual && role == Role::Plain && sent.refusal.is_none() && !self.ledger.is_full() {
-            let call = self.describe(&sent, role, None);
-            return self.ledger.push_call(call);
-        }
-        self.expect_unusual(sent, role, turn);
-    }
-
-    fn expect_unusual(&mut self, mut sent: Sent, mut role: Role, turn: &mut Turn) {
         let (command, request) = (sent.command, sent.request);
         self.ahead.one_shot =
             role == Role::OneShot || (self.ahead.one_shot && command.name().starts_with("client"));
@@ -183,7 +172,7 @@ impl Session {
     }
 
     /// Notes the request's keys and dry-run rules in the ledger, where its call must be pushed next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn describe(
         &mut self,
         sent: &Sent,

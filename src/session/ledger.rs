@@ -5,10 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::BytesMut;
-
 use super::change::Change;
-use super::outbox::consume;
 use super::role::Role;
 use crate::clock::Moment;
 use crate::command::Command;
@@ -28,6 +25,7 @@ const MAX_ENTRIES: usize = 4 * FULL_ENTRIES;
 const MAX_DETAIL_BYTES: usize = 8 << 20;
 /// An emptied queue that grew beyond this gives its memory back.
 const KEPT_ENTRIES: usize = 32;
+const KEPT_NAME_BYTES: usize = 2048;
 
 pub(super) enum Expected {
     Call(Pending),
@@ -95,7 +93,9 @@ pub(super) struct KeyNote {
 pub(super) struct Ledger {
     entries: VecDeque<Expected>,
     pub keys: VecDeque<KeyNote>,
-    pub names: BytesMut,
+    /// The keys' names, one after another, from `names_from` on.
+    names: Vec<u8>,
+    names_from: usize,
     pub put_off: VecDeque<Arc<Rule>>,
     detail_bytes: usize,
     /// How many replies have been expected, and how many have come, since the start.
@@ -120,7 +120,12 @@ impl Ledger {
     pub fn is_full(&self) -> bool {
         self.entries.len() >= FULL_ENTRIES
             || self.keys.len() >= FULL_KEYS
-            || self.names.len() >= FULL_NAME_BYTES
+            || self.names().len() >= FULL_NAME_BYTES
+    }
+
+    #[inline]
+    pub fn names(&self) -> &[u8] {
+        &self.names[self.names_from..]
     }
 
     pub fn is_overflowing(&self) -> bool {
@@ -141,7 +146,7 @@ impl Ledger {
     }
 
     /// Notes the keys of the request that is pushed next, and returns how many it has.
-    #[inline]
+    #[inline(always)]
     pub fn note_keys(&mut self, command: Command, request: &Request) -> u32 {
         let narrow = |bytes: u64| u32::try_from(bytes).unwrap_or(u32::MAX);
         let mut count = 0;
@@ -159,7 +164,7 @@ impl Ledger {
         count
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_call(&mut self, call: Pending) {
         self.asked += 1;
         self.detail_bytes += call.detail_bytes();
@@ -225,14 +230,29 @@ impl Ledger {
         Some(entry)
     }
 
+    /// Takes the call at the front, if it has no details and `qualifies`.
+    #[inline(always)]
+    pub fn pop_call_if(&mut self, qualifies: impl Fn(&Pending) -> bool) -> Option<Pending> {
+        let is_wanted = |entry: &mut Expected| matches!(entry, Expected::Call(call) if call.details.is_none() && qualifies(call));
+        let Expected::Call(call) = self.entries.pop_front_if(is_wanted)? else { return None };
+        self.answered += 1;
+        Some(call)
+    }
+
     /// Drops the keys and rules of the call that was popped last.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, call: &Pending) {
         let mut name_bytes = 0;
         for _ in 0..call.keys {
             name_bytes += self.keys.pop_front().map_or(0, |key| usize::from(key.name_len));
         }
-        consume(&mut self.names, name_bytes);
+        self.names_from += name_bytes;
+        if self.keys.is_empty() {
+            self.names.clear();
+            self.names_from = 0;
+        } else if self.names_from > KEPT_NAME_BYTES.max(self.names.len() / 2) {
+            self.names.drain(..std::mem::take(&mut self.names_from));
+        }
         for _ in 0..call.put_off {
             self.put_off.pop_front();
         }
@@ -242,7 +262,7 @@ impl Ledger {
     pub fn hand_over(&mut self, call: Pending, other: &mut Self) {
         let keys = self.keys.iter().take(call.keys as usize);
         let name_bytes = keys.clone().map(|key| usize::from(key.name_len)).sum();
-        other.names.extend_from_slice(&self.names[..name_bytes]);
+        other.names.extend_from_slice(&self.names()[..name_bytes]);
         other.keys.extend(keys);
         other.put_off.extend(self.put_off.iter().take(call.put_off.into()).cloned());
         self.release(&call);
@@ -252,7 +272,8 @@ impl Ledger {
     /// Gives back the memory of a burst that is over.
     #[inline]
     pub fn shrink(&mut self) {
-        let grown = self.entries.capacity().max(self.keys.capacity()) > KEPT_ENTRIES;
+        let grown = self.entries.capacity().max(self.keys.capacity()) > KEPT_ENTRIES
+            || self.names.capacity() > KEPT_NAME_BYTES;
         if grown && self.entries.is_empty() {
             *self = Self { asked: self.asked, answered: self.answered, ..Self::default() };
         }

@@ -9,6 +9,7 @@ mod barrier;
 mod change;
 mod common;
 mod expect;
+mod express;
 mod judge;
 mod ledger;
 mod login;

@@ -1,7 +1,7 @@
 //! Tells the statistics, and the dry-run rules that waited, what became of a request.
 
 use super::common::Turn;
-use super::ledger::{Expected, Ledger, Pending};
+use super::ledger::{Expected, KeyNote, Ledger, Pending};
 use super::role::Role;
 use super::sizes::Scope;
 use super::state::{Login, State};
@@ -19,7 +19,7 @@ pub(super) struct Recorder<'a> {
 
 impl Recorder<'_> {
     /// Records the call that was popped last from `ledger`. `parts` are the items of an MGET.
-    #[inline]
+    #[inline(always)]
     pub fn record(
         self,
         ledger: &mut Ledger,
@@ -51,8 +51,13 @@ impl Recorder<'_> {
             }
             None => self.state.login != Login::Demanded,
         };
-        if admitted {
-            record_keys(ledger, pending, &call, parts, turn);
+        match ledger.keys.front() {
+            Some(note) if admitted && pending.keys == 1 && pending.role != Role::ValuePerKey => {
+                let bytes_out = shape.map_or(0, |shape| shape.bytes);
+                turn.stats.record_key(&call, &key_use(ledger.names(), note, bytes_out, shape));
+            }
+            Some(_) if admitted => record_keys(ledger, pending, &call, parts, turn),
+            _ => {}
         }
         turn.stats.record_call(&call);
         if turn.policy.uses_sizes() && admitted || pending.put_off > 0 {
@@ -70,10 +75,11 @@ impl Recorder<'_> {
         }
     }
 
+    #[inline(never)]
     fn learn_size(self, ledger: &Ledger, pending: &Pending, shape: Option<Shape>, turn: &Turn) {
         let command = pending.command;
         let first_key = ledger.keys.front().filter(|_| pending.keys > 0);
-        let key = first_key.map(|key| &ledger.names[..key.name_len.into()]);
+        let key = first_key.map(|key| &ledger.names()[..key.name_len.into()]);
         for rule in ledger.put_off.iter().take(pending.put_off.into()) {
             rule.judge_late(&LateFacts {
                 now: turn.now,
@@ -91,27 +97,31 @@ impl Recorder<'_> {
     }
 }
 
-#[inline]
+/// Each key gets its own item of the reply if it has one, and otherwise an even share.
+#[inline(never)]
 fn record_keys(ledger: &Ledger, pending: &Pending, call: &Call, parts: &[Shape], turn: &mut Turn) {
-    let shape = call.reply.map(|reply| reply.shape);
-    let count = u64::from(pending.keys);
-    let mut names = &ledger.names[..];
+    let whole = call.reply.map_or(0, |reply| reply.shape.bytes);
+    let mut names = ledger.names();
     for (index, note) in ledger.keys.iter().take(pending.keys as usize).enumerate() {
-        let (name, rest) = names.split_at(note.name_len.into());
-        names = rest;
-        let part = match pending.role {
-            Role::ValuePerKey => parts.get(index).copied(),
-            _ => shape.filter(|_| count == 1),
-        };
-        let even_share = |whole: Shape| (whole.bytes + index as u64) / count;
-        let key = KeyUse {
-            name,
-            write: note.write,
-            bytes_in: note.bytes_in.into(),
-            value_bytes: note.value_bytes.into(),
-            bytes_out: part.map_or_else(|| shape.map_or(0, even_share), |part| part.bytes),
-            part,
-        };
-        turn.stats.record_key(call, &key);
+        let part = parts.get(index).copied().filter(|_| pending.role == Role::ValuePerKey);
+        let even_share = (whole + index as u64) / u64::from(pending.keys);
+        turn.stats.record_key(
+            call,
+            &key_use(names, note, part.map_or(even_share, |part| part.bytes), part),
+        );
+        names = &names[note.name_len.into()..];
+    }
+}
+
+/// `names` starts with the key's name.
+#[inline(always)]
+fn key_use<'a>(names: &'a [u8], note: &KeyNote, bytes_out: u64, part: Option<Shape>) -> KeyUse<'a> {
+    KeyUse {
+        name: &names[..note.name_len.into()],
+        write: note.write,
+        bytes_in: note.bytes_in.into(),
+        value_bytes: note.value_bytes.into(),
+        bytes_out,
+        part,
     }
 }

@@ -75,7 +75,11 @@ impl Session {
     ) -> (usize, &'i [u8]) {
         let mut splice = Splice::new(input);
         let mut at = 0;
-        while at < input.len() && self.ledger.answered() < last && !self.reader.opaque {
+        while !self.reader.opaque {
+            at += self.pass_simple_replies(&input[at..], last, turn);
+            if at == input.len() || self.ledger.answered() >= last {
+                break;
+            }
             if self.reader.scanner.is_between_replies() {
                 let Some(reading) = self.choose_reading(input[at]) else {
                     self.go_opaque(turn);

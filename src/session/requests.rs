@@ -121,8 +121,10 @@ impl Session {
     fn take_requests<'i>(&mut self, input: &'i [u8], turn: &mut Turn) -> (usize, &'i [u8]) {
         let mut cursor = Cursor { splice: Splice::new(input), input, at: 0 };
         let mut scanner = std::mem::take(&mut self.intake.scanner);
-        while cursor.at < input.len() && self.task.is_none() && self.farewell.is_none() {
-            let taken = match input[cursor.at] {
+        while self.task.is_none() && self.farewell.is_none() {
+            cursor.at += self.pass_plain_requests(&mut scanner, cursor.rest(), turn);
+            let Some(first) = input.get(cursor.at) else { break };
+            let taken = match first {
                 _ if self.intake.streaming.is_some() => self.stream(&mut cursor, turn),
                 b'*' => self.take_multibulk(&mut scanner, &mut cursor, turn),
                 _ => self.take_inline(&mut cursor, turn),

@@ -93,6 +93,11 @@ impl Traits {
     }
 
     #[inline]
+    pub fn is_plain(self) -> bool {
+        self.role == Role::Plain
+    }
+
+    #[inline]
     pub fn role(self, command: Command, request: &Request) -> Role {
         let blocks = || {
             !command.name().starts_with("xread")

@@ -1,0 +1,82 @@
+//! The short way for what most traffic is: plain requests that no rule names, and their small
+//! replies, on a connection in its usual state. It does just what the general way would.
+
+use super::Session;
+use super::common::Turn;
+use super::expect::{Replies, Sent};
+use super::record::Recorder;
+use super::role::{Role, Traits};
+use super::state::Login;
+use crate::command::Command;
+use crate::policy::Stage;
+use crate::resp::{RequestScanner, Scanned, Shape};
+use crate::stats::{Handling, Reply};
+
+impl Session {
+    /// Returns how many bytes can be passed on. `scanner` is left on the request after them.
+    #[inline(never)]
+    pub(super) fn pass_plain_requests(
+        &mut self,
+        scanner: &mut RequestScanner,
+        input: &[u8],
+        turn: &Turn,
+    ) -> usize {
+        let ahead = &self.ahead;
+        if ahead.replies != Replies::On
+            || ahead.untracked
+            || ahead.one_shot
+            || self.intake.streaming.is_some()
+        {
+            return 0;
+        }
+        let mut rest = input;
+        while let [b'*', ..] = rest
+            && let Ok(Scanned::Whole(len)) = scanner.scan(rest)
+        {
+            let request = scanner.request(rest);
+            let command = Command::of(&request);
+            let traits = Traits::of(command);
+            if !traits.is_plain()
+                || !command.is_known()
+                || command.has_subcommands()
+                || turn.policy.watches(command)
+                || (traits.writes && turn.policy.uses_sizes())
+                || self.ledger.is_full()
+                || (self.sharing.is_some()
+                    && self.route(command, &request, Stage::Whole, turn).is_some())
+            {
+                break;
+            }
+            let call =
+                self.describe(&Sent::new(command, request, Handling::Forwarded), Role::Plain, None);
+            self.ledger.push_call(call);
+            scanner.reset();
+            rest = &rest[len..];
+        }
+        input.len() - rest.len()
+    }
+
+    /// Returns how many bytes can be passed on. It stops once `last` replies have come.
+    #[inline(never)]
+    pub(super) fn pass_simple_replies(
+        &mut self,
+        input: &[u8],
+        last: u64,
+        turn: &mut Turn,
+    ) -> usize {
+        if !self.reader.is_between_replies() || self.state.login != Login::Accepted {
+            return 0;
+        }
+        let mut rest = input;
+        while self.ledger.answered() < last
+            && let Some(shape) = Shape::of_simple_reply(rest)
+            && let Some(call) = self.ledger.pop_call_if(|call| call.role == Role::Plain)
+        {
+            let reply = Reply { shape, latency: self.latency(&call, turn), error_code: None };
+            let recorder = Recorder { node: self.node, state: &self.state };
+            recorder.record(&mut self.ledger, &call, Some(reply), &[], turn);
+            rest = &rest[shape.bytes as usize..];
+        }
+        input.len() - rest.len()
+    }
+}
