@@ -20,9 +20,10 @@ use tokio::time::{Sleep, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, ROUNDS};
-use super::pace::Pace;
+use super::pace::{Move, NAP, Pace};
 use super::upstream::{Handshake, Upstream};
 use super::{Node, Worker};
+use crate::clock::Moment;
 use crate::session::{Outbox, Standing};
 
 /// A client with more than this unread is congested.
@@ -41,9 +42,19 @@ type LinkKey = (u16, Standing);
 pub(super) struct Links {
     open: RefCell<HashMap<LinkKey, Rc<Link>>>,
     pub overflow: Cell<usize>,
+    woke_at: Cell<Moment>,
 }
 
 impl Links {
+    /// The whole worker sleeps, so that it is not woken for each request that arrives. One nap
+    /// serves all of its links.
+    fn nap(&self) {
+        if Moment::now().since(self.woke_at.get()) > NAP {
+            std::thread::sleep(NAP);
+            self.woke_at.set(Moment::now());
+        }
+    }
+
     pub fn join(&self, worker: &Rc<Worker>, node: &Arc<Node>, standing: Standing) -> Membership {
         let mut open = self.open.borrow_mut();
         let link = open.entry((node.id, standing)).or_insert_with_key(|key| {
@@ -55,6 +66,7 @@ impl Links {
                 patience: None,
                 idle: None,
                 pace: Pace::default(),
+                is_cut_short: false,
             };
             // One turn writes to many sockets, which must not count as a greedy task's.
             spawn_local(coop::unconstrained(task.run(Arc::clone(node))));
@@ -151,6 +163,8 @@ struct LinkTask {
     patience: Option<Pin<Box<Sleep>>>,
     idle: Option<Pin<Box<Sleep>>>,
     pace: Pace,
+    /// The socket did not take all of the last write.
+    is_cut_short: bool,
 }
 
 impl LinkTask {
@@ -182,8 +196,10 @@ impl LinkTask {
         let worker = Rc::clone(&self.worker);
         let buffer = &mut worker.buffer.borrow_mut()[..];
         for _ in 0..ROUNDS {
-            if self.send(cx, upstream).is_err() {
-                return Poll::Ready(None);
+            match self.send(cx, upstream) {
+                Ok(false) => {}
+                Ok(true) => break,
+                Err(_) => return Poll::Ready(None),
             }
             if self.is_needless(cx) {
                 return Poll::Ready(None);
@@ -197,13 +213,17 @@ impl LinkTask {
         Poll::Ready(Some(()))
     }
 
-    fn send(&mut self, cx: &mut Context, upstream: &mut Upstream) -> io::Result<()> {
+    /// Returns whether it slept in place of writing.
+    fn send(&mut self, cx: &mut Context, upstream: &mut Upstream) -> io::Result<bool> {
         let unsent = &mut self.link.unsent.borrow_mut();
-        if self.pace.releases(self.link.batches.borrow().len(), unsent.len()) {
+        let next = self.pace.next_move(self.link.batches.borrow().len(), unsent.len(), Moment::now);
+        if next == Move::Nap {
+            self.worker.links.nap();
+        } else if next == Move::Write || self.is_cut_short {
             upstream.side.send(cx, unsent, &[])?;
-            self.pace.is_cut_short = !(unsent.is_empty() && upstream.side.is_flushed());
+            self.is_cut_short = !(unsent.is_empty() && upstream.side.is_flushed());
         }
-        Ok(())
+        Ok(next == Move::Nap)
     }
 
     /// `None` if the bytes are not the replies that were due.
