@@ -2,7 +2,7 @@
 #![no_main]
 
 use keyweir::resp::ReplyScanner;
-use keyweir::topology::{Endpoint, Listing, Settings, Sides, Topology};
+use keyweir::topology::{Endpoint, Ends, Listing, Settings, Sides, Topology};
 
 const KINDS: [Listing; 8] = [
     Listing::ClusterSlots,
@@ -39,9 +39,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     while let Some(frame) = first_frame(input) {
         let translations = [
-            topology.translate_listing(0, KINDS[usize::from(*kind) % KINDS.len()], frame),
-            topology.translate_redirect(0, frame, kind & 0x10 != 0),
-            topology.translate_message(0, frame),
+            topology.translate_listing(
+                Ends::default(),
+                KINDS[usize::from(*kind) % KINDS.len()],
+                frame,
+            ),
+            topology.translate_redirect(Ends::default(), frame, kind & 0x10 != 0),
+            topology.translate_message(Ends::default(), frame),
         ];
         for translated in translations.iter().flatten() {
             assert_eq!(first_frame(translated), Some(&translated[..]));

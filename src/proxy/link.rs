@@ -20,7 +20,8 @@ use tokio::time::{Sleep, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, ROUNDS};
-use super::pace::{Move, NAP, Pace};
+use super::crowd::NAP;
+use super::pace::{Move, Pace};
 use super::upstream::{Handshake, Upstream};
 use super::{Node, Worker};
 use crate::clock::Moment;

@@ -3,6 +3,7 @@
 //! One thread accepts, and keeps the timers and signals. Workers do nothing but serve connections.
 
 mod connection;
+mod crowd;
 mod gate;
 mod lifecycle;
 mod link;

@@ -5,14 +5,11 @@
 
 use std::time::Duration;
 
+use super::crowd::Crowd;
 use crate::clock::Moment;
 
 /// Redis is nearby if it has ever answered this quickly. Only then is its answer worth waiting for.
 const NEARBY: Duration = Duration::from_micros(300);
-/// With this many clients waiting at once, more are sure to come during a nap.
-const CROWD: usize = 8;
-/// Shorter than any timer of the runtime's.
-pub(super) const NAP: Duration = Duration::from_micros(50);
 /// More than this gains nothing by waiting.
 const ENOUGH_BYTES: usize = 16 << 10;
 
@@ -29,8 +26,7 @@ pub(super) enum Move {
 pub(super) struct Pace {
     /// How many clients' batches are written and not yet answered.
     in_flight: usize,
-    /// The most batches that waited at once lately.
-    crowd: usize,
+    crowd: Crowd,
     has_napped: bool,
     written_at: Moment,
     is_nearby: bool,
@@ -48,7 +44,7 @@ impl Pace {
             if self.is_nearby && gathered * 2 < self.in_flight {
                 return Move::Hold;
             }
-            if self.crowd >= CROWD && gathered * 2 < self.crowd {
+            if self.crowd.size().is_some_and(|crowd| gathered * 2 < crowd) {
                 self.has_napped = true;
                 return Move::Nap;
             }
@@ -56,7 +52,7 @@ impl Pace {
         if !self.is_nearby && self.in_flight == 0 {
             self.written_at = now();
         }
-        self.crowd = batches.max(self.crowd * 7 / 8);
+        self.crowd = self.crowd.after(batches);
         (self.in_flight, self.has_napped) = (batches, false);
         Move::Write
     }
@@ -71,6 +67,7 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::proxy::crowd::NAP;
 
     const START: fn() -> Moment = || Moment(1_000_000);
 
@@ -83,7 +80,7 @@ mod tests {
 
     #[test]
     fn a_few_clients_never_nap() {
-        assert_eq!(after_a_round(CROWD - 1, NAP).next_move(1, 100, START), Move::Write);
+        assert_eq!(after_a_round(7, NAP).next_move(1, 100, START), Move::Write);
     }
 
     #[test]

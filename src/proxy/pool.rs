@@ -64,7 +64,12 @@ impl Pool {
     ) -> io::Result<Self> {
         let mut workers = Vec::new();
         for (number, stats) in stats.into_iter().enumerate() {
-            let runtime = tokio::runtime::Builder::new_current_thread()
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            // Shared connections time their own naps.
+            if !multiplex {
+                runtime.on_thread_park(super::crowd::nap_if_crowded);
+            }
+            let runtime = runtime
                 .enable_all()
                 .max_blocking_threads(HELPER_THREADS)
                 .thread_name("dns")

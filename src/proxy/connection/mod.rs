@@ -93,6 +93,7 @@ impl Connection {
     }
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Event> {
+        super::crowd::count_one();
         let worker = Rc::clone(&self.worker);
         let buffer = &mut worker.buffer.borrow_mut()[..];
         // A socket that had nothing has our waker, so it need not be asked again.
