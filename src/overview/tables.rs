@@ -162,7 +162,9 @@ impl<'a> Tables<'a> {
     }
 
     pub fn traffic(self) -> Traffic {
-        traffic(&self.counts.step())
+        // As in the tables, a rate is taken over at least a second.
+        let whole = traffic(&self.counts.step());
+        Traffic { seconds: whole.seconds.max(1.0), ..whole }
     }
 
     pub fn series(self) -> Vec<Traffic> {

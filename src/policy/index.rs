@@ -79,8 +79,14 @@ impl Index {
         }
     }
 
+    /// The rules that may match.
+    #[inline(always)]
+    pub fn candidates(&self, facts: &Facts) -> RuleSet {
+        self.by_request(self.by_identity(self.by_command[facts.command], facts), facts)
+    }
+
     /// Drops rules for which [`Definition::request_miss`] would find something.
-    #[inline]
+    #[inline(always)]
     pub fn by_request(&self, mut set: RuleSet, facts: &Facts) -> RuleSet {
         if facts.request.largest_arg() as u64 <= self.values.1 {
             set &= !self.values.0;

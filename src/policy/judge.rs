@@ -94,6 +94,12 @@ impl Policy {
         self.uses_sizes
     }
 
+    /// True if the index alone shows that [`Policy::judge`] would find no rule.
+    #[inline(always)]
+    pub fn rules_out(&self, facts: &Facts) -> bool {
+        self.groups.iter().all(|group| group.index.candidates(facts) == 0)
+    }
+
     /// Has no side effects, and ignores `facts.elements` and `facts.logged_in`.
     ///
     /// `login` and `elements` are for the identity in `facts`, so ask again once that has changed.
@@ -119,8 +125,7 @@ impl Policy {
             rates.start_large_request();
         }
         for Group { index, rules } in &self.groups {
-            let set = index.by_identity(index.by_command[facts.command], facts);
-            for number in members(index.by_request(set, facts)) {
+            for number in members(index.candidates(facts)) {
                 if let Some(verdict) = rules[number].judge(facts, rates, put_off) {
                     return verdict;
                 }

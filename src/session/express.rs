@@ -1,9 +1,10 @@
-//! The short way for what most traffic is: plain requests that no rule names, and their small
+//! The short way for what most traffic is: plain requests that no rule matches, and their small
 //! replies, on a connection in its usual state. It does just what the general way would.
 
 use super::Session;
 use super::common::Turn;
 use super::expect::{Replies, Sent};
+use super::judge::facts;
 use super::record::Recorder;
 use super::role::{Role, Traits};
 use super::state::Login;
@@ -29,17 +30,18 @@ impl Session {
         {
             return 0;
         }
-        let mut rest = input;
+        let (mut rest, doubt) = (input, self.doubt());
         while let [b'*', ..] = rest
             && let Ok(Scanned::Whole(len)) = scanner.scan(rest)
         {
             let request = scanner.request(rest);
             let command = Command::of(&request);
             let traits = Traits::of(command);
+            let facts = || facts(&self.state, doubt, command, &request, Stage::Whole, turn);
             if !traits.is_plain()
                 || !command.is_known()
                 || command.has_subcommands()
-                || turn.policy.watches(command)
+                || (turn.policy.watches(command) && !turn.policy.rules_out(&facts()))
                 || (traits.writes && turn.policy.uses_sizes())
                 || self.ledger.is_full()
                 || (self.sharing.is_some()

@@ -85,7 +85,10 @@ impl Session {
         let needs =
             if is_sized || is_open { self.needs(command, request, turn) } else { Needs::default() };
         let may_wait = !self.intake.impatient;
-        if may_wait && (needs.identity || needs.elements || needs.login) && !self.knows_identity() {
+        // Behind a handshake the wait is always worth it: a match is shown with its client's name.
+        let is_behind_handshake = self.ledger.answered() == 0;
+        let asks_who = needs.identity || needs.elements || needs.login || is_behind_handshake;
+        if may_wait && asks_who && !self.knows_identity() {
             return Plan::Wait(Until::Identity);
         }
         let trusted = needs.elements.then(|| self.size(command, request, true, turn));
@@ -221,6 +224,7 @@ impl Session {
     }
 }
 
+#[inline(always)]
 pub(super) fn facts<'a>(
     state: &'a super::state::State,
     doubt: Doubt,

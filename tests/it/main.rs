@@ -14,6 +14,7 @@ mod findings;
 mod fleet;
 mod lifecycle;
 mod main_job;
+mod manual;
 mod metrics;
 mod monitoring;
 mod multiplex;

@@ -97,3 +97,11 @@ fn a_wait_after_shared_writes_is_judged_like_any_request() {
     let mut client = proxy.client();
     assert_eq!(marks(&["SET a 1", "SET a 2", "WAIT 0 1"].map(|line| client.run(line))), "..x");
 }
+
+#[test]
+fn a_match_behind_a_pipelined_handshake_names_its_client() {
+    let (_redis, proxy) = start(&["commands = 'KEYS'; action = 'block'"]);
+    proxy.client().pipeline(["CLIENT SETNAME cron", "SELECT 2", "KEYS *"]);
+    let example = &proxy.api("rules")["rules"][0]["examples"][0];
+    assert!(example["client"]["name"] == "cron" && example["db"] == 2, "{example}");
+}
