@@ -55,7 +55,8 @@ need_programs() {
 
 # need_library NAME PACKAGE
 need_library() {
-    [[ $(ldconfig -p) == *"$1"* ]] || install_packages "$2"
+    # The loader complains, and goes on, if it cannot find the library.
+    [[ -z $(LD_PRELOAD=$1.so env true 2>&1) ]] || install_packages "$2"
 }
 
 need_rust() {

@@ -182,6 +182,8 @@ fn no_password_or_value_shows_anywhere() {
 #[test]
 fn idle_connections_are_capped_and_closed_and_keep_no_probe_out() {
     let (proxy, _nobody) = lone_proxy();
+    // The Redis port opens its spare descriptors when it starts to accept, which may be later.
+    assert!(proxy.client().is_closed());
     let before = proxy.process.open_files();
     let idle = Vec::from_iter((0..200).map(|index| {
         let mut stream = TcpStream::connect(proxy.admin.address()).unwrap();
