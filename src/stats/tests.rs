@@ -257,3 +257,14 @@ fn a_small_error_counts_towards_a_rank_and_a_large_one_does_not() {
     let names: Vec<_> = fleet.window.hot_keys.iter().map(|row| &*row.key.name).collect();
     assert_eq!(names, ["late", "exact", "noise"]);
 }
+
+#[test]
+fn collections_that_grow_side_by_side_keep_their_lengths() {
+    let mut stage = Stage::default();
+    stage.over(1, 40, |stage, _| {
+        for key in 0..8 {
+            stage.run(&format!("SADD set:{key} a"), integer(1));
+        }
+    });
+    assert!((0..8).all(|key| big(&stage, &format!("set:{key}")).elements == Some(40)));
+}

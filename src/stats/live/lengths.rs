@@ -38,7 +38,7 @@ impl Known {
     }
 }
 
-/// Each key has one slot, chosen by its hash.
+/// Each key has two slots to choose from, so that two keys seldom keep pushing each other out.
 #[derive(Debug, Default)]
 pub(super) struct Lengths(Vec<Known>);
 
@@ -53,7 +53,12 @@ impl Lengths {
     ) -> Option<u64> {
         let (hash, part) = (touch.key.hash, touch.used.part);
         self.0.resize(SLOTS, Known::default());
-        let slot = &mut self.0[hash as usize % SLOTS];
+        let places = [hash as usize % SLOTS, (hash >> 32) as usize % SLOTS];
+        let [first, second] = places.map(|place| {
+            let Known { hash: held, length, span, .. } = self.0[place];
+            (held != hash, touch.at.since(span.last) <= LOOK_BACK, length)
+        });
+        let slot = &mut self.0[places[usize::from(second < first)]];
         if touch.at.since(slot.span.last) > LOOK_BACK {
             *slot = Known::default();
         }
