@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((kind, mut input)) = data.split_first() else { return };
     let sides = Sides {
         listen: "127.0.0.1:6380".parse().ok(),
-        upstream: Endpoint::new("10.0.0.1", 7000),
+        upstream: Some(Endpoint { host: "10.0.0.1".into(), port: 7000 }),
         ..Sides::default()
     };
     let topology = Topology::new(Settings::default(), sides, Box::new(|_, _, _| Ok(())));
