@@ -77,6 +77,12 @@ impl Sharing {
     pub fn accept(&mut self, role: Role, change: Option<&Change>) {
         let Some(change) = change else { return self.pinned |= role.unsettles() };
         let standing = &mut self.standing;
+        // Another user may lack the rights that it takes to repeat what this one has set up.
+        let user = |login: &Credentials| login.user.clone().filter(|user| user != b"default");
+        let is_another = |login| user(login) != standing.login.as_ref().and_then(user);
+        let is_set_up =
+            standing.db != 0 || !self.library.is_empty() || !self.library_version.is_empty();
+        self.pinned |= is_set_up && change.login.as_ref().is_some_and(is_another);
         standing.db = change.db.unwrap_or(standing.db);
         standing.resp3 = change.resp3.unwrap_or(standing.resp3);
         standing.login = change.login.clone().or(standing.login.take());
@@ -235,8 +241,10 @@ impl Session {
     /// Writes the requests that make a new connection the client's own. Returns how many they are.
     pub fn write_handshake(&self, out: &mut impl BufMut) -> usize {
         let Some(sharing) = &self.sharing else { return 0 };
+        // Unlike CLIENT SETNAME, HELLO needs no right.
+        let protocol = if sharing.standing.resp3 { "3" } else { "2" };
         let labels = [
-            (&["CLIENT", "SETNAME"][..], &sharing.name),
+            (&["HELLO", protocol, "SETNAME"][..], &sharing.name),
             (&["CLIENT", "SETINFO", "LIB-NAME"], &sharing.library),
             (&["CLIENT", "SETINFO", "LIB-VER"], &sharing.library_version),
         ];

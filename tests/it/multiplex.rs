@@ -68,6 +68,19 @@ fn a_stateful_command_gets_a_connection_with_the_clients_state() {
 }
 
 #[test]
+fn a_new_connection_takes_no_right_that_the_user_lacks() {
+    let redis = Redis::with_config("user narrow on >p ~* +@all -client -select");
+    let proxy = start(&redis);
+    for handshake in [
+        &["HELLO 3 AUTH narrow p SETNAME web"][..],
+        &["SELECT 2", "CLIENT SETINFO LIB-NAME x", "AUTH narrow p"],
+    ] {
+        let replies = sharing(&proxy, handshake).pipeline(["MULTI", "INCR n", "EXEC"]);
+        assert_eq!(replies[2], Value::Array(vec![Value::Integer(1)]));
+    }
+}
+
+#[test]
 fn nobody_rides_on_another_login_or_an_old_password() {
     let redis = Redis::with_config("user app on >old ~* +@all");
     let proxy = start(&redis);
