@@ -89,7 +89,7 @@ impl Glob {
         if other.tail.is_none() && other.head.is_empty() {
             self.matches(&other.prefix)
         } else if is_open && self.tail.as_deref().is_some_and(<[_]>::is_empty) {
-            other.prefix.starts_with(&self.prefix)
+            other.prefix.starts_with(&self.prefix) && (self.matches(b"") || !other.matches(b""))
         } else {
             self == other
         }
@@ -296,5 +296,11 @@ mod tests {
         let covers = |wide, narrow| Glob::new(wide).covers(&Glob::new(narrow));
         assert!(covers("*", "a?b*") && covers("user:*", "user:*:x") && covers("*:x", "a:x"));
         assert!(!covers("user:*:x", "user:*") && !covers("a?", "a*") && !covers("a", "a*"));
+    }
+
+    #[test]
+    fn two_stars_do_not_cover_the_empty_key_that_one_matches() {
+        let (one, two) = (Glob::new("*"), Glob::new("**"));
+        assert!(one.covers(&two) && !two.covers(&one));
     }
 }
