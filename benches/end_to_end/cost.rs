@@ -113,13 +113,27 @@ fn rules(count: u32) -> String {
 }
 
 pub fn memory() {
+    const MILLION: usize = 1_000_000;
     let redis = Redis::start();
-    let proxy = Keyweir::start(&redis);
-    let method = "One GET of each key, then a scrape. Resident memory at its peak.";
-    heading("Memory and distinct keys", method, &["Keys", "MiB"]);
-    for keys in [0..0, 0..1_000_000, 1_000_000..10_000_000] {
-        load::read_distinct(&mut proxy.client(), keys.clone());
-        proxy.metrics();
-        row(&keys.end.to_string(), &[mebibytes(proxy.process.peak_memory())]);
+    let method = "GETs through a new proxy, with a scrape after each million. \
+        Resident memory at its peak, in the median of five runs.";
+    heading("Memory and distinct keys", method, &["Distinct keys", "Requests", "MiB"]);
+    // The third row shows how much of the last is owed to the longer run, and not to the keys.
+    for (keys, requests) in [(0, 0), (1, 1), (1, 10), (10, 10)] {
+        let mut peaks = [(); 5].map(|()| {
+            let proxy = Keyweir::start(&redis);
+            proxy.metrics();
+            for million in (0..keys).cycle().take(requests) {
+                load::read_distinct(
+                    &mut proxy.client(),
+                    million * MILLION..(million + 1) * MILLION,
+                );
+                proxy.metrics();
+            }
+            proxy.process.peak_memory()
+        });
+        peaks.sort_unstable();
+        let requests = (requests * MILLION).to_string();
+        row(&(keys * MILLION).to_string(), &[requests, mebibytes(peaks[2])]);
     }
 }
