@@ -80,6 +80,17 @@ fn malformed_requests_get_redis_own_error_after_the_earlier_replies() {
     });
 }
 
+/// Redis 8.8.0 itself never answers this, and leaves the connection open.
+#[test]
+fn a_malformed_request_gets_its_error_when_it_arrives_in_pieces() {
+    in_both_modes("", |_, _, mut client| {
+        client.write(&[&request("PING")[..], b"*1\r\n$non"].concat());
+        assert_eq!(client.read(), "PONG");
+        client.write(b"sense\r\n");
+        assert_eq!(client.read_until_closed(), b"-ERR Protocol error: invalid bulk length\r\n");
+    });
+}
+
 #[test]
 fn a_deeply_nested_reply_is_passed_on() {
     in_both_modes("", |_, _, mut client| {
