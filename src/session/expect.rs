@@ -1,15 +1,18 @@
 //! Notes each request that goes to Redis: which reply it will get, and what is open until then.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Session;
 use super::change::Change;
 use super::common::Turn;
-use super::ledger::{Details, Expected, Ledger, Pending};
+use super::ledger::{Details, Ledger, Pending};
 use super::record::Recorder;
+use super::requests::Intake;
 use super::role::{Role, Traits};
 use crate::command::Command;
 use crate::policy::Doubt;
-use crate::resp::Request;
-use crate::stats::{Handling, Intent};
+use crate::resp::{Request, Shape};
+use crate::stats::{Handling, Intent, Reply};
 use crate::topology::Listing;
 
 /// CLIENT REPLY, as it stands if Redis accepts what was sent.
@@ -116,18 +119,18 @@ impl Session {
         }
         if !self.gets_a_reply(role, &request) {
             role.cast_doubt(&mut self.ahead.lost);
-            return self.record_unanswered(&sent, turn);
+            return self.record_at_once(&sent, None, turn);
         }
         let mut details = details(role, command, &request, sent.refusal.take());
         if let Some(details) = details.as_mut().filter(|_| is_marked) {
             (details.is_marked, self.ahead.marker_due) = (true, true);
         }
         if self.ledger.is_full() {
-            self.record_unanswered(&sent, turn);
+            self.record_at_once(&sent, None, turn);
             self.ahead.sent(role);
             return self.ledger.push_counted(sent.command, role, details);
         }
-        let mut call = self.describe(&sent, role, details);
+        let mut call = self.intake.describe(&sent, role, details, &mut self.ledger);
         if role == Role::ValuePerKey && call.keys as usize + 1 != request.count() {
             role = Role::Plain;
             call.role = role;
@@ -171,49 +174,15 @@ impl Session {
         }
     }
 
-    /// Notes the request's keys and dry-run rules in the ledger, where its call must be pushed next.
-    #[inline(always)]
-    pub(super) fn describe(
-        &mut self,
-        sent: &Sent,
-        role: Role,
-        details: Option<Box<Details>>,
-    ) -> Pending {
-        let request = &sent.request;
-        let put_off = self.put_off.len().min(u16::MAX.into());
-        if put_off > 0 {
-            self.ledger.put_off.extend(self.put_off.drain(..).take(put_off));
-        }
-        let with_scores = || (4..request.seen()).any(|index| request.is(index, "withscores"));
-        Pending {
-            command: sent.command,
-            role,
-            intent: Intent::of(sent.command, request),
-            handling: sent.handling,
-            arrived: self.intake.arrived,
-            bytes_in: request.wire_len() as u64,
-            keys: self.ledger.note_keys(sent.command, request),
-            put_off: put_off as u16,
-            paired: put_off > 0 && !self.state.resp3 && with_scores(),
-            is_counted: false,
-            details,
-        }
-    }
-
-    /// Counts a request at once, because its reply will not be matched to it.
-    pub(super) fn record_unanswered(&mut self, sent: &Sent, turn: &mut Turn) {
-        // An empty ledger takes the request for a moment, so that it is counted like any other.
-        std::mem::swap(&mut self.ledger, &mut self.spare);
-        let call = self.describe(sent, Role::Plain, None);
-        Recorder { node: self.node, state: &self.state }.record(
-            &mut self.ledger,
-            &call,
-            None,
-            &[],
-            turn,
-        );
-        self.ledger.shrink();
-        std::mem::swap(&mut self.ledger, &mut self.spare);
+    /// Counts a request that takes no place in the ledger: with the reply that keyweir made for it,
+    /// or with none if its reply will not be matched to it.
+    pub(super) fn record_at_once(&mut self, sent: &Sent, reply: Option<Shape>, turn: &mut Turn) {
+        let call = self.intake.describe(sent, Role::Plain, None, &mut self.scratch);
+        let latency = self.latency(&call, turn);
+        let reply = reply.map(|shape| Reply { shape, latency, error_code: None });
+        let recorder = Recorder { node: self.node, state: &self.state };
+        recorder.record(&mut self.scratch, &call, reply, &[], turn);
+        self.scratch.shrink();
     }
 
     /// Gives up matching replies to requests. They are relayed unread from here on.
@@ -221,10 +190,7 @@ impl Session {
         if self.reader.opaque {
             return;
         }
-        turn.common
-            .health
-            .opaque_connections_total
-            .fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        turn.common.health.opaque_connections_total.fetch_add(1, Relaxed);
         // The reply to a question of the proxy's own must never reach the client.
         self.broken |=
             self.prober.awaited() > 0 || self.task.as_ref().is_some_and(|task| task.is_running());
@@ -237,19 +203,38 @@ impl Session {
     /// Counts the requests that are still waiting for replies.
     pub(super) fn abandon_calls(&mut self, turn: &mut Turn) {
         for ledger in [&mut self.transaction, &mut self.ledger] {
-            while let Some(entry) = ledger.pop() {
-                if let Expected::Call(call) = entry {
-                    call.role.cast_doubt(&mut self.ahead.lost);
-                    Recorder { node: self.node, state: &self.state }.record(
-                        ledger,
-                        &call,
-                        None,
-                        &[],
-                        turn,
-                    );
-                }
-            }
-            Ledger::shrink(ledger);
+            ledger.roles().for_each(|role| role.cast_doubt(&mut self.ahead.lost));
+            Recorder { node: self.node, state: &self.state }.abandon(ledger, turn);
+        }
+    }
+}
+
+impl Intake {
+    /// Notes the request's keys and dry-run rules in `ledger`, where its call must be pushed next.
+    #[inline(always)]
+    pub fn describe(
+        &mut self,
+        sent: &Sent,
+        role: Role,
+        details: Option<Box<Details>>,
+        ledger: &mut Ledger,
+    ) -> Pending {
+        let request = &sent.request;
+        let put_off = self.put_off.len().min(u16::MAX.into());
+        if put_off > 0 {
+            ledger.put_off.extend(self.put_off.drain(..).take(put_off));
+        }
+        Pending {
+            command: sent.command,
+            role,
+            intent: Intent::of(sent.command, request),
+            handling: sent.handling,
+            arrived: self.arrived,
+            bytes_in: request.wire_len() as u64,
+            keys: ledger.note_keys(sent.command, request),
+            put_off: put_off as u16,
+            is_counted: false,
+            details,
         }
     }
 }

@@ -39,8 +39,6 @@ impl Session {
             let traits = Traits::of(command);
             let facts = || facts(&self.state, doubt, command, &request, Stage::Whole, turn);
             if !traits.is_plain()
-                || !command.is_known()
-                || command.has_subcommands()
                 || (turn.policy.watches(command) && !turn.policy.rules_out(&facts()))
                 || (traits.writes && turn.policy.uses_sizes())
                 || self.ledger.is_full()
@@ -49,8 +47,8 @@ impl Session {
             {
                 break;
             }
-            let call =
-                self.describe(&Sent::new(command, request, Handling::Forwarded), Role::Plain, None);
+            let sent = Sent::new(command, request, Handling::Forwarded);
+            let call = self.intake.describe(&sent, Role::Plain, None, &mut self.ledger);
             self.ledger.push_call(call);
             scanner.reset();
             rest = &rest[len..];

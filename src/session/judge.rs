@@ -60,7 +60,7 @@ impl Session {
         {
             return plan;
         }
-        let is_odd = !command.is_known() || command.has_subcommands();
+        let is_odd = Traits::of(command).is_odd;
         if is_odd && has_unsafe_name(command, request) {
             let why = "ERR keyweir: unknown command: its name is too long or holds a NUL byte";
             return Plan::Refuse(why.to_owned());
@@ -116,7 +116,7 @@ impl Session {
         let elements = size.filter(|size| size.is_decided()).map(|size| size.bounds.low);
         let facts =
             Facts { elements, ..facts(&self.state, self.doubt(), command, request, stage, turn) };
-        let put_off = &mut |rule: &Arc<Rule>| self.put_off.push(Arc::clone(rule));
+        let put_off = &mut |rule: &Arc<Rule>| self.intake.put_off.push(Arc::clone(rule));
         match turn.policy.judge(&facts, &mut self.rates, put_off) {
             Verdict::Forward => Plan::Forward,
             Verdict::Block(why) => Plan::Refuse(why),

@@ -50,8 +50,6 @@ pub(super) struct Pending {
     /// How many of the ledger's keys and dry-run rules are its own.
     pub keys: u32,
     pub put_off: u16,
-    /// The reply will hold a score with each member.
-    pub paired: bool,
     pub is_counted: bool,
     pub details: Option<Box<Details>>,
 }
@@ -145,6 +143,13 @@ impl Ledger {
         }
     }
 
+    pub fn roles(&self) -> impl Iterator<Item = Role> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Expected::Call(call) => Some(call.role),
+            _ => None,
+        })
+    }
+
     /// Notes the keys of the request that is pushed next, and returns how many it has.
     #[inline(always)]
     pub fn note_keys(&mut self, command: Command, request: &Request) -> u32 {
@@ -183,7 +188,6 @@ impl Ledger {
                 bytes_in: 0,
                 keys: 0,
                 put_off: 0,
-                paired: false,
                 is_counted: true,
                 details,
             });

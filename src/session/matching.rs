@@ -218,13 +218,8 @@ impl Session {
         let role = call.role;
         role.cast_doubt(&mut self.state.queued);
         if self.transaction.is_full() {
-            Recorder { node: self.node, state: &self.state }.record(
-                &mut self.ledger,
-                &call,
-                None,
-                &[],
-                turn,
-            );
+            let recorder = Recorder { node: self.node, state: &self.state };
+            recorder.unanswered(&mut self.ledger, &call, turn);
             self.transaction.push_counted(call.command, role, call.details);
         } else {
             self.ledger.hand_over(call, &mut self.transaction);
@@ -262,7 +257,6 @@ impl Session {
         }
         if !self.state.in_multi && self.reader.exec.is_none() {
             Recorder { node: self.node, state: &self.state }.abandon(&mut self.transaction, turn);
-            self.transaction.shrink();
         }
     }
 

@@ -30,13 +30,12 @@ mod task;
 mod window;
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 pub use common::{Common, Turn};
 pub use outbox::Outbox;
 pub use sharing::Standing;
 
-use crate::policy::{ConnectionRates, Rule};
+use crate::policy::ConnectionRates;
 use expect::{Ahead, Replies};
 use ledger::{Expected, Ledger};
 use prober::Prober;
@@ -60,14 +59,12 @@ pub struct Session {
     ledger: Ledger,
     /// The commands queued since MULTI, whose replies are the items of EXEC's.
     transaction: Ledger,
-    /// Always empty; it keeps its memory for requests that are counted on arrival.
-    spare: Ledger,
+    /// Holds the keys of a request while it is counted at once, so that this allocates nothing.
+    scratch: Ledger,
     prober: Prober,
     task: Option<Box<Task>>,
     sharing: Option<Box<Sharing>>,
     rates: ConnectionRates,
-    /// Dry-run rules that wait for the reply to the request at hand.
-    put_off: Vec<Arc<Rule>>,
     /// The last thing that the client gets. No requests are taken once it is set.
     farewell: Option<Vec<u8>>,
     /// Going on could give the client a reply that is not its own.
@@ -87,12 +84,11 @@ impl Session {
             reader: Reader::default(),
             ledger: Ledger::default(),
             transaction: Ledger::default(),
-            spare: Ledger::default(),
+            scratch: Ledger::default(),
             prober: Prober::default(),
             task: None,
             sharing: multiplex.then(Box::default),
             rates: ConnectionRates::default(),
-            put_off: Vec::new(),
             farewell: None,
             broken: false,
         }

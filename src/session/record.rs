@@ -66,13 +66,19 @@ impl Recorder<'_> {
         ledger.release(pending);
     }
 
-    /// Records every call in `ledger` as one that got no reply.
+    /// Records the call that was popped last from `ledger` as one that got no reply.
+    pub fn unanswered(self, ledger: &mut Ledger, pending: &Pending, turn: &mut Turn) {
+        self.record(ledger, pending, None, &[], turn);
+    }
+
+    /// The same for every call in `ledger`.
     pub fn abandon(self, ledger: &mut Ledger, turn: &mut Turn) {
         while let Some(entry) = ledger.pop() {
             if let Expected::Call(pending) = entry {
-                self.record(ledger, &pending, None, &[], turn);
+                self.unanswered(ledger, &pending, turn);
             }
         }
+        ledger.shrink();
     }
 
     #[inline(never)]
@@ -80,6 +86,7 @@ impl Recorder<'_> {
         let command = pending.command;
         let first_key = ledger.keys.front().filter(|_| pending.keys > 0);
         let key = first_key.map(|key| &ledger.names()[..key.name_len.into()]);
+        let paired = pending.intent.is_paired(self.state.resp3);
         for rule in ledger.put_off.iter().take(pending.put_off.into()) {
             rule.judge_late(&LateFacts {
                 now: turn.now,
@@ -87,7 +94,7 @@ impl Recorder<'_> {
                 key,
                 client: &self.state.client,
                 db: self.state.db,
-                elements: shape.and_then(|shape| command.measure_by_reply(&shape, pending.paired)),
+                elements: shape.and_then(|shape| command.measure_by_reply(&shape, paired)),
             });
         }
         if let (Some(key), Some(length)) = (key, shape.and_then(|s| command.length_in_reply(&s))) {

@@ -2,6 +2,7 @@
 //!
 //! Bytes are held only while a request is incomplete or waits. Nothing behind it overtakes it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BytesMut;
@@ -16,7 +17,7 @@ use super::state::Login;
 use super::streaming::Streaming;
 use crate::clock::Moment;
 use crate::command::Command;
-use crate::policy::Stage;
+use crate::policy::{Rule, Stage};
 use crate::resp::{
     OwnedRequest, ProtocolError, Request, RequestScanner, Scanned, error_reply, split_inline,
     write_request,
@@ -46,6 +47,8 @@ pub(super) struct Intake {
     /// How often Redis was asked about that request, and whether no question is left.
     pub probe_rounds: u8,
     pub probed_out: bool,
+    /// Dry-run rules that wait for the reply to that request.
+    pub put_off: Vec<Arc<Rule>>,
     /// Waiting could deadlock, so requests are judged by what is known.
     pub impatient: bool,
 }
@@ -320,7 +323,7 @@ impl Session {
             }
             Plan::Run(errand) => return self.start_task(errand, command, request, turn),
             Plan::Close(reply) => {
-                self.record_unanswered(&sent, turn);
+                self.record_at_once(&sent, None, turn);
                 return self.bid_farewell(reply);
             }
             Plan::Forward | Plan::Wait(_) | Plan::AskLogin | Plan::AskSizes => {

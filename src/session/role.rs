@@ -77,6 +77,8 @@ pub(super) struct Traits {
     pub writes: bool,
     /// A script or a module could make the reply say anything.
     pub scripted: bool,
+    /// The table lacks the command or its subcommand, so its name is the client's own bytes.
+    pub is_odd: bool,
 }
 
 impl Traits {
@@ -86,15 +88,19 @@ impl Traits {
             CommandMap::new(|command| {
                 let scripted =
                     command.is_in("scripting") || !command.is_known() || command.name() == "debug";
-                Traits { role: role(command), writes: scripted || command.is_in("write"), scripted }
+                let writes = scripted || command.is_in("write");
+                let is_odd = !command.is_known() || command.has_subcommands();
+                Traits { role: role(command), writes, scripted, is_odd }
             })
         });
         TRAITS[command]
     }
 
+    /// Whether the session itself has nothing to decide or to learn about the command. Whatever
+    /// needs a case of its own in `decide` or `expect` must have a role, or be odd.
     #[inline]
     pub fn is_plain(self) -> bool {
-        self.role == Role::Plain
+        self.role == Role::Plain && !self.is_odd
     }
 
     #[inline]

@@ -87,7 +87,7 @@ impl Session {
             && let Verdict::Block(why) = policy.judge(&facts, &mut self.rates, &mut |_| {})
         {
             // Redis has the start of the request, and only closing makes it drop that.
-            self.record_unanswered(&Sent::new(command, outline, Handling::Refused), turn);
+            self.record_at_once(&Sent::new(command, outline, Handling::Refused), None, turn);
             self.bid_farewell(error_reply(&why));
             return Ok(Taken::Replaced(len));
         }

@@ -8,15 +8,13 @@ use super::barrier::Barrier;
 use super::common::Turn;
 use super::expect::Sent;
 use super::judge::{Plan, facts, fall_back};
-use super::record::Recorder;
 use super::requests::unlinking;
-use super::role::Role;
 use super::state::Login;
 use crate::command::Command;
 use crate::policy::{Fallback, Rule, Stage};
 use crate::resp::{OwnedRequest, Request, Shape};
 use crate::rewrite::{Rehearsal, Rehearsed, Scan, ScanEnd};
-use crate::stats::{Handling, Reply};
+use crate::stats::Handling;
 
 pub(super) enum Errand {
     Scan(Arc<Rule>),
@@ -150,7 +148,8 @@ impl Session {
             Step::Scanning(scan) => match scan.on_reply(head, shape, turn.now, out) {
                 Some(ScanEnd::Reply(reply, shape)) => {
                     self.to_client.push_uncopied(reply);
-                    return self.record_scan(&task, shape, turn);
+                    let sent = Sent::new(task.command, task.request.view(), Handling::Scanned);
+                    return self.record_at_once(&sent, Some(shape), turn);
                 }
                 Some(ScanEnd::Failed(reason)) => return self.give_up(&task, reason, turn),
                 None => {}
@@ -187,18 +186,5 @@ impl Session {
 
     fn end_task(&mut self, task: &Task, plan: Plan, turn: &mut Turn) {
         self.substitute(plan, task.command, &task.request.view(), turn);
-    }
-
-    fn record_scan(&mut self, task: &Task, shape: Shape, turn: &mut Turn) {
-        let sent = Sent::new(task.command, task.request.view(), Handling::Scanned);
-        let call = self.describe(&sent, Role::Plain, None);
-        let reply = Reply { shape, latency: self.latency(&call, turn), error_code: None };
-        Recorder { node: self.node, state: &self.state }.record(
-            &mut self.ledger,
-            &call,
-            Some(reply),
-            &[],
-            turn,
-        );
     }
 }

@@ -15,8 +15,7 @@ pub struct Intent {
     /// The reply does not say how the length changed: ZADD with CH or INCR, XADD that trims.
     pub(super) obscures_length: bool,
     /// The request asks for scores with the members.
-    pub(super) paired: bool,
-    pub(super) blocks: bool,
+    with_scores: bool,
 }
 
 const _: () = assert!(size_of::<Intent>() <= 16);
@@ -40,6 +39,11 @@ impl Intent {
             Arguments::TtlOptions(3) if request.count() == 3 => Self::replacing(Ttl::Cleared),
             arguments => Self::read(arguments, request),
         }
+    }
+
+    /// Whether the reply lists each member's score as an item of its own.
+    pub fn is_paired(self, resp3: bool) -> bool {
+        self.with_scores && !resp3
     }
 
     fn replacing(ttl: Ttl) -> Self {
@@ -71,9 +75,9 @@ impl Intent {
             Arguments::Xadd => {
                 Self { elements: 1, obscures_length: any(2..4, &["maxlen", "minid"]), ..none }
             }
-            Arguments::Scores => Self { paired: any(3..request.seen(), &["withscores"]), ..none },
-            Arguments::Blocks => Self { blocks: true, ..none },
-            Arguments::MayBlock => Self { blocks: any(1..request.seen(), &["block"]), ..none },
+            Arguments::Scores => {
+                Self { with_scores: any(3..request.seen(), &["withscores"]), ..none }
+            }
         }
     }
 }
@@ -133,9 +137,10 @@ mod tests {
     }
 
     #[test]
-    fn xread_blocks_only_when_told_to() {
-        assert!(intent("XREAD COUNT 1 BLOCK 0 STREAMS s $").blocks);
-        assert!(!intent("XREAD STREAMS s 0").blocks);
-        assert!(intent("WAIT 1 0").blocks);
+    fn scores_are_items_only_in_resp2() {
+        for line in ["ZUNION 1 z WITHSCORES", "ZRANGE z 0 -1 REV withscores"] {
+            assert!(intent(line).is_paired(false) && !intent(line).is_paired(true), "{line}");
+        }
+        assert!(!intent("ZRANGE withscores 0 -1").is_paired(false));
     }
 }

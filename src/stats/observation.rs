@@ -45,7 +45,7 @@ pub struct Call<'a> {
 pub struct Reply<'a> {
     pub shape: Shape,
     /// From the request's arrival to the reply's end. `None` inside a transaction (EXEC has it),
-    /// and for time spent behind a command that blocks on purpose.
+    /// and for a command that blocks on purpose or waited behind one.
     pub latency: Option<Duration>,
     /// The first word of an error, such as `WRONGTYPE`. A script can make it anything.
     pub error_code: Option<&'a [u8]>,

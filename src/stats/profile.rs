@@ -66,8 +66,6 @@ pub(super) enum Arguments {
     Xadd,
     /// WITHSCORES doubles the reply.
     Scores,
-    Blocks,
-    MayBlock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,8 +156,6 @@ fn arguments(command: Command) -> Arguments {
         "xadd" => Arguments::Xadd,
         "zrange" | "zrevrange" | "zrangebyscore" | "zrevrangebyscore" | "zunion" | "zinter"
         | "zdiff" => Arguments::Scores,
-        "xread" | "xreadgroup" => Arguments::MayBlock,
-        _ if command.is_in("blocking") => Arguments::Blocks,
         _ => Arguments::Nothing,
     }
 }

@@ -31,7 +31,9 @@ fn the_figures_are_those_of_the_traffic() {
     client.call(&["SET", "user:1", &"x".repeat(1_050)]);
     client.pipeline(["GET user:1", "GET user:2", "INCR user:1", "KEYS *", "HELLO 9", "NONESUCH"]);
     client.pipeline([format!("EVALSHA {} 0", "0".repeat(40)), "BLPOP queue 0.05".into()]);
-    proxy.expect_metric("keyweir_commands_total", &[], 9.0);
+    client.run("XREAD STREAMS events 0");
+    client.run("XREAD BLOCK 50 STREAMS events $");
+    proxy.expect_metric("keyweir_commands_total", &[], 11.0);
 
     let metrics = proxy.metrics();
     assert_valid(&proxy, &metrics);
@@ -46,6 +48,7 @@ fn the_figures_are_those_of_the_traffic() {
         ("errors_total", &[("class", "refused")], 1),
         ("command_duration_seconds_count", &[get], 2),
         ("command_duration_seconds_count", &[("command", "blpop")], 0),
+        ("command_duration_seconds_count", &[("command", "xread")], 1),
         ("reply_size_bytes_sum", &[get], 1_059 + 5),
         ("reply_size_bytes_bucket", &[get, ("le", "1024")], 1),
         ("reply_size_bytes_bucket", &[get, ("le", "4096")], 2),

@@ -124,10 +124,7 @@ impl Lengths {
 
 /// The fields or members in a reply, of which RESP2 may list two items for each.
 pub(super) fn elements_in(call: &Call, reply: &Shape) -> Option<u64> {
-    let flat_pairs = match reply.kind {
-        b'*' if call.intent.paired => !call.resp3,
-        b'*' => call.command.name() == "hgetall",
-        _ => false,
-    };
+    let is_hash = || call.command.name() == "hgetall";
+    let flat_pairs = reply.kind == b'*' && (call.intent.is_paired(call.resp3) || is_hash());
     reply.items().map(|items| if flat_pairs { items / 2 } else { items })
 }

@@ -218,10 +218,9 @@ impl Live {
     }
 }
 
-/// The call's latency, unless it was blocked on purpose.
 #[inline]
 fn latency(call: &Call) -> Option<Duration> {
-    call.reply.as_ref()?.latency.filter(|_| !call.intent.blocks)
+    call.reply.as_ref()?.latency
 }
 
 #[inline]

@@ -59,6 +59,20 @@ fn a_dry_run_counts_what_enforcing_would_refuse() {
 }
 
 #[test]
+fn a_dry_run_counts_a_member_and_its_score_as_one_element() {
+    let (redis, proxy) = start(&[
+        "action = 'block'; commands = ['ZRANGE', 'ZUNION']; elements_over = 2; dry_run = true",
+        "action = 'block'; commands = ['ZRANGE', 'ZUNION']; elements_over = 3; dry_run = true",
+    ]);
+    redis.run("ZADD z 1 a 2 b 3 c");
+    let reads = ["ZRANGE z 0 -1 WITHSCORES", "ZUNION 1 z WITHSCORES"];
+    for hello in ["HELLO 2", "HELLO 3"] {
+        proxy.client().pipeline([hello].into_iter().chain(reads));
+    }
+    assert_eq!(matches(&proxy), [4, 0]);
+}
+
+#[test]
 fn examples_and_the_log_name_the_client_and_hide_secrets() {
     let (_redis, proxy) = start(&["action = 'block'; keys = 'mail:*'"]);
     let mut client = proxy.client();
