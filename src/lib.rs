@@ -52,6 +52,8 @@ pub mod stats;
 
 pub mod survey;
 
+mod threads;
+
 pub mod top;
 
 pub mod topology;

@@ -14,12 +14,13 @@ mod unsent;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::task::JoinSet;
 use tracing::error;
 
 use crate::net::Listener;
 use crate::overview::Sources;
+use crate::threads;
 use routes::Shared;
 
 /// A handle on the admin thread, which ends with the process.
@@ -43,10 +44,9 @@ impl Admin {
             };
             serving.spawn_on(task, runtime.handle());
         }
-        std::thread::Builder::new()
-            .name("admin".into())
-            .spawn(move || runtime.block_on(serving.join_all()))
-            .context("cannot start the admin thread")?;
+        threads::start_with("admin", runtime, |runtime| {
+            runtime.block_on(serving.join_all());
+        })?;
         Ok(Self(shared))
     }
 

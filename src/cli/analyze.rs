@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::offline::{INTERRUPTED, ReportArgs};
 use crate::policy::{PolicyFile, Rehearsal};
 use crate::replay::Replay;
-use crate::report;
+use crate::{report, threads};
 
 const CHUNK: usize = 256 * 1024;
 
@@ -60,10 +60,10 @@ async fn feed(replay: &mut Replay, mut input: Box<dyn Read + Send>) -> Result<bo
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (sender, mut chunks) = mpsc::channel(2);
     // A plain thread, since nothing can cancel a read from a silent pipe.
-    std::thread::spawn(move || {
+    threads::start("reader", move || {
         let mut buffer = vec![0; CHUNK];
         while sender.blocking_send(input.read(&mut buffer).map(|n| buffer[..n].to_vec())).is_ok() {}
-    });
+    })?;
     loop {
         tokio::select! {
             biased;

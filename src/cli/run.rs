@@ -27,10 +27,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
     let settings = flags.into_settings()?;
     super::logging::start(settings.log_format, settings.log_level);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(&settings));
-    // A DNS look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    match outcome {
+    match runtime.block_on(serve(&settings)) {
         Err(cause) if settings.log_format == LogFormat::Json => {
             error!("{cause:#}");
             Ok(ExitCode::FAILURE)

@@ -35,9 +35,6 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         fleet.overview(window, args.limit).await.map_err(|error| format!("{error:#}"))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(top::run(fetch, args.source.window.0, args.interval.0));
-    // A DNS look-up that hangs must not keep the user from their shell.
-    runtime.shutdown_background();
-    outcome?;
+    runtime.block_on(top::run(fetch, args.source.window.0, args.interval.0))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::net::{ListenTls, UpstreamTls};
 use crate::policy::{LivePolicy, POLL_INTERVAL};
+use crate::threads;
 
 /// Polls, and reloads on SIGHUP, for as long as the calling runtime lasts.
 pub fn keep_fresh(
@@ -21,7 +22,7 @@ pub fn keep_fresh(
     let mut hangup = signal(SignalKind::hangup())?;
     let (sender, hangups) = channel();
     tokio::spawn(async move { while hangup.recv().await.is_some() && sender.send(()).is_ok() {} });
-    std::thread::Builder::new().name("reload".into()).spawn(move || {
+    threads::start("reload", move || {
         loop {
             match hangups.recv_timeout(POLL_INTERVAL) {
                 Ok(()) => policy.reload(),
@@ -35,6 +36,5 @@ pub fn keep_fresh(
                 tls.refresh();
             }
         }
-    })?;
-    Ok(())
+    })
 }

@@ -8,12 +8,11 @@ mod sum;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use tokio::net::lookup_host;
+use anyhow::{Result, bail, ensure};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
-use crate::net::Address;
+use crate::net::{Address, Resolver};
 use crate::overview::{Overview, Unanswered};
 use crate::stats::{LOOK_BACK, Snapshot};
 use crate::units::Period;
@@ -79,9 +78,7 @@ async fn members_at(address: &Address) -> Result<Vec<Member>> {
         return Ok(vec![Member { address: address.clone(), host, is_alias: false }]);
     };
     ensure!(!tls, "the admin port speaks plain HTTP");
-    let lookup =
-        async { anyhow::Ok(timeout(fetch::TIMEOUT, lookup_host((&**host, *port))).await??) };
-    let found = Vec::from_iter(lookup.await.context("DNS look-up failed")?);
+    let found = Resolver::default().resolve(host, *port, Instant::now() + fetch::TIMEOUT).await?;
     let is_alias = found.iter().all(|found| found.ip().is_loopback())
         && found.iter().any(|other| found.iter().any(|one| one.is_ipv4() != other.is_ipv4()));
     let member =

@@ -3,21 +3,20 @@
 //! A name is looked up afresh for each connection, so a failover by DNS is followed at once.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::step::{HANDSHAKE, by, during};
 use super::stream::tune;
-use super::{Address, Stream, TlsFiles, UpstreamTls};
+use super::{Address, Resolver, Stream, TlsFiles, UpstreamTls};
 
 #[derive(Clone, Debug)]
 pub struct ConnectOptions {
@@ -48,8 +47,7 @@ pub struct Connector {
     address: Address,
     options: ConnectOptions,
     tls: Option<Arc<UpstreamTls>>,
-    /// When the latest look-up ended, and what it found.
-    resolved: Mutex<Option<(Instant, Vec<SocketAddr>)>>,
+    resolver: Resolver,
 }
 
 impl Connector {
@@ -69,7 +67,7 @@ impl Connector {
             );
             None
         };
-        Ok(Self { address, options, tls, resolved: Mutex::default() })
+        Ok(Self { address, options, tls, resolver: Resolver::default() })
     }
 
     /// A connector with the same settings, TLS included, for another server of the same group.
@@ -78,7 +76,7 @@ impl Connector {
             address: Address::Tcp { host: host.to_owned(), port, tls: self.tls.is_some() },
             options: self.options.clone(),
             tls: self.tls.clone(),
-            resolved: Mutex::default(),
+            resolver: Resolver::default(),
         }
     }
 
@@ -93,7 +91,8 @@ impl Connector {
     /// The ports on this host that the address leads to. Empty if its name is slow to resolve.
     pub async fn local_ports(&self) -> Vec<SocketAddr> {
         let Address::Tcp { host, port, .. } = &self.address else { return Vec::new() };
-        let found = by(Instant::now() + Duration::from_secs(1), self.resolve(host, *port)).await;
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let found = self.resolver.resolve(host, *port, deadline).await;
         found.into_iter().flatten().filter(is_local).collect()
     }
 
@@ -104,8 +103,7 @@ impl Connector {
             Address::Unix(path) => return Ok(Stream::Unix(UnixStream::connect(path).await?)),
             Address::Tcp { host, port, .. } => (host, *port),
         };
-        let addresses = by(deadline, self.resolve(host, port)).await;
-        let addresses = addresses.map_err(during("DNS look-up"))?;
+        let addresses = self.resolver.resolve(host, port, deadline).await?;
         if self.options.refuse_local && addresses.iter().any(is_local) {
             let cause = "it is on keyweir's own host, which takes --allow-remote-clients";
             return Err(io::Error::new(ErrorKind::PermissionDenied, cause));
@@ -133,21 +131,6 @@ impl Connector {
             Err(alert) if alert.kind() == ErrorKind::InvalidData => Err(during(HANDSHAKE)(alert)),
             _ => Ok(()),
         }
-    }
-
-    /// Connections that wait at the same time share one look-up, so a burst costs one thread.
-    async fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        if let Ok(ip) = host.parse::<IpAddr>() {
-            return Ok(vec![SocketAddr::new(ip, port)]);
-        }
-        let asked = Instant::now();
-        let mut latest = self.resolved.lock().await;
-        if let Some((_, addresses)) = latest.as_ref().filter(|(ended, _)| *ended > asked) {
-            return Ok(addresses.clone());
-        }
-        let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
-        *latest = Some((Instant::now(), addresses.clone()));
-        Ok(addresses)
     }
 }
 

@@ -3,6 +3,7 @@
 mod address;
 mod connector;
 mod listener;
+mod resolver;
 mod step;
 mod stream;
 mod tls;
@@ -10,5 +11,6 @@ mod tls;
 pub use address::{Address, AddressError, DiscreetParser};
 pub use connector::{ConnectOptions, Connector};
 pub use listener::{Accepted, Acceptor, Listener};
+pub use resolver::Resolver;
 pub use stream::Stream;
 pub use tls::{ListenTls, TlsFiles, UpstreamTls};

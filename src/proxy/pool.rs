@@ -17,9 +17,7 @@ use super::{Node, Worker};
 use crate::net::{Accepted, Acceptor};
 use crate::session::Common;
 use crate::stats::{Health, Stats};
-
-/// For DNS look-ups, which block.
-const HELPER_THREADS: usize = 4;
+use crate::threads;
 
 enum Order {
     Serve(Accepted, Arc<Node>, Seat),
@@ -69,17 +67,13 @@ impl Pool {
             if !multiplex {
                 runtime.on_thread_park(super::crowd::nap_if_crowded);
             }
-            let runtime = runtime
-                .enable_all()
-                .max_blocking_threads(HELPER_THREADS)
-                .thread_name("dns")
-                .build()?;
+            let runtime = runtime.enable_all().build()?;
             let (sender, orders) = unbounded_channel();
             let (acceptor, health) = (acceptor.clone(), Arc::clone(&common.health));
             let desk = Desk { acceptor, health, failures: Throttle::default() };
             workers.push((Arc::new(desk), sender));
             let common = Arc::clone(common);
-            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
+            threads::start_with(&format!("worker-{number}"), runtime, move |runtime| {
                 let tasks = LocalSet::new();
                 // A task of its own, so that it is not polled whenever a connection is.
                 tasks.spawn_local(async move {

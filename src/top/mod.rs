@@ -17,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::overview::Overview;
+use crate::threads;
 use state::State;
 
 /// Shows what `fetch` gives for a window, every `interval`, until the user quits or a signal
@@ -47,7 +48,7 @@ async fn watch(
         tokio::time::sleep(delay).await;
         fetch(window).await
     };
-    let mut events = terminal_events();
+    let mut events = terminal_events()?;
     let mut answer = Box::pin(fetch_after(Duration::ZERO, state.window));
     while !state.has_quit {
         terminal.draw(|frame| draw::draw(frame, &mut state))?;
@@ -72,8 +73,8 @@ async fn watch(
 }
 
 /// Reading blocks, so it has a thread, which ends with the process.
-fn terminal_events() -> mpsc::Receiver<io::Result<Event>> {
+fn terminal_events() -> io::Result<mpsc::Receiver<io::Result<Event>>> {
     let (sender, receiver) = mpsc::channel(1);
-    std::thread::spawn(move || while sender.blocking_send(event::read()).is_ok() {});
-    receiver
+    threads::start("keyboard", move || while sender.blocking_send(event::read()).is_ok() {})?;
+    Ok(receiver)
 }

@@ -1,6 +1,7 @@
 //! Flags, variables and the config file, and every way in which a start is refused.
 
 use std::os::unix::net::UnixDatagram;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -31,6 +32,31 @@ fn a_bad_file_or_a_port_in_use_is_one_clear_line() {
     let taken = |flag| format!("cannot listen on {} ({flag}): Address", redis.address());
     proxy().listen(&redis.address()).expect_refusal(&taken("--listen"));
     proxy().args(&["--admin", &redis.address()]).expect_refusal(&taken("--admin"));
+}
+
+/// Runs with stacks of 1 GiB, and address space for only so many of them.
+fn with_room_for(threads: u64, args: &str) -> Finished {
+    let kilobytes = (threads << 20) + (900 << 10);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("ulimit -v {kilobytes} && exec \"$0\" {args}")]);
+    shell.arg(keyweir_command().get_program()).env_clear();
+    Finished::of(shell.env("RUST_MIN_STACK", (1 << 30).to_string()))
+}
+
+#[test]
+fn a_thread_that_the_system_refuses_is_an_error_that_names_it() {
+    let run = "run --upstream 127.0.0.1:0 --listen 127.0.0.1:0 --admin 127.0.0.1:0";
+    for (room, args, thread) in [
+        (0, run, "reload"),
+        (1, run, "worker-0"),
+        (2, run, "admin"),
+        (0, "report --admin localhost:0", "dns"),
+        (0, "analyze", "reader"),
+    ] {
+        let Finished { code, stderr, .. } = with_room_for(room, args);
+        assert_eq!(code, Some(1), "{stderr}");
+        assert!(stderr.contains(&format!("cannot start the {thread} thread")), "{stderr}");
+    }
 }
 
 #[test]
