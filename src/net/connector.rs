@@ -4,19 +4,24 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::time::Instant;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::step::{HANDSHAKE, by, during};
 use super::stream::tune;
 use super::{Address, Resolver, Stream, TlsFiles, UpstreamTls};
+
+/// Between attempts on a Unix socket whose queue is full.
+const QUEUE_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug)]
 pub struct ConnectOptions {
@@ -48,6 +53,8 @@ pub struct Connector {
     options: ConnectOptions,
     tls: Option<Arc<UpstreamTls>>,
     resolver: Resolver,
+    /// Held by the one connection that tries a Unix socket, so that a crowd does not poll it.
+    unix_turn: Mutex<()>,
 }
 
 impl Connector {
@@ -67,7 +74,13 @@ impl Connector {
             );
             None
         };
-        Ok(Self { address, options, tls, resolver: Resolver::default() })
+        Ok(Self {
+            address,
+            options,
+            tls,
+            resolver: Resolver::default(),
+            unix_turn: Mutex::default(),
+        })
     }
 
     /// A connector with the same settings, TLS included, for another server of the same group.
@@ -77,6 +90,7 @@ impl Connector {
             options: self.options.clone(),
             tls: self.tls.clone(),
             resolver: Resolver::default(),
+            unix_turn: Mutex::default(),
         }
     }
 
@@ -100,7 +114,7 @@ impl Connector {
     pub async fn connect(&self) -> io::Result<Stream> {
         let deadline = Instant::now() + self.options.timeout;
         let (host, port) = match &self.address {
-            Address::Unix(path) => return Ok(Stream::Unix(UnixStream::connect(path).await?)),
+            Address::Unix(path) => return by(deadline, self.connect_unix(path)).await,
             Address::Tcp { host, port, .. } => (host, *port),
         };
         let addresses = self.resolver.resolve(host, port, deadline).await?;
@@ -130,6 +144,17 @@ impl Connector {
         match by(Instant::now() + self.options.timeout, last_word).await {
             Err(alert) if alert.kind() == ErrorKind::InvalidData => Err(during(HANDSHAKE)(alert)),
             _ => Ok(()),
+        }
+    }
+
+    /// Where TCP would try again by itself, a Unix socket with a full queue fails at once.
+    async fn connect_unix(&self, path: &Path) -> io::Result<Stream> {
+        let _turn = self.unix_turn.lock().await;
+        loop {
+            match UnixStream::connect(path).await {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(QUEUE_POLL).await,
+                outcome => return outcome.map(Stream::Unix),
+            }
         }
     }
 }

@@ -28,6 +28,21 @@ fn unix_sockets_work_on_both_sides_and_are_cleaned_up() {
 }
 
 #[test]
+fn clients_wait_for_a_busy_redis_whose_unix_socket_has_a_full_queue() {
+    let redis = Redis::with_config("unixsocket redis.sock\ntcp-backlog 2");
+    redis.run("PING");
+    let socket = format!("unix://{}/redis.sock", redis.directory().display());
+    let proxy = Keyweir::before(&socket).config("connect_timeout = '1m'").start();
+    redis.process.signal(Signal::STOP);
+    let mut clients = [(); 20].map(|()| proxy.client());
+    proxy.expect_metric("keyweir_client_connections", &[], 20.0);
+    redis.process.signal(Signal::CONT);
+    for client in &mut clients {
+        assert_eq!(client.run("PING"), "PONG");
+    }
+}
+
+#[test]
 fn ipv6_works_on_both_sides() {
     let (redis, port) = (Redis::with_config("bind 127.0.0.1 ::1"), Port::reserve());
     redis.run("PING");
