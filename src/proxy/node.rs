@@ -46,7 +46,8 @@ impl Node {
         match Box::pin(self.connector.connect()).await {
             Ok(stream) => {
                 // A handshake ends before the server has judged our certificate: only a check tells.
-                if *self.latest.lock() != Some(Err(io::ErrorKind::InvalidData)) {
+                // Other nodes have none, and would count as unreachable for ever.
+                if self.id != 0 || *self.latest.lock() != Some(Err(io::ErrorKind::InvalidData)) {
                     self.reached();
                 }
                 Ok(stream)
@@ -96,5 +97,25 @@ impl Node {
             self.health.upstream_up.store(state.is_ok(), Relaxed);
         }
         latest.replace(state) != Some(state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::ConnectOptions;
+
+    #[tokio::test]
+    async fn after_a_tls_fault_only_the_checked_node_waits_for_its_check() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let fault = io::ErrorKind::InvalidData;
+        for (id, expected) in [(0, Err(fault)), (1, Ok(()))] {
+            let address = server.local_addr().unwrap().into();
+            let connector = Connector::new(address, ConnectOptions::default()).unwrap();
+            let node = Node::new(id, connector, Arc::default());
+            node.missed(&fault.into());
+            node.connect().await.unwrap();
+            assert_eq!(*node.latest.lock(), Some(expected));
+        }
     }
 }
