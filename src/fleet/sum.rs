@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::fetch::TIMEOUT;
 use crate::clock::Moment;
 use crate::net::Address;
-use crate::overview::{Overview, Proxy, ProxySnapshot};
+use crate::overview::{Overview, Proxy, ProxySnapshot, Rule};
 
 #[derive(Debug, Default)]
 pub(super) struct Sum {
@@ -35,7 +35,7 @@ impl Sum {
             Some(total) => {
                 self.thresholds_differ |= total.thresholds != snapshot.thresholds;
                 total.counts.merge(&snapshot.counts);
-                snapshot.rules.into_iter().for_each(|rule| rule.add_to(&mut total.rules));
+                Rule::merge(&mut total.rules, snapshot.rules);
             }
         }
     }

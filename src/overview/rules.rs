@@ -1,6 +1,7 @@
 //! Turns a policy's report into rows, and adds up the rows of several proxies.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use super::rows::{Rule, RuleExample};
 use crate::key::Naming;
@@ -41,13 +42,21 @@ impl Rule {
         policy.rules.iter().map(row).collect()
     }
 
-    /// Adds this rule's counts to its row. Halfway through a rollout a rule is enforced on some
-    /// proxies and a dry run on others, and so has two rows.
-    pub fn add_to(self, rules: &mut Vec<Self>) {
-        let id = (&self.name, &self.action, self.dry_run);
-        let Some(same) = rules.iter_mut().find(|r| (&r.name, &r.action, r.dry_run) == id) else {
-            return rules.push(self);
-        };
+    /// Adds each of `more` to its row, or appends it. Halfway through a rollout a rule is enforced
+    /// on some proxies and a dry run on others, and so has two rows.
+    pub fn merge(rules: &mut Vec<Self>, more: Vec<Self>) {
+        let id = |rule: &Self| (rule.name.clone(), rule.action.clone(), rule.dry_run);
+        let mut places: HashMap<_, _> = rules.iter().map(id).zip(0..).collect();
+        for rule in more {
+            let place = *places.entry(id(&rule)).or_insert(rules.len());
+            match rules.get_mut(place) {
+                Some(same) => rule.add_to(same),
+                None => rules.push(rule),
+            }
+        }
+    }
+
+    fn add_to(self, same: &mut Self) {
         same.matches = same.matches.saturating_add(self.matches);
         same.undecided = same.undecided.saturating_add(self.undecided);
         for (reason, count) in self.fallbacks {
