@@ -1,10 +1,10 @@
-//! What a finding is.
+//! What a finding is. It is also a row of the API, so its field names are a promise to users.
 
-use std::cmp::Reverse;
-use std::sync::Arc;
+use serde::{Serialize, Serializer};
 
+use super::ClientShare;
 use crate::clock::Moment;
-use crate::stats::{Caller, Key, Who};
+use crate::stats::{Caller, Key};
 
 /// In the order in which findings of one severity are listed: those that hold up everyone first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +47,12 @@ impl Kind {
     }
 }
 
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
 /// The worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -68,8 +74,14 @@ impl Severity {
     }
 }
 
+impl Serialize for Severity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
 /// Something worth acting on.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
@@ -81,8 +93,7 @@ pub struct Finding {
     /// A policy rule that would help, ready to paste.
     pub rule: Option<String>,
     pub since: Option<Moment>,
-    /// Who is behind it, with their requests, the busiest first.
-    pub clients: Vec<(Arc<Who>, u64)>,
+    pub clients: Vec<ClientShare>,
 }
 
 impl Finding {
@@ -107,17 +118,10 @@ impl Finding {
 
     /// Says who is behind it, and since when.
     pub(super) fn by<'a>(
-        mut self,
+        self,
         callers: impl IntoIterator<Item = &'a Caller>,
         since: Moment,
     ) -> Self {
-        for caller in callers {
-            match self.clients.iter_mut().find(|(client, _)| *client == caller.client) {
-                Some((_, requests)) => *requests = requests.saturating_add(caller.requests),
-                None => self.clients.push((caller.client.clone(), caller.requests)),
-            }
-        }
-        self.clients.sort_by_key(|(_, requests)| Reverse(*requests));
-        Self { since: Some(since), ..self }
+        Self { clients: ClientShare::list(callers), since: Some(since), ..self }
     }
 }

@@ -8,19 +8,21 @@ mod finding;
 mod heavy;
 mod hot;
 mod rule;
+mod shares;
 mod size;
 
 use ahash::HashSet;
 
 pub use caching::{FOR_AVALANCHE, FOR_MISSING_TTL};
 pub use finding::{Finding, Kind, Severity};
+pub use shares::{ClientShare, CommandShare, Who};
 pub use size::for_big_key;
 
 use crate::clock::Moment;
 use crate::stats::{Counts, Snapshot, Thresholds};
 
 /// More of one kind would bury the other kinds.
-const MOST_OF_A_KIND: usize = 5;
+pub const MOST_OF_A_KIND: usize = 5;
 /// A rate counts once it has added up to this many seconds' worth of its threshold.
 const SUSTAINED: u64 = 5;
 

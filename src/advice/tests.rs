@@ -24,8 +24,8 @@ fn kinds(stage: &Stage) -> Vec<Kind> {
 #[track_caller]
 fn first(stage: &Stage, kind: Kind, subject: &str, client: &str) -> Finding {
     let finding = found(stage).into_iter().next().expect("a finding");
-    let named = (finding.kind, finding.subject.as_str(), finding.clients[0].0.name.as_str());
-    assert_eq!(named, (kind, subject, client), "{finding:#?}");
+    let named = (finding.kind, finding.subject.as_str(), finding.clients[0].who.name.as_deref());
+    assert_eq!(named, (kind, subject, Some(client)), "{finding:#?}");
     finding
 }
 

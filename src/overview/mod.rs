@@ -5,30 +5,30 @@
 
 mod rows;
 mod rules;
-mod shares;
 mod sources;
 mod tables;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use rows::{
-    BigKey, Client, ClientShare, Command, CommandShare, Finding, Group, Heavy, HotKey, Keyspace,
-    Percentiles, Proxy, Rule, RuleExample, Traffic, Unanswered, Who,
+    BigKey, Client, Command, Group, Heavy, HotKey, Keyspace, Percentiles, Proxy, Rule, RuleExample,
+    Traffic, Unanswered,
 };
 pub use sources::{ProxySnapshot, Sources};
 pub use tables::Tables;
 
+pub use crate::advice::{ClientShare, CommandShare, Finding, Who};
 use crate::stats::{Snapshot, Thresholds};
 
 /// Everything that is known about one window of time. Each list has its first rank first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Overview {
     /// Whether any key name may be shown masked or as its group.
     pub masked: bool,
     /// The window that the rankings cover. A survey sees no traffic.
     pub traffic: Option<Traffic>,
     /// What a survey walked.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub keyspace: Option<Keyspace>,
     pub findings: Vec<Finding>,
     pub hot_keys: Vec<HotKey>,

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::advice::{ClientShare, CommandShare, Who};
 use crate::clock::Moment;
 
 /// A key that ranks high by requests or by bytes. The counts are what was certainly seen.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct HotKey {
     pub db: u32,
     pub key: String,
@@ -33,7 +34,7 @@ pub struct HotKey {
 }
 
 /// A key that ranks high by bytes or by elements.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct BigKey {
     pub db: u32,
     pub key: String,
@@ -56,7 +57,7 @@ pub struct BigKey {
 }
 
 /// A family of keys. Traffic fills the counts, and a survey the last three figures.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Group {
     pub group: String,
     pub requests: Option<u64>,
@@ -69,23 +70,6 @@ pub struct Group {
     pub keys: Option<u64>,
     pub memory_bytes: Option<u64>,
     pub keys_without_ttl: Option<u64>,
-}
-
-/// Something worth acting on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    pub kind: String,
-    /// `critical`, `warning` or `notice`.
-    pub severity: String,
-    /// The key, group, command or node.
-    pub subject: String,
-    pub db: Option<u32>,
-    pub evidence: String,
-    pub advice: String,
-    /// A policy rule that would help, ready to paste.
-    pub rule: Option<String>,
-    pub since: Option<Moment>,
-    pub clients: Vec<ClientShare>,
 }
 
 /// A rule of the policy in force, whether or not it has ever matched.
@@ -115,7 +99,7 @@ pub struct RuleExample {
 }
 
 /// One command's traffic.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Command {
     /// In lower case: `get`, `config|set`, or `other`.
     pub command: String,
@@ -129,7 +113,7 @@ pub struct Command {
     pub reply_bytes: Option<Percentiles>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Percentiles {
     pub p50: u64,
     pub p90: u64,
@@ -139,7 +123,7 @@ pub struct Percentiles {
 }
 
 /// One client's traffic.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Client {
     #[serde(flatten)]
     pub who: Who,
@@ -153,7 +137,7 @@ pub struct Client {
 }
 
 /// A recent operation that was slow or large, with the largest figures among its repeats.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Heavy {
     /// The latest time.
     pub at: Moment,
@@ -170,32 +154,8 @@ pub struct Heavy {
     pub elements: Option<u64>,
 }
 
-/// A client. Its connections count as one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Who {
-    pub name: Option<String>,
-    pub user: Option<String>,
-    pub library: Option<String>,
-    pub address: Option<String>,
-}
-
-/// A client behind a key, a group or a finding. Lists of them have the busiest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClientShare {
-    #[serde(flatten)]
-    pub who: Who,
-    pub requests: Option<u64>,
-}
-
-/// A command behind a key, a group or a client. Lists of them have the busiest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CommandShare {
-    pub command: String,
-    pub requests: u64,
-}
-
 /// All traffic of a stretch of time: the whole window, or one step of a chart.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Traffic {
     pub start: Moment,
     pub seconds: f64,
@@ -210,7 +170,7 @@ pub struct Traffic {
 }
 
 /// All the keys that a survey found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Keyspace {
     pub keys: u64,
     pub memory_bytes: Option<u64>,
@@ -241,7 +201,7 @@ pub struct Proxy {
 }
 
 /// A proxy that did not answer, so that its traffic is missing from every figure.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Unanswered {
     pub address: String,
     pub error: String,

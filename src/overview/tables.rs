@@ -3,11 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::rows::{BigKey, Client, Command, Finding, Group, Heavy, HotKey, Traffic};
-use super::shares::{clients, commands, percentiles, share};
-use crate::advice;
+use super::rows::{BigKey, Client, Command, Group, Heavy, HotKey, Percentiles, Traffic};
+use crate::advice::{self, ClientShare, CommandShare, Finding};
 use crate::sketch::Weight;
-use crate::stats::{self, Counts, Handling, Snapshot, Step, Thresholds};
+use crate::stats::{self, Counts, Distribution, Handling, Snapshot, Step, Thresholds};
 
 /// The lists of one snapshot, each cut to `limit` rows.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +52,8 @@ impl<'a> Tables<'a> {
                 since: Some(*since),
                 node: text(key.node.as_ref()),
                 slot: key.slot,
-                clients: clients(callers),
-                commands: commands(callers),
+                clients: ClientShare::list(callers),
+                commands: CommandShare::list(callers),
             };
         let mut ranked = Vec::from_iter(&self.counts.hot_keys);
         ranked.sort_by_key(|hot| (Reverse(by(hot.likely())), &hot.key.name));
@@ -87,7 +86,7 @@ impl<'a> Tables<'a> {
             last_seen: Some(big.seen.last),
             node: text(big.key.node.as_ref()),
             slot: big.key.slot,
-            clients: clients(&big.callers),
+            clients: ClientShare::list(&big.callers),
         };
         ranked.into_iter().take(self.limit).map(row).collect()
     }
@@ -100,8 +99,8 @@ impl<'a> Tables<'a> {
             misses: self.knows_replies.then_some(tally.misses),
             bytes_in: Some(tally.bytes_in),
             bytes_out: self.knows_replies.then_some(tally.bytes_out),
-            clients: clients(callers),
-            commands: commands(callers),
+            clients: ClientShare::list(callers),
+            commands: CommandShare::list(callers),
             ..Group::default()
         })
     }
@@ -130,7 +129,7 @@ impl<'a> Tables<'a> {
             errors: calls.knows_replies().then_some(calls.errors.failed),
             bytes_in: calls.bytes_in,
             bytes_out: calls.knows_replies().then_some(calls.bytes_out),
-            commands: commands(callers),
+            commands: CommandShare::list(callers),
         })
     }
 
@@ -158,7 +157,7 @@ impl<'a> Tables<'a> {
 
     /// All of them, whatever the limit: they are few, and each may be the one that matters.
     pub fn findings(self, thresholds: &Thresholds) -> Vec<Finding> {
-        advice::findings(self.snapshot, thresholds).into_iter().map(Finding::from).collect()
+        advice::findings(self.snapshot, thresholds)
     }
 
     pub fn traffic(self) -> Traffic {
@@ -176,22 +175,6 @@ impl<'a> Tables<'a> {
     }
 }
 
-impl From<advice::Finding> for Finding {
-    fn from(finding: advice::Finding) -> Self {
-        Self {
-            kind: finding.kind.as_str().to_owned(),
-            severity: finding.severity.as_str().to_owned(),
-            subject: finding.subject,
-            db: finding.db,
-            evidence: finding.evidence,
-            advice: finding.advice,
-            rule: finding.rule,
-            since: finding.since,
-            clients: finding.clients.iter().map(|(who, requests)| share(who, *requests)).collect(),
-        }
-    }
-}
-
 fn traffic(step: &Step) -> Traffic {
     let known = |figure| step.calls.knows_replies().then_some(figure);
     Traffic {
@@ -205,6 +188,16 @@ fn traffic(step: &Step) -> Traffic {
         bytes_out: known(step.calls.bytes_out),
         latency_microseconds: percentiles(&step.latency),
     }
+}
+
+fn percentiles(values: &Distribution) -> Option<Percentiles> {
+    Some(Percentiles {
+        p50: values.quantile(0.5)?,
+        p90: values.quantile(0.9)?,
+        p99: values.quantile(0.99)?,
+        p999: values.quantile(0.999)?,
+        max: values.max,
+    })
 }
 
 fn text(name: Option<&Arc<str>>) -> Option<String> {

@@ -22,7 +22,7 @@ pub fn inert(text: &str) -> String {
     shown
 }
 
-/// `miss_flood` as `miss flood`.
+/// `miss-flood` as `miss flood`.
 pub fn words(identifier: &str) -> String {
     identifier.replace(['_', '-'], " ")
 }

@@ -15,6 +15,7 @@ use std::io::{self, Write};
 
 use anstyle::AnsiColor;
 
+use crate::advice::Severity;
 use crate::overview::{Finding, Overview};
 pub use sheet::Sheet;
 
@@ -77,12 +78,12 @@ fn write_finding(sheet: &mut Sheet, number: usize, finding: &Finding) {
         sheet.blank();
     }
     let Finding { severity, subject, .. } = finding;
-    let colour = match severity.as_str() {
-        "critical" => AnsiColor::Red,
-        "warning" => AnsiColor::Yellow,
-        _ => AnsiColor::Cyan,
+    let colour = match severity {
+        Severity::Critical => AnsiColor::Red,
+        Severity::Warning => AnsiColor::Yellow,
+        Severity::Notice => AnsiColor::Cyan,
     };
-    let kind = figure::words(&finding.kind);
+    let (severity, kind) = (severity.as_str(), figure::words(finding.kind.as_str()));
     sheet.emphasis(&format!("{number}. {subject} ({severity}: {kind})"), colour);
     let row = rankings::finding(finding);
     for fact in &row.facts {

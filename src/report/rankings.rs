@@ -24,11 +24,11 @@ pub(super) fn finding(finding: &Finding) -> Row {
     let Finding { kind, subject, db, .. } = finding;
     let since = finding.since.map(figure::date_and_time);
     Row {
-        id: format!("{kind} {db:?} {subject}"),
+        id: format!("{kind:?} {db:?} {subject}"),
         cells: vec![
             ("Subject", Cell::text(subject)),
-            ("Severity", Cell::text(&finding.severity)),
-            ("Finding", Cell::text(&figure::words(kind))),
+            ("Severity", Cell::text(finding.severity.as_str())),
+            ("Finding", Cell::text(&figure::words(kind.as_str()))),
             ("Client", busiest(&finding.clients)),
             ("Since", Cell::time(finding.since)),
         ],

@@ -2,6 +2,7 @@ use anstream::adapter::strip_str;
 use unicode_width::UnicodeWidthStr;
 
 use super::*;
+use crate::advice::Kind;
 use crate::clock::Moment;
 use crate::overview::{
     BigKey, ClientShare, Command, Group, Heavy, HotKey, Proxy, Traffic, Unanswered, Who,
@@ -32,8 +33,8 @@ pub(crate) fn incident(name: &str) -> Overview {
     let traffic = Traffic { start: NOON, seconds: 60.0, requests: 90_000, ..Traffic::default() };
     Overview {
         findings: vec![Finding {
-            kind: "hot_reads".to_owned(),
-            severity: "critical".to_owned(),
+            kind: Kind::HotReads,
+            severity: Severity::Critical,
             subject: name.to_owned(),
             evidence: format!("{name} gets two thirds of all requests."),
             advice: "Cache it in the app for a second. ".repeat(4),
@@ -67,7 +68,7 @@ fn first_row(text: &str, heading: &str) -> String {
 fn a_finding_comes_first_with_its_client_advice_and_rule() {
     let expected = "\
 FINDINGS
-1. product:42 (critical: hot reads)
+1. product:42 (critical: hot key reads)
    Evidence    product:42 gets two thirds of all requests.
    Client      storefront, 10.0.0.7 (60,000 requests)
    Since       12:00:00 UTC

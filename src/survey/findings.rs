@@ -5,17 +5,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::expiries::Burst;
 use super::tally::{Family, Oversized, Tally, counted};
-use crate::advice::{self, Finding, Kind, Severity};
+use crate::advice::{self, Finding, Kind, MOST_OF_A_KIND, Severity};
 use crate::key::{GroupId, escape};
-use crate::overview;
 use crate::stats::ValueType;
 use crate::units::{Count, Size};
 
-const MAX_OF_A_KIND: usize = 5;
 /// A group is meant to expire if its keys with a TTL outnumber the others by this much.
 const USUALLY: u64 = 4;
 
-pub(super) fn of(tally: &Tally) -> Vec<overview::Finding> {
+pub(super) fn of(tally: &Tally) -> Vec<Finding> {
     let families = || tally.families.iter().map(|(&id, family)| (id, family));
     let bursts = tally.expiries.bursts(tally.began, tally.thresholds.avalanche_keys);
     let findings = [
@@ -24,13 +22,13 @@ pub(super) fn of(tally: &Tally) -> Vec<overview::Finding> {
         largest(families().filter_map(|(id, family)| big_key(tally, id, &family.big_collections))),
         largest(families().filter_map(|(id, family)| big_key(tally, id, &family.big_strings))),
     ];
-    findings.into_iter().flatten().map(Into::into).collect()
+    findings.into_iter().flatten().collect()
 }
 
 fn largest(sized: impl Iterator<Item = (u64, Finding)>) -> Vec<Finding> {
     let mut sized = Vec::from_iter(sized);
     sized.sort_by_key(|&(size, _)| Reverse(size));
-    sized.into_iter().take(MAX_OF_A_KIND).map(|(_, finding)| finding).collect()
+    sized.into_iter().take(MOST_OF_A_KIND).map(|(_, finding)| finding).collect()
 }
 
 fn avalanche(tally: &Tally, burst: &Burst) -> (u64, Finding) {
