@@ -15,6 +15,9 @@ const MAX_SECONDS: usize = 16_384;
 const CONTRAST: u64 = 5;
 const STRETCH: Range<u64> = 5..300;
 const LONGEST_BURST: u64 = 60;
+/// In the year 2106. Later expiries are nobody's worry, and some have no date that can be written:
+/// EXPIREAT with milliseconds lands after the year 50,000.
+const LAST_SECOND: u64 = u32::MAX as u64;
 
 /// Keys, and the group that holds the majority of them, if one does (Boyer and Moore's vote).
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,7 +40,11 @@ pub(super) struct Burst {
 
 impl Expiries {
     pub fn add(&mut self, at: Moment, group: GroupId) {
-        let second = self.0.entry(at.0 / 1_000_000).or_default();
+        let at = at.0 / 1_000_000;
+        if at > LAST_SECOND {
+            return;
+        }
+        let second = self.0.entry(at).or_default();
         if second.lead == 0 {
             second.group = group;
         }

@@ -43,13 +43,17 @@ impl Link {
             link.ask(&["PING"]).await
         };
         let tls = if connector.address().is_tls() { "" } else { " (TLS needs rediss://)" };
-        match error_code(&greeting.with_context(|| format!("no answer from Redis{tls}"))?) {
+        let greeting = greeting.with_context(|| format!("no answer from Redis{tls}"))?;
+        match error_code(&greeting) {
             None | Some("NOPERM") => {}
             Some("NOAUTH") => {
                 bail!("a password is needed: set KEYWEIR_PASSWORD or --password-file")
             }
             Some("WRONGPASS") => bail!("wrong user or password (WRONGPASS)"),
             Some("DENIED") => bail!("the server is in protected mode (DENIED)"),
+            Some("ERR") if error_says(&greeting, "max number of clients") => {
+                bail!("the server takes no more clients (maxclients)")
+            }
             Some("ERR") if login.password.is_some() => {
                 bail!("the password was refused; perhaps the server has none")
             }
@@ -112,6 +116,15 @@ pub(super) fn error_code(frame: &Frame) -> Option<&str> {
     let Frame::Error(text) = frame else { return None };
     let word = text.split(' ').next().filter(|word| word.bytes().all(|b| b.is_ascii_uppercase()));
     Some(word.unwrap_or("ERR"))
+}
+
+/// Whether the user may run the command, but not on this key.
+pub(super) fn denies_key(frame: &Frame) -> bool {
+    error_code(frame) == Some("NOPERM") && error_says(frame, "permissions to access")
+}
+
+fn error_says(frame: &Frame, words: &str) -> bool {
+    matches!(frame, Frame::Error(text) if text.contains(words))
 }
 
 pub(super) fn integer(frame: &Frame) -> Option<i64> {

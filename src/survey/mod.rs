@@ -72,7 +72,7 @@ pub struct Sample {
     pub name: Vec<u8>,
     /// It was gone by the time it was asked about.
     vanished: bool,
-    /// The error that TYPE gave.
+    /// The code of an error that was about this key, not about a command.
     refusal: Option<String>,
     kind: Option<String>,
     memory: Option<u64>,

@@ -127,7 +127,7 @@ pub struct Tally {
     databases: BTreeSet<u32>,
     nodes: BTreeSet<Arc<str>>,
     vanished: u64,
-    /// Keys that TYPE was refused for, by the error's code.
+    /// Keys that the server would not describe, by the error's code.
     refused: BTreeMap<String, u64>,
     module_types: BTreeMap<String, u64>,
 }

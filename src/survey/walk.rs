@@ -12,7 +12,7 @@ use redis_protocol::resp2::types::OwnedFrame as Frame;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep_until};
 
-use super::link::{Link, error_code, integer, items, text, unsigned};
+use super::link::{Link, denies_key, error_code, integer, items, text, unsigned};
 use super::pace::Pace;
 use super::shards::{Shard, databases};
 use super::{Event, Page, Plan, Sample};
@@ -39,8 +39,9 @@ pub(super) async fn walk(shard: &Shard, plan: &Plan, events: &Sender<Event>) -> 
     let mut notes = Vec::new();
     let (mut link, address) = shard.open(plan, &mut notes).await?;
     let mut databases = databases(&mut link, &mut notes).await?;
-    if let Some(wanted) = plan.db {
-        // Even if it is not listed, so that SELECT tells an empty database from none.
+    if let Some(wanted) = plan.db.or(databases.is_empty().then_some(0)) {
+        // Even if it is not listed: SELECT tells an empty database from none, and an empty shard
+        // is a shard too.
         databases =
             vec![databases.into_iter().find(|&(db, _)| db == wanted).unwrap_or((wanted, 0))];
     }
@@ -138,8 +139,7 @@ impl Walk<'_> {
         for sample in to_type {
             let (kind, ttl, memory) = (next(true), next(with_ttl), next(with_memory));
             sample.learn(kind.as_ref(), ttl.as_ref(), memory.as_ref(), now);
-            // Where TYPE fails too, it is the key that is forbidden and not the command.
-            if sample.kind.is_some() {
+            if sample.refusal.is_none() {
                 self.note_refusal("PTTL", ttl.as_ref()).await?;
                 self.note_refusal("MEMORY USAGE", memory.as_ref()).await?;
             }
@@ -207,7 +207,10 @@ impl Sample {
         memory: Option<&Frame>,
         now: Moment,
     ) {
-        let (refusal, kind) = (kind.and_then(error_code), kind.and_then(text));
+        // A user who may only write a key is told its type, but not its TTL.
+        let denial = ttl.filter(|ttl| denies_key(ttl));
+        let refusal = kind.and_then(error_code).or(denial.and_then(error_code));
+        let kind = kind.and_then(text);
         let ttl = ttl.and_then(integer);
         // ASK says that the key has just left for another shard.
         self.vanished = kind == Some("none") || ttl == Some(-2) || refusal == Some("ASK");

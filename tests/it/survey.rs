@@ -133,6 +133,15 @@ fn expiry_findings_need_a_burst_or_a_forgotten_ttl() {
 }
 
 #[test]
+fn an_expiry_given_in_milliseconds_by_mistake_is_no_avalanche() {
+    let redis = Redis::start();
+    redis.client().pipeline((0..1_500).map(|n| format!("SET cart:{n} v EXAT 1800000000000")));
+    let report = survey(&redis.address(), &["--json"]).json();
+    assert_eq!(report["findings"], json!([]));
+    assert_eq!(row(&report["groups"], "group", "cart:*")["keys_without_ttl"], 0);
+}
+
+#[test]
 fn slugs_become_one_group_that_loses_no_key() {
     let redis = Redis::start();
     let letter = |n: u32| char::from(b'a' + (n % 26) as u8);
@@ -220,6 +229,7 @@ fn ctrl_c_prints_what_there_is() {
 #[test]
 fn a_cluster_is_covered_once_from_any_node() {
     let mut cluster = Cluster::start();
+    assert!(survey(&cluster.nodes[0].address(), &[]).success().contains("on 3 shards"));
     let sets = Vec::from_iter(
         (0..900).map(|n| format!("SETRANGE key:{n} {} x", if n < 10 { 20_000 << n } else { 0 })),
     );

@@ -1,11 +1,12 @@
 //! `keyweir survey` where the server is guarded, restricted, unusual or gone.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener};
+use std::os::unix::net::UnixListener;
 
 use serde_json::{Value as Json, json};
 
-use crate::support::{Authority, Finished, Port, Process, Redis, eventually};
+use crate::support::{Authority, Finished, Port, Process, Redis, eventually, server};
 use crate::survey::{column, command, row, survey};
 
 fn as_user(redis: &Redis, rules: &str) -> Finished {
@@ -62,6 +63,29 @@ fn an_unreachable_server_is_named() {
 }
 
 #[test]
+fn a_full_server_is_not_taken_for_a_wrong_password() {
+    let redis = Redis::start();
+    let mut only_client = redis.client();
+    assert_eq!(only_client.run("CONFIG SET maxclients 1"), "OK");
+    let run = Finished::of(command(&redis.address(), &[]).env("KEYWEIR_PASSWORD", "hunter3"));
+    assert_fails(&run, "takes no more clients");
+}
+
+#[test]
+fn a_broken_pipe_to_the_server_is_no_empty_list() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("socket");
+    let listener = UnixListener::bind(&path).unwrap();
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.shutdown(Shutdown::Read).unwrap();
+        // In case the greeting got through.
+        _ = stream.write_all(b"+PONG\r\n");
+    });
+    assert_fails(&survey(&format!("unix://{}", path.display()), &["--list"]), "Broken pipe");
+}
+
+#[test]
 fn a_server_that_dies_midway_leaves_a_partial_report() {
     let mut redis = Redis::start();
     redis.fill_keys("key", 50_000);
@@ -113,6 +137,12 @@ fn a_restricted_user_learns_what_is_missing() {
     let some_keys = as_user(&redis, "~hash +@all").json();
     assert_eq!(column(&some_keys["big_keys"], "key"), ["hash"]);
     assert_notes(&some_keys, "would not describe 2,001 keys (NOPERM)");
+
+    if server().version >= (7, 0) {
+        let write_only = as_user(&redis, "%W~key:* ~hash ~blob +@all").json();
+        assert_notes(&write_only, "would not describe 2,000 keys (NOPERM)");
+        assert_eq!(row(&write_only["big_keys"], "key", "blob")["ttl_seconds"], -1);
+    }
 
     assert_fails(&as_user(&redis, "~* +@all -scan"), "refuses SCAN");
     assert_fails(&as_user(&redis, "~* +@all -select"), "refuses SELECT 5");
