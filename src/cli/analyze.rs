@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(default_value = "-")]
     file: PathBuf,
 
-    /// Show what each of these rules would have done
+    /// Show what each rule of this policy would have done
     #[arg(long, env = "KEYWEIR_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
 
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let interrupted = runtime.block_on(feed(&mut replay, input)).context(name.clone())?;
 
-    let mut overview = replay.finish(args.report.rows()).context(name)?;
+    let mut overview = replay.finish(args.report.limit).context(name)?;
     if interrupted {
         overview.notes.insert(0, "PARTIAL: interrupted before the log's end.".to_owned());
     }

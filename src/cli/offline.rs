@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::report::row_limit;
 use crate::config::Settings;
 use crate::key::Naming;
 
@@ -11,14 +12,13 @@ use crate::key::Naming;
 #[group(id = "report")]
 #[command(next_help_heading = "The report")]
 pub struct ReportArgs {
-    /// Print JSON
+    /// Print the rows as JSON
     #[arg(long)]
     pub json: bool,
 
-    /// Rows in each table
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
-    limit: u16,
+    /// The most rows of each ranking
+    #[arg(long, value_name = "N", default_value = "20", value_parser = row_limit())]
+    pub limit: usize,
 
     /// Mask the parts of names that look secret, to share the report
     #[arg(long)]
@@ -30,10 +30,6 @@ pub struct ReportArgs {
 }
 
 impl ReportArgs {
-    pub fn rows(&self) -> usize {
-        self.limit.into()
-    }
-
     pub fn settings(&self) -> Result<Settings> {
         Settings::load(self.config.as_deref())
     }

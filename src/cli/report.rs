@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use crate::fleet::Fleet;
 use crate::net::{Address, DiscreetParser};
 use crate::report;
-use crate::stats::Snapshot;
+use crate::stats::{LOOK_BACK, Snapshot};
 use crate::units::Period;
 
 /// Whom to ask, and about what time. `top` takes the same.
@@ -20,8 +21,14 @@ pub struct Source {
     admin: Vec<Address>,
 
     /// How far to look back, up to 15m
-    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = window)]
     pub window: Period,
+}
+
+fn window(text: &str) -> Result<Period> {
+    let (window, longest): (Period, _) = (text.parse()?, Period(LOOK_BACK));
+    ensure!(!window.0.is_zero() && window <= longest, "must be more than 0s and at most {longest}");
+    Ok(window)
 }
 
 /// Up to as many rows as a snapshot holds.
@@ -50,7 +57,7 @@ pub struct Args {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> Result<ExitCode> {
     let overview = args.source.fleet().overview(args.source.window.0, args.limit).await?;
     report::print(&overview, args.json)?;
     Ok(ExitCode::SUCCESS)

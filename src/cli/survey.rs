@@ -189,7 +189,7 @@ async fn tally(walk: &mut Progress, args: &Args, settings: &Settings) -> Result<
     } else {
         args.report.naming(settings)
     };
-    let mut tally = Tally::new(settings.findings, naming, args.report.rows());
+    let mut tally = Tally::new(settings.findings, naming, args.report.limit);
     let mut interrupt = signal(SignalKind::interrupt())?;
     let interrupted = loop {
         tokio::select! {
@@ -209,7 +209,7 @@ async fn tally(walk: &mut Progress, args: &Args, settings: &Settings) -> Result<
         io::stdout().write_all(survey::to_prometheus(&overview)?.as_bytes())?;
     } else {
         if !args.report.json {
-            overview.groups.truncate(args.report.rows());
+            overview.groups.truncate(args.report.limit);
         }
         report::print(&overview, args.report.json)?;
     }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 
 use super::report::{Source, row_limit};
 use crate::top;
@@ -23,12 +23,17 @@ pub struct Args {
     limit: usize,
 
     /// The pause between refreshes
-    #[arg(long, value_name = "DURATION", default_value = "1s")]
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
     interval: Period,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    ensure!(args.interval >= SHORTEST_INTERVAL, "--interval must be {SHORTEST_INTERVAL} or more");
+fn interval(text: &str) -> Result<Period> {
+    let interval = text.parse()?;
+    ensure!(SHORTEST_INTERVAL <= interval, "must be {SHORTEST_INTERVAL} or more");
+    Ok(interval)
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(io::stdout().is_terminal(), "top needs a terminal; keyweir report prints plain text");
     let fleet = args.source.fleet();
     let fetch = async |window| {

@@ -24,6 +24,7 @@ use line::Head;
 use peers::Peers;
 use reader::Reader;
 
+const NO_REQUESTS: &str = "The log holds no request.";
 const NO_REPLIES: &str =
     "A log has no replies: their sizes, misses, errors and latency are unknown.";
 
@@ -69,7 +70,10 @@ impl Replay {
         let snapshot = stats.log_snapshot(rows.max(100), &self.naming);
         let mut overview = Overview::new(&snapshot, &self.thresholds, rows);
         overview.masked = self.naming.style() != Style::Plain;
-        overview.notes.push(NO_REPLIES.to_owned());
+        // Without a request, a log has no clock either.
+        overview.traffic.take_if(|traffic| traffic.requests == 0);
+        let is_quiet = overview.traffic.is_none();
+        overview.notes.push(if is_quiet { NO_REQUESTS } else { NO_REPLIES }.to_owned());
         overview.notes.extend(self.reader.note());
         if *in_scripts > 0 {
             overview.notes.push(format!(

@@ -162,6 +162,11 @@ fn standard_input_and_a_windows_file_give_the_same_report() {
 }
 
 #[test]
+fn a_quiet_log_claims_no_date() {
+    assert!(analyze("OK\n", &[]).success().starts_with("The log holds no request.\n"));
+}
+
+#[test]
 fn bad_input_is_named() {
     let damaged =
         analyze(&format!("OK\nError: Server closed\n{}junk\n", long_log()), &["--json"]).json();

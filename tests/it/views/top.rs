@@ -128,3 +128,13 @@ fn without_a_terminal_it_points_to_report() {
     assert_eq!((top.code, top.stdout.as_str()), (Some(1), ""));
     assert!(top.stderr.contains("keyweir report"), "{}", top.stderr);
 }
+
+#[test]
+fn a_window_or_an_interval_out_of_range_is_a_usage_error() {
+    for (flag, value, limit) in
+        [("--window", "1h", "15m"), ("--window", "0", "0s"), ("--interval", "1ms", "100ms")]
+    {
+        let top = keyweir(&["top", "--admin", &Port::reserve().address(), flag, value]);
+        assert!(top.code == Some(2) && top.stderr.contains(limit), "{top:?}");
+    }
+}
