@@ -10,6 +10,7 @@ mod capacity;
 mod command_table;
 mod counting;
 mod differential;
+mod extremes;
 mod findings;
 mod fleet;
 mod lifecycle;
