@@ -161,20 +161,21 @@ pub(super) fn node(Scene { counts, thresholds, .. }: Scene) -> Option<Finding> {
         percent(requests, requests.saturating_add(rest)),
         counts.nodes.len(),
     );
-    let on_it = |key: &&HotKey| key.key.node.as_ref() == Some(&busiest.address);
-    let leader = counts.hot_keys.iter().find(on_it);
+    let leader = counts.hot_keys.iter().find(|key| key.key.node.as_ref() == Some(&busiest.address));
     let share = leader.map_or(0, |key| percent(key.tally.requests, requests));
     if let Some(key) = leader {
         evidence += &format!(" Its busiest key, {}, has {share}% of them.", key.key.name);
     }
-    let advice = if share >= 25 {
+    let cause = leader.filter(|_| share >= 25);
+    let advice = if cause.is_some() {
         "Moving slots would only move the problem. Cache or split that key, or read it from \
          replicas."
     } else {
         "Look for a hash tag that puts too many keys in one slot. If there is none, move slots to \
          the other nodes."
     };
-    let callers = counts.hot_keys.iter().filter(on_it).flat_map(|key| &key.callers);
-    let since = leader.map_or(counts.span.first, |key| key.since);
+    // Clients are known only for ranked keys. Where the load is spread, those may be bystanders'.
+    let callers = cause.into_iter().flat_map(|key| &key.callers);
+    let since = cause.map_or(counts.span.first, |key| key.since);
     Some(Finding::new(Kind::SkewedNode, &busiest.address, evidence, advice).by(callers, since))
 }

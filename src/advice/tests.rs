@@ -258,7 +258,8 @@ fn a_node_is_skewed() {
         })
     };
     let skewed = spread(|at| if at % 10 < 8 { 1 } else { at % 10 - 6 });
-    first(&skewed, Kind::SkewedNode, "10.0.0.1:6379", "web");
+    let [finding] = &found(&skewed)[..] else { panic!("not one finding") };
+    assert_eq!((finding.kind, finding.subject.as_str()), (Kind::SkewedNode, "10.0.0.1:6379"));
     assert_eq!(found(&spread(|at| 1 + at % 3)), []);
 }
 

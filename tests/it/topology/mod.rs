@@ -2,6 +2,7 @@
 
 mod cluster;
 mod sentinel;
+mod skew;
 mod standalone;
 mod writers;
 
