@@ -11,8 +11,8 @@ mod tables;
 use serde::Serialize;
 
 pub use rows::{
-    BigKey, Client, Command, Group, Heavy, HotKey, Keyspace, Percentiles, Proxy, Rule, RuleExample,
-    Traffic, Unanswered,
+    BigKey, Client, Command, Group, Heavy, HotKey, Keyspace, Proxy, Rule, RuleExample, Traffic,
+    Unanswered,
 };
 pub use sources::{ProxySnapshot, Sources};
 pub use tables::Tables;
