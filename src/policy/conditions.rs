@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 
 use super::commands::CommandSet;
-use super::{Action, Definition, Facts, Stage};
+use super::{Action, Definition, Doubt, Facts, Stage};
 use crate::command::Command;
 use crate::glob::Glob;
 
@@ -91,6 +91,13 @@ impl Definition {
         } else {
             None
         }
+    }
+
+    /// Whether a condition on the database, the user or the client's name cannot be told.
+    pub(super) fn is_in_doubt(&self, doubt: Doubt) -> bool {
+        let Conditions { databases, users, client_names, .. } = &self.conditions;
+        (doubt.db && !databases.is_empty())
+            || (doubt.client && !(users.is_empty() && client_names.is_empty()))
     }
 
     fn keys_hold(&self, facts: &Facts) -> bool {

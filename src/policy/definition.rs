@@ -69,8 +69,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// Whether matching can only take something from the client. Any other rule may shield a
-    /// request from a later `block`, so it does not get the benefit of a doubt.
+    /// Whether the rule can refuse a request, so that a condition in doubt is taken to hold.
     pub(super) fn restricts(&self) -> bool {
         self.action == Action::Block || self.falls_back_to_block
     }

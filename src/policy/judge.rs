@@ -124,14 +124,21 @@ impl Policy {
         if facts.stage == Stage::Start {
             rates.start_large_request();
         }
+        // A scan that may be meant for someone else must not shield the request from a later block.
+        let mut presumed = None;
         for Group { index, rules } in &self.groups {
             for number in members(index.candidates(facts)) {
-                if let Some(verdict) = rules[number].judge(facts, rates, put_off) {
-                    return verdict;
+                match rules[number].judge(facts, rates, put_off) {
+                    None => {}
+                    Some(Verdict::Scan(rule)) if rule.definition.is_in_doubt(facts.doubt) => {
+                        presumed.get_or_insert(Verdict::Scan(rule));
+                    }
+                    Some(block @ Verdict::Block(_)) => return block,
+                    Some(verdict) => return presumed.unwrap_or(verdict),
                 }
             }
         }
-        Verdict::Forward
+        presumed.unwrap_or(Verdict::Forward)
     }
 }
 

@@ -63,11 +63,21 @@ fn doubt_never_helps_a_request_past_a_block() {
     let live = live(&[
         "action = 'allow'; users = 'default'",
         "action = 'scan'; databases = 0",
+        "action = 'scan'; fallback = 'block'; users = 'ops'",
         "action = 'block'; client_names = 'cron'; databases = 7",
     ]);
     let keys = case("KEYS *");
     let facts = Facts { doubt: Doubt { db: true, client: true }, ..keys.facts() };
-    assert!(refusal(judge(&live, &facts)).contains("'r2'"));
+    assert!(refusal(judge(&live, &facts)).contains("'r3'"));
+}
+
+#[test]
+fn doubt_never_helps_a_request_past_a_scan_that_falls_back_to_a_block() {
+    let (scan, keys) = ("action = 'scan'; fallback = 'block'; databases = 7", case("KEYS *"));
+    let facts = Facts { doubt: Doubt { db: true, client: false }, ..keys.facts() };
+    for rules in [&[scan][..], &[scan, "action = 'allow'"]] {
+        assert!(matches!(judge(&live(rules), &facts), Verdict::Scan(_)));
+    }
 }
 
 #[test]

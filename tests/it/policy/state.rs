@@ -23,6 +23,17 @@ fn an_earlier_reply_settles_no_doubt_about_a_later_request() {
 }
 
 #[test]
+fn a_user_in_doubt_does_not_get_the_scan_of_another() {
+    let (redis, proxy) = start(&[
+        "commands = 'KEYS'; users = 'ops'; action = 'scan'; fallback = 'block'",
+        "commands = 'KEYS'; action = 'block'",
+    ]);
+    let replies = proxy.client().pipeline(["KEYS *", "HELLO 2 AUTH default any BAD", "KEYS *"]);
+    assert_eq!(marks(&replies), "x.x");
+    assert_eq!([redis.calls("keys"), redis.calls("scan")], [0, 0]);
+}
+
+#[test]
 fn a_rule_without_commands_never_breaks_a_transaction_apart() {
     let (redis, proxy) = start(&["rate_over = '1/h'; action = 'block'"]);
     let replies = proxy.client().pipeline(["PING", "SELECT 1", "MULTI", "INCR n", "EXEC"]);
