@@ -76,7 +76,12 @@ impl Selector {
         Err(Mistake::unknown("ACL category", &format!("@{name}"), &known))
     }
 
-    fn covers(&self, command: Command) -> bool {
+    /// Whether it takes in commands of every purpose.
+    pub fn is_sweeping(&self) -> bool {
+        matches!(self, Self::Category(name) if matches!(name.as_str(), "all" | "fast" | "slow"))
+    }
+
+    pub fn covers(&self, command: Command) -> bool {
         match self {
             Self::Command(own) => *own == command || own.subcommands().any(|sub| sub == command),
             Self::Category(name) => name == "all" || command.is_in(name),

@@ -164,8 +164,13 @@ fn frames_others(command: Command) -> bool {
 /// A category quietly narrows to the commands that fit. A command that is named must fit.
 fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selector>>) -> CommandSet {
     let demands = demands(rule);
-    let is_spared =
-        |command| rule.action == Action::Block && selectors.is_empty() && frames_others(command);
+    let pointed: Vec<_> =
+        selectors.iter().map(Spanned::get_ref).filter(|one| !one.is_sweeping()).collect();
+    let is_spared = |command| {
+        rule.action == Action::Block
+            && frames_others(command)
+            && !pointed.iter().any(|one| one.covers(command))
+    };
     let set = CommandSet::new(
         &values(selectors.clone()),
         |command| !is_spared(command) && demands.iter().all(|demand| (demand.fits)(command)),

@@ -34,12 +34,14 @@ fn a_user_in_doubt_does_not_get_the_scan_of_another() {
 }
 
 #[test]
-fn a_rule_without_commands_never_breaks_a_transaction_apart() {
-    let (redis, proxy) = start(&["rate_over = '1/h'; action = 'block'"]);
-    let replies = proxy.client().pipeline(["PING", "SELECT 1", "MULTI", "INCR n", "EXEC"]);
-    assert_eq!(marks(&replies), "...x.");
-    assert!(replies[4].error().starts_with("EXECABORT"));
-    assert_eq!(redis.calls("incr"), 0);
+fn a_sweeping_rule_never_breaks_a_transaction_apart() {
+    for commands in ["", "commands = '@all'", "commands = '@fast'"] {
+        let (redis, proxy) = start(&[&format!("rate_over = '1/h'; action = 'block'; {commands}")]);
+        let replies = proxy.client().pipeline(["PING", "SELECT 1", "MULTI", "INCR n", "EXEC"]);
+        assert_eq!(marks(&replies), "...x.");
+        assert!(replies[4].error().starts_with("EXECABORT"));
+        assert_eq!(redis.calls("incr"), 0);
+    }
 }
 
 #[test]
