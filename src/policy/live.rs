@@ -72,9 +72,11 @@ impl LivePolicy {
     pub fn load(path: &Path, naming: Naming) -> Result<Self, Rejected> {
         let text = file::read_text(path)?;
         let file = PolicyFile::parse(&path.to_string_lossy(), &text)?;
+        // A pipe is empty when it is read again, which would pass for a policy without rules.
+        let watch = Watch { path: path.into(), settled: Ok(text), pending: None };
         let live = Self {
             shared: Arc::new(Shared { naming: Some(naming), ..Shared::default() }),
-            watch: Mutex::new(Some(Watch { path: path.into(), settled: Ok(text), pending: None })),
+            watch: Mutex::new(path.is_file().then_some(watch)),
             ..Self::default()
         };
         live.install(&file);

@@ -1,4 +1,6 @@
 use std::fs;
+use std::io::Write;
+use std::os::fd::AsRawFd;
 
 use tempfile::NamedTempFile;
 
@@ -34,6 +36,18 @@ fn a_valid_half_of_a_file_that_is_being_written_is_never_used() {
     fs::write(&file, "").unwrap();
     poll(&live, 7);
     assert_eq!((live.report().rules.len(), live.report().reloads), (0, 2));
+}
+
+#[test]
+fn a_policy_from_a_pipe_stays_in_force() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(text(&[NO_KEYS]).as_bytes()).unwrap();
+    drop(writer);
+    let path = format!("/dev/fd/{}", reader.as_raw_fd());
+    let live = LivePolicy::load(path.as_ref(), Naming::default()).unwrap();
+    poll(&live, 9);
+    live.reload();
+    assert!(blocks(&live, "KEYS *"));
 }
 
 #[test]
