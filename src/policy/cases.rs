@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::conditions::{Condition, subjects};
-use super::{Action, Definition, Doubt, Facts, Stage};
+use super::{Definition, Doubt, Facts, Stage};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::{Bounds, Command};
@@ -48,12 +48,6 @@ pub enum Finding {
     /// All else holds, but the case is within the rate.
     WithinRate,
     Match,
-}
-
-impl Explanation<'_> {
-    pub fn action(&self) -> Action {
-        self.decider.map_or(Action::Allow, |rule| rule.action)
-    }
 }
 
 impl Case {

@@ -7,7 +7,7 @@ use super::table::{Table, choice, flag, number, parsed, text};
 use crate::client::Client;
 use crate::policy::commands::Selector;
 use crate::policy::diagnostic::{Diagnostics, Mistake};
-use crate::policy::{Action, Case, Definition, Explanation, Finding};
+use crate::policy::{Action, Case, Definition, Finding};
 use crate::resp::{OwnedRequest, split_inline};
 use crate::units::Size;
 
@@ -79,20 +79,20 @@ fn request(line: &str, rules: &[Definition]) -> Result<OwnedRequest, Mistake> {
 
 impl Test {
     /// Turning a rule or the file into a dry run must never be what stops a reload, so a test
-    /// passes if it would with the dry runs enforced.
+    /// passes if it would with any one dry run enforced.
     pub fn run(&self, rules: &[Definition], found: &mut Diagnostics) {
         let seen = self.case.explain_until(rules, |rule| !rule.own_dry_run);
-        if self.is_met_by(&seen) {
+        if self.is_met_by(seen.decider) {
             return;
         }
         let label = self.name.as_ref().map_or("test".to_owned(), |name| format!("test {name:?}"));
-        let enforced = self.case.explain_until(rules, |_| true);
-        if let Some(rule) = enforced.decider.filter(|_| self.is_met_by(&enforced)) {
+        let matched = seen.steps.iter().filter(|step| step.finding == Finding::Match);
+        if let Some(rule) = matched.map(|step| step.rule).find(|&rule| self.is_met_by(Some(rule))) {
             let text =
                 format!("{label} will hold only once rule '{}' is no longer a dry run", rule.name);
             return found.warning(self.span.clone(), Mistake::new(text));
         }
-        if self.is_met_by(&self.case.explain(rules)) {
+        if self.is_met_by(self.case.explain(rules).decider) {
             let text = format!("{label} holds only while the file is a dry run");
             return found.warning(self.span.clone(), Mistake::new(text));
         }
@@ -106,7 +106,7 @@ impl Test {
         let mut mistake = Mistake::new(format!(
             "{label} failed: expected {}, got {}",
             outcome(self.expect, self.rule.as_deref()),
-            outcome(seen.action(), seen.decider.map(|rule| rule.name.as_str())),
+            outcome(action_of(seen.decider), seen.decider.map(|rule| rule.name.as_str())),
         ));
         let hint =
             seen.steps.iter().filter(|step| step.rule.action == self.expect).find_map(|step| {
@@ -125,8 +125,12 @@ impl Test {
         found.error(self.span.clone(), mistake);
     }
 
-    fn is_met_by(&self, seen: &Explanation) -> bool {
-        let decider = seen.decider.map(|rule| &rule.name);
-        seen.action() == self.expect && (self.rule.is_none() || self.rule.as_ref() == decider)
+    fn is_met_by(&self, decider: Option<&Definition>) -> bool {
+        action_of(decider) == self.expect
+            && (self.rule.is_none() || self.rule.as_ref() == decider.map(|rule| &rule.name))
     }
+}
+
+fn action_of(decider: Option<&Definition>) -> Action {
+    decider.map_or(Action::Allow, |rule| rule.action)
 }

@@ -193,6 +193,9 @@ fn going_back_to_a_dry_run_fails_no_test() {
         warnings(&format!("dry_run = true\n{block}{}", test("forward"))).contains("only while")
     );
     assert!(parse(&format!("dry_run = true\n{block}{}", test("scan"))).is_err());
+    let scan = rule("b", "commands = 'KEYS'; action = 'scan'; dry_run = true");
+    let both = format!("{block}dry_run = true\n{scan}{}", test("scan"));
+    assert!(warnings(&both).contains("only once rule 'b'"));
 }
 
 #[test]
