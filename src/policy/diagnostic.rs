@@ -116,7 +116,12 @@ impl Diagnostics {
         let report = self.render();
         // Whoever prints an error starts it with this word.
         let report = report.strip_prefix("error: ").unwrap_or(&report).trim_end().to_owned();
-        Rejected { summary: self.lines().next().unwrap_or_default(), report }
+        Rejected { report, ..self.reject_unquoted() }
+    }
+
+    /// The first mistake alone, without its line of the file.
+    pub fn reject_unquoted(&self) -> Rejected {
+        Rejected::unread(self.lines().next().unwrap_or_default())
     }
 }
 

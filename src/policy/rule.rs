@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 
+use super::commands::has_subject;
 use super::definition::RatePer;
 use super::tally::{Event, Example, RuleReport, Tally};
 use super::{Action, Definition, Facts, Fallback, LateFacts, Stage, Verdict};
@@ -221,6 +222,10 @@ impl Rule {
     }
 
     fn example(&self, facts: &Facts, name: Option<&[u8]>, measured: Option<String>) -> Example {
+        let rule = &self.definition;
+        let asks_keys = !rule.conditions.keys.is_empty() || rule.rate_per() == Some(RatePer::Key);
+        // The first argument of a command that the table lacks may be a renamed AUTH's password.
+        let name = name.filter(|_| asks_keys || has_subject(facts.command));
         Example {
             at: facts.now,
             db: facts.db,

@@ -15,7 +15,7 @@ use siphasher::sip::SipHasher13;
 use toml::de::DeTable;
 
 use self::table::Table;
-use super::diagnostic::{Diagnostics, Mistake};
+use super::diagnostic::{Diagnostics, Mistake, closest};
 use super::{Definition, Rejected, lint};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -61,6 +61,7 @@ impl PolicyFile {
             found.error(span, mistake);
             found.reject()
         })?;
+        refuse_foreign(document.get_ref(), &mut found)?;
         let mut top = Table::new(document.get_ref(), 0..0, FIELDS, &mut found);
         let dry_run = top.one("dry_run", table::flag).unwrap_or(false);
         let rules = top.tables("rule", rule::FIELDS, |table| rule::read(table, dry_run));
@@ -109,6 +110,19 @@ impl PolicyFile {
     pub(super) fn warning_lines(&self) -> impl Iterator<Item = String> {
         self.warnings.lines()
     }
+}
+
+/// A field that is no slip for one of a policy's may be the config file's, and hold its secret.
+fn refuse_foreign(top: &DeTable, found: &mut Diagnostics) -> Result<(), Rejected> {
+    let familiar = [FIELDS, rule::FIELDS].concat();
+    for name in top.keys().filter(|name| closest(name.get_ref(), &familiar).is_none()) {
+        let mistake = Mistake::new(format!("unknown field {:?}", name.get_ref())).help(
+            "a policy holds `dry_run`, `[[rule]]` and `[[test]]`, and settings belong in the file \
+             that --config names",
+        );
+        found.error(name.span(), mistake);
+    }
+    if found.has_errors() { Err(found.reject_unquoted()) } else { Ok(()) }
 }
 
 pub(super) fn read_text(path: &Path) -> Result<String, Rejected> {

@@ -95,6 +95,14 @@ fn each_mistake_in_a_file_is_named() {
 }
 
 #[test]
+fn a_config_file_in_place_of_a_policy_is_not_quoted() {
+    let text = format!("\nmask_secret = '31337'\n{}", rule("a", "action = 'allow'"));
+    let error = parse(&text).unwrap_err().to_string();
+    assert!(error.starts_with("p.toml:2: ") && error.contains("--config"), "{error}");
+    assert!(!error.contains("31337"), "{error}");
+}
+
+#[test]
 fn one_run_finds_every_mistake() {
     let text = rule("a", "action = 'blok'; keyz = 'k'") + &rule("b", "commands = 'GETT'");
     assert_eq!(parse(&text).unwrap_err().to_string().matches(" --> ").count(), 4);

@@ -165,6 +165,19 @@ fn examples_are_the_latest_distinct_ones() {
     assert_eq!(keys.join(&b' '), b"25 29 28 27 26 24 23 22 21 20");
 }
 
+#[test]
+fn an_argument_is_shown_as_a_key_only_if_the_table_or_the_rule_takes_it_for_one() {
+    for (conditions, line, key) in [
+        ("commands = 'module:LOGIN'", "LOGIN hunter2", None),
+        ("commands = 'JSON.GET'; keys = '*'", "JSON.GET k", Some(&b"k"[..])),
+        ("commands = 'KEYS'", "KEYS k", Some(b"k")),
+    ] {
+        let live = live(&[&format!("action = 'block'; {conditions}")]);
+        assert!(blocks(&live, line));
+        assert_eq!(live.report().rules[0].examples[0].key.as_deref(), key, "{line}");
+    }
+}
+
 /// `explain` goes rule by rule, so this shows that the index drops no rule that matches.
 #[test]
 fn the_proxy_and_explain_agree_on_random_policies() {
