@@ -13,7 +13,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 pub use flags::{Flags, UpstreamTlsFlags};
@@ -70,7 +70,7 @@ pub struct Settings {
     key_names: key::Style,
     #[serde(deserialize_with = "values::globs")]
     groups: Vec<Glob>,
-    #[serde(deserialize_with = "values::globs")]
+    #[serde(deserialize_with = "values::secret_globs")]
     secret_keys: Vec<Glob>,
     mask_secret: Option<Secret>,
 
@@ -136,7 +136,10 @@ impl Settings {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let mut settings = path.map_or_else(|| Ok(Self::default()), Self::read)?;
         if let Some(secret) = std::env::var_os(MASK_SECRET) {
-            settings.mask_secret = Some(Secret::new(&secret.to_string_lossy()));
+            let secret = Secret::new(&secret.to_string_lossy());
+            // A template that lost its value would leave fingerprints that anyone can compute.
+            ensure!(!secret.0.is_empty(), "{MASK_SECRET} is empty: give it a value, or unset it");
+            settings.mask_secret = Some(secret);
         }
         Ok(settings)
     }

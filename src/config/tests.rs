@@ -102,6 +102,8 @@ fn an_error_names_file_line_and_cause_but_no_secret() {
         ("admin = 'rediss://a:1'", "plain HTTP"),
         ("mask_secret = 31337", "expected a quoted string"),
         ("mask_secret = \"31337", "string"),
+        ("secret_keys = 'otp:*, reset:*'", "the comma is part of it"),
+        ("secret_keys = ['a:*', '^otp:.*']", "not a regular expression"),
         ("password = '31337'", "unknown field `password`"),
         ("max_client = 5", "did you mean `max_clients`?"),
         ("max-clients = 5", "did you mean `max_clients`?"),

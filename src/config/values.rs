@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer};
 use crate::glob::Glob;
 use crate::key::Naming;
 use crate::net::Address;
+use crate::policy::glob_pitfall;
 use crate::units::{Period, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ValueEnum)]
@@ -104,6 +105,18 @@ pub fn globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D::Error>
     Ok(globs)
 }
 
+/// A glob that quietly matched nothing would publish the keys that it was to hide.
+pub fn secret_globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D::Error> {
+    let globs = globs(input)?;
+    match globs.iter().find_map(|glob| Some((glob, glob_pitfall(glob)?))) {
+        None => Ok(globs),
+        Some((glob, pitfall)) => Err(D::Error::custom(format!(
+            "{glob:?} may not match what it seems to: {pitfall}. If that character is meant, \
+             write `?` in its place"
+        ))),
+    }
+}
+
 pub fn admin<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Address>, D::Error> {
     let texts: Vec<String> = one_or_many(input)?;
     texts.iter().map(|text| Address::admin(text).map_err(D::Error::custom)).collect()
@@ -155,7 +168,7 @@ fn within<T: PartialOrd + fmt::Display, E: Error>(
 }
 
 /// A list of strings, or one string in its place.
-pub fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     input: D,
 ) -> Result<Vec<T>, D::Error> {
     struct Items<T>(PhantomData<T>);

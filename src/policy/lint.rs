@@ -4,6 +4,7 @@ use super::commands::has_one_key;
 use super::diagnostic::{Diagnostics, Mistake};
 use super::{Action, Definition};
 use crate::command::Command;
+use crate::glob::Glob;
 
 pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
     for (number, rule) in rules.iter().enumerate() {
@@ -54,4 +55,18 @@ fn blocks_by_name(rule: &Definition) -> Option<Mistake> {
              add `elements_over = 5000` or `keys`",
         )
     })
+}
+
+/// Why a glob is unlikely to match what its author thinks.
+pub(crate) fn glob_pitfall(glob: &Glob) -> Option<&'static str> {
+    let text = glob.as_str();
+    if text.starts_with('^') || text.ends_with('$') || text.contains(":.*") {
+        Some(
+            "it is not a regular expression: `*` stands for any text, and `^`, `$` and `.` for themselves",
+        )
+    } else if text.contains(", ") || text.contains("*,") {
+        Some(r#"the comma is part of it; for several globs write ["a:*", "b:*"]"#)
+    } else {
+        (text.trim() != text).then_some("the space at its start or end is part of it")
+    }
 }

@@ -27,6 +27,7 @@ pub(crate) use diagnostic::closest;
 pub use facts::{Doubt, Facts, Fallback, LateFacts, Needs, Stage, Verdict};
 pub use file::PolicyFile;
 pub use judge::Policy;
+pub(crate) use lint::glob_pitfall;
 pub use live::{LivePolicy, POLL_INTERVAL, PolicyReport};
 pub use rehearsal::Rehearsal;
 pub use rule::{ConnectionRates, Rule};

@@ -29,6 +29,7 @@ fn a_bad_file_or_a_port_in_use_is_one_clear_line() {
     let redis = Redis::start();
     proxy().config("\nthreads = 'two'").expect_refusal("keyweir.toml:2: invalid type");
     proxy().args(&["--config", "none.toml"]).expect_refusal("cannot read the config file none");
+    proxy().env("KEYWEIR_MASK_SECRET", "\n").expect_refusal("KEYWEIR_MASK_SECRET is empty");
     let taken = |flag| format!("cannot listen on {} ({flag}): Address", redis.address());
     proxy().listen(&redis.address()).expect_refusal(&taken("--listen"));
     proxy().args(&["--admin", &redis.address()]).expect_refusal(&taken("--admin"));

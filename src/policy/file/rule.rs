@@ -12,7 +12,7 @@ use crate::policy::commands::{CommandSet, Selector, has_subject};
 use crate::policy::conditions::Conditions;
 use crate::policy::definition::RatePer;
 use crate::policy::diagnostic::Mistake;
-use crate::policy::{Action, Definition};
+use crate::policy::{Action, Definition, glob_pitfall};
 use crate::units::Size;
 
 pub(super) const FIELDS: &[&str] = &[
@@ -211,18 +211,10 @@ fn name(text: &str) -> Result<String, Mistake> {
 fn globs(table: &mut Table, field: &str) -> Vec<Glob> {
     let globs = table.list(field, |text| Ok(Glob::new(text)));
     for glob in &globs {
-        let text = glob.get_ref().as_str();
-        let help = if text.starts_with('^') || text.ends_with('$') || text.contains(":.*") {
-            "it is not a regular expression: `*` stands for any text, and `^`, `$` and `.` for themselves"
-        } else if text.contains(", ") || text.contains("*,") {
-            r#"the comma is part of it; for several globs write ["a:*", "b:*"]"#
-        } else if text.trim() != text {
-            "the space at its start or end is part of it"
-        } else {
-            continue;
-        };
-        let mistake = Mistake::new("this glob may not match what it seems to");
-        table.found.warning(glob.span(), mistake.help(help));
+        if let Some(help) = glob_pitfall(glob.get_ref()) {
+            let mistake = Mistake::new("this glob may not match what it seems to");
+            table.found.warning(glob.span(), mistake.help(help));
+        }
     }
     values(globs)
 }
