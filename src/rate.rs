@@ -41,7 +41,8 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, BadRate> {
         let parse = || {
             let (count, period) = text.split_once('/')?;
-            let period: Period = period.parse().or_else(|_| format!("1{period}").parse()).ok()?;
+            let one = if period.trim_start().starts_with(char::is_alphabetic) { "1" } else { "" };
+            let period: Period = format!("{one}{period}").parse().ok()?;
             let count = count.trim().parse().ok().filter(|&count| count > 0)?;
             let periods = Duration::from_millis(1)..=Duration::from_secs(366 * 86_400);
             periods.contains(&period.0).then(|| Self::new(count, period.0))
@@ -183,7 +184,7 @@ mod tests {
         {
             assert_eq!(rate(text).to_string(), shown);
         }
-        for text in ["100", "0/s", "-1/s", "1/0s", "1/", "1.5/s", "1/100y", "1/x"] {
+        for text in ["100", "0/s", "-1/s", "1/0s", "1/", "1.5/s", "1/100y", "1/x", "1/.5s"] {
             assert!(text.parse::<Rate>().is_err(), "{text}");
         }
     }

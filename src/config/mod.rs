@@ -171,7 +171,8 @@ impl Settings {
             &mut self.listen_cert,
             &mut self.listen_key,
         ];
-        let sockets = [&mut self.listen, &mut self.upstream].map(|address| match address {
+        let addresses = [&mut self.listen, &mut self.upstream].into_iter().chain(&mut self.admin);
+        let sockets = addresses.map(|address| match address {
             Address::Unix(path) => Some(path),
             Address::Tcp { .. } => None,
         });

@@ -91,6 +91,7 @@ fn paths_start_from_the_files_directory() {
     assert_eq!(settings.policy, Some("etc/p.toml".into()));
     assert_eq!(settings.listen, Address::Unix("etc/s".into()));
     assert_eq!(settings.listen_ca, Some("/ca".into()));
+    assert_eq!(parse("admin = 'unix://a'").unwrap().admin, [Address::Unix("etc/a".into())]);
 }
 
 #[test]
