@@ -17,26 +17,27 @@ pub struct Args {
     deny_warnings: bool,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+/// The exit code is the verdict, so output that nobody reads, as after `| head`, must not change it.
+pub fn run(args: &Args) -> ExitCode {
     let mut code = ExitCode::SUCCESS;
     for path in &args.policies {
         let file = match PolicyFile::read(path) {
             Ok(file) => file,
             Err(rejected) => {
-                eprintln!("error: {rejected}");
+                let _ = writeln!(io::stderr(), "error: {rejected}");
                 code = ExitCode::FAILURE;
                 continue;
             }
         };
-        eprint!("{}", file.warnings());
+        let _ = write!(io::stderr(), "{}", file.warnings());
         let is_denied = args.deny_warnings && file.warning_count() > 0;
         if is_denied {
             code = ExitCode::FAILURE;
         }
         let outcome = if is_denied { "denied" } else { "ok" };
-        writeln!(io::stdout(), "{}: {outcome}: {}", path.display(), summary(&file))?;
+        let _ = writeln!(io::stdout(), "{}: {outcome}: {}", path.display(), summary(&file));
     }
-    Ok(code)
+    code
 }
 
 fn summary(file: &PolicyFile) -> String {

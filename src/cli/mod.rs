@@ -59,7 +59,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Report(args) => report::run(&args),
         Command::Top(args) => top::run(&args),
-        Command::Check(args) => check::run(&args),
+        Command::Check(args) => Ok(check::run(&args)),
         Command::Explain(args) => explain::run(args),
         Command::Survey(args) => survey::run(&args),
         Command::Analyze(args) => analyze::run(&args),

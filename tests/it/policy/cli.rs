@@ -46,6 +46,15 @@ fn a_warning_fails_only_when_asked_to() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_turn_a_failure_into_a_success() {
+    let good = crate::support::project_file("config/policies/observe.toml");
+    let closed = || std::io::pipe().unwrap().1;
+    let mut check = keyweir_command();
+    check.arg("check").arg(good).arg("missing.toml").stdout(closed()).stderr(closed());
+    assert_eq!(check.status().unwrap().code(), Some(1));
+}
+
+#[test]
 fn a_file_that_cannot_be_read_gets_its_cause() {
     for (bytes, name, cause) in [
         (vec![], "missing.toml", "No such file"),
