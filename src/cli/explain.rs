@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long)]
     over_rate: bool,
 
-    /// The command, word by word or as one quoted line
+    /// The command, word by word or as one quoted line. Quote it if it has a word such as -inf or *
     #[arg(required = true, allow_negative_numbers = true)]
     command: Vec<OsString>,
 }

@@ -207,13 +207,33 @@ impl Settings {
     }
 }
 
+/// serde names what it expected by its Rust type.
+fn in_plain_words(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else {
+        return message.to_owned();
+    };
+    let expected = match expected {
+        "i64" | "u64" => "a whole number, without quotes",
+        "a nonzero u64" | "a nonzero usize" => "a whole number from 1 up, without quotes",
+        "f64" => "a number, without quotes",
+        "a boolean" => "true or false, without quotes",
+        other if other.starts_with("struct ") => "a [table] of this name",
+        other => other,
+    };
+    format!("{found}, expected {expected}")
+}
+
 /// Replaces serde's long list of the fields that there are with the one that was probably meant.
 fn with_advice(message: &str) -> String {
-    let Some(names) = message.strip_prefix("unknown field ") else { return message.to_owned() };
+    let Some(names) = message.strip_prefix("unknown field ") else {
+        return in_plain_words(message);
+    };
     let mut names = names.split('`').skip(1).step_by(2);
     let unknown = names.next().unwrap_or_default();
     let advice = match closest(unknown, &Vec::from_iter(names)) {
-        _ if unknown == "rule" => "rules belong in the file that --policy names".to_owned(),
+        _ if matches!(unknown, "rule" | "test" | "dry_run") => {
+            "rules belong in the file that --policy names".to_owned()
+        }
         Some(name) => format!("did you mean `{name}`?"),
         None => {
             "docs/operations.md lists the settings, which go above the first [table]".to_owned()

@@ -99,7 +99,7 @@ impl Case {
         match (rule.elements_over, facts.elements) {
             (None, _) => {}
             (Some(limit), None) => {
-                return (Finding::UnknownSize, format!("it would above {limit} elements"));
+                return (Finding::UnknownSize, format!("it would match above {limit} elements"));
             }
             (Some(limit), Some(found)) if found <= limit => {
                 return (Finding::Miss, format!("{found} elements are not over {limit}"));
@@ -110,7 +110,9 @@ impl Case {
         }
         match rule.rate_over {
             Some((rate, _)) if self.over_rate => reasons.push(format!("the rate is over {rate}")),
-            Some((rate, _)) => return (Finding::WithinRate, format!("it would above {rate}")),
+            Some((rate, _)) => {
+                return (Finding::WithinRate, format!("it would match above {rate}"));
+            }
             None => {}
         }
         (Finding::Match, reasons.join("; "))

@@ -45,15 +45,16 @@ impl Selector {
         if let Some(command) = Command::named(name) {
             return Ok(Self::Command(command));
         }
-        if name.contains([',', '*', '?']) {
-            return Err(Mistake::new(format!("{text:?} is not one command")).help(
-                r#"list them, as in ["HGETALL", "SMEMBERS"], or name a category such as "@hash""#,
-            ));
-        }
         let words: Vec<_> =
             name.replace('|', " ").split_whitespace().map(str::to_ascii_uppercase).collect();
         let first = words.first().map_or("", String::as_str);
         let parent = Command::named(first);
+        let has_arguments = parent.is_some_and(has_subject) && !name.contains(',');
+        if name.contains([',', '*', '?']) && (marked.is_some() || !has_arguments) {
+            return Err(Mistake::new(format!("{text:?} is not one command")).help(
+                r#"list them, as in ["HGETALL", "SMEMBERS"], or name a category such as "@hash""#,
+            ));
+        }
         let is_meant = marked.is_some()
             || matches!(first, "DEBUG" | "SENTINEL")
             || (first.contains('.') && Command::named(&first.replace('.', " ")).is_none());
@@ -104,13 +105,16 @@ fn unknown_command(name: &str, parent: Option<Command>) -> Mistake {
     let known: Vec<_> = Command::all().filter(|c| c.is_known()).map(|c| c.to_string()).collect();
     let help = match (parent, closest(name, &known)) {
         (Some(parent), _) if !parent.has_subcommands() => {
-            format!("{parent} has no subcommands; to match its key, use `keys`")
+            format!("write {parent} alone; to match its key or pattern, use `keys`")
         }
         (_, Some(meant)) => format!("did you mean {meant}?"),
         _ if Selector::category(&name.to_ascii_lowercase()).is_ok() => {
             format!("did you mean @{}?", name.to_ascii_lowercase())
         }
-        _ => format!("for a module's command or a renamed one, write \"{UNLISTED}{name}\""),
+        _ => format!(
+            "for a module's command or a renamed one, write \"{UNLISTED}{}\"",
+            name.escape_debug()
+        ),
     };
     Mistake::new(format!("unknown command {name:?}")).help(help)
 }
