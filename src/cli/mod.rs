@@ -66,8 +66,9 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(&args),
     };
     outcome.unwrap_or_else(|error| {
-        // Whoever reads through `head` has seen enough.
-        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
+        // Whoever reads through `head` has seen enough. A server's broken pipe comes with its name.
+        let bare = error.chain().next().and_then(|outermost| outermost.downcast_ref::<io::Error>());
+        if bare.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         eprintln!("error: {error:#}");

@@ -57,6 +57,20 @@ fn the_password_comes_from_the_environment_or_a_file() {
 }
 
 #[test]
+fn a_server_that_hangs_up_is_not_taken_for_a_closed_stdout() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("redis.sock");
+    let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    std::thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        assert!(BufReader::new(&socket).lines().any(|line| line.unwrap() == "PING"));
+        socket.shutdown(std::net::Shutdown::Read).unwrap();
+        socket.write_all(b"+PONG\r\n").unwrap();
+    });
+    assert_fails(&survey(&format!("unix://{}", path.display()), &[]), "Broken pipe");
+}
+
+#[test]
 fn an_unreachable_server_is_named() {
     let port = Port::reserve();
     assert_fails(&survey(&port.address(), &[]), &format!("{}: cannot connect", port.address()));
