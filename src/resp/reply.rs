@@ -64,6 +64,7 @@ struct Line {
     kind: u8,
     negative: bool,
     magnitude: i64,
+    after_cr: bool,
 }
 
 /// Scans one reply after another. It keeps none of their bytes.
@@ -147,7 +148,7 @@ impl ReplyScanner {
             None => {
                 let kind = *input.get(*at)?;
                 *at += 1;
-                Line { kind, negative: false, magnitude: 0 }
+                Line { kind, negative: false, magnitude: 0, after_cr: false }
             }
         };
         while let Some(&byte) = input.get(*at) {
@@ -157,10 +158,12 @@ impl ReplyScanner {
                     let digit = i64::from(byte - b'0');
                     line.magnitude = line.magnitude.saturating_mul(10).saturating_add(digit);
                 }
-                b'\n' => return Some(line),
+                // Redis 8.8.0 leaves a bare LF in the text of a script's error.
+                b'\n' if line.after_cr => return Some(line),
                 b'-' => line.negative = true,
                 _ => {}
             }
+            line.after_cr = byte == b'\r';
         }
         self.line = Some(line);
         None

@@ -109,6 +109,17 @@ fn attributes_and_nested_pushes_count_towards_no_length() {
 }
 
 #[test]
+fn only_crlf_ends_a_line() {
+    let reply = b"-ERR a\n- b\r \n+c\r\r\n";
+    for step in [1, 3, 100] {
+        assert_eq!(
+            shapes(reply, step),
+            [Shape { kind: b'-', number: 0, bytes: reply.len() as u64 }]
+        );
+    }
+}
+
+#[test]
 fn inline_requests_split_as_redis_splits_them() {
     for (line, expected) in [
         (&b" a\t\"b c\"  'd\\'e' "[..], Ok(vec![&b"a"[..], b"b c", b"d'e"])),

@@ -110,32 +110,32 @@ enum Class {
     Stateful,
 }
 
-static CLASSES: LazyLock<CommandMap<Class>> = LazyLock::new(|| {
-    const DATA: [&str; 10] = [
-        "bitmap",
-        "geo",
-        "hash",
-        "hyperloglog",
-        "keyspace",
-        "list",
-        "set",
-        "sortedset",
-        "stream",
-        "string",
-    ];
-    CommandMap::new(|command| match command.name() {
-        "auth" | "hello" | "select" | "client|setname" | "client|setinfo" | "client|getname" => {
-            Class::Handshake
-        }
-        "ping" | "echo" | "time" | "info" | "role" | "publish" | "spublish" | "memory|usage"
-        | "eval" | "evalsha" | "eval_ro" | "evalsha_ro" | "fcall" | "fcall_ro" | "script|load"
-        | "script|exists" | "command" | "cluster|slots" | "cluster|shards" | "cluster|nodes"
-        | "cluster|info" => Class::Stateless,
-        "migrate" | "restore-asking" => Class::Stateful,
-        _ if DATA.iter().any(|category| command.is_in(category)) => Class::Stateless,
-        _ => Class::Stateful,
-    })
-});
+static CLASSES: LazyLock<CommandMap<Class>> =
+    LazyLock::new(|| {
+        const DATA: [&str; 10] = [
+            "bitmap",
+            "geo",
+            "hash",
+            "hyperloglog",
+            "keyspace",
+            "list",
+            "set",
+            "sortedset",
+            "stream",
+            "string",
+        ];
+        CommandMap::new(|command| match command.name() {
+            "auth" | "hello" | "select" | "client|setname" | "client|setinfo"
+            | "client|getname" => Class::Handshake,
+            // Not scripts: some servers leave CRLF in their errors, which splits one reply into two.
+            "ping" | "echo" | "time" | "info" | "role" | "publish" | "spublish"
+            | "memory|usage" | "command" | "cluster|slots" | "cluster|shards" | "cluster|nodes"
+            | "cluster|info" => Class::Stateless,
+            "migrate" | "restore-asking" => Class::Stateful,
+            _ if DATA.iter().any(|category| command.is_in(category)) => Class::Stateless,
+            _ => Class::Stateful,
+        })
+    });
 
 fn class_of(command: Command, role: Role, request: &Request) -> Class {
     match CLASSES[command] {

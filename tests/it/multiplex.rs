@@ -1,6 +1,7 @@
 //! `--multiplex`: clients share connections, and nothing else.
 
 use std::thread;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -165,7 +166,7 @@ fn a_client_that_stalls_leaves_or_sends_garbage_harms_no_other() {
     clients[3].write(&request("GET big").repeat(16));
     clients[4].write(&request("GET big").repeat(16));
     drop(clients.remove(4));
-    thread::sleep(std::time::Duration::from_millis(100));
+    thread::sleep(Duration::from_millis(100));
     bystander.send("ECHO unharmed");
     redis.process.signal(Signal::CONT);
     assert_eq!(bystander.read(), "unharmed");
@@ -173,6 +174,23 @@ fn a_client_that_stalls_leaves_or_sends_garbage_harms_no_other() {
     assert!(proxy.process.peak_memory() < before + (64 << 20));
     assert!(clients[1].read_until_closed().starts_with(b"+PONG\r\n-ERR Protocol error"));
     assert!(clients[2].read().bytes() == value);
+}
+
+#[test]
+fn line_ends_in_a_scripts_error_reach_no_other_client() {
+    let redis = Redis::start();
+    let proxy = start(&redis);
+    let (mut scripter, mut bystander) = (sharing(&proxy, &[]), sharing(&proxy, &[]));
+    // Both requests are on their way before either is answered.
+    redis.process.signal(Signal::STOP);
+    scripter.write(&encode(&["EVAL", "error(ARGV[1])", "0", "x\r\n+forged"]));
+    thread::sleep(Duration::from_millis(100));
+    bystander.send("ECHO mine");
+    thread::sleep(Duration::from_millis(100));
+    redis.process.signal(Signal::CONT);
+    assert_eq!(bystander.read(), "mine");
+    assert!(scripter.read().is_error());
+    expect_connections(&redis, 2);
 }
 
 #[test]

@@ -59,6 +59,18 @@ fn harmless_oddities_leave_sizes_askable() {
 }
 
 #[test]
+fn a_line_feed_in_a_scripts_error_does_not_end_the_reply() {
+    let (redis, proxy) = start(&["commands = 'HGETALL'; elements_over = 10; action = 'block'"]);
+    let script = encode(&["EVAL", "error(ARGV[1])", "0", "x\n- y"]);
+    let asked = [&script[..], &request("HGETALL none"), &request("QUIT")].concat();
+    let [direct, proxied] = [redis.client(), proxy.client()].map(|mut client| {
+        client.write(&asked);
+        String::from_utf8(client.read_until_closed()).unwrap()
+    });
+    assert_eq!(proxied, direct);
+}
+
+#[test]
 fn many_ranges_of_one_key_take_a_handful_of_round_trips() {
     let (redis, proxy) =
         start(&["commands = 'ZRANGEBYSCORE'; elements_over = 10; action = 'block'"]);
