@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -25,6 +26,7 @@ use super::pace::{Move, Pace};
 use super::upstream::{Handshake, Upstream};
 use super::{Node, Worker};
 use crate::clock::Moment;
+use crate::rate::{Bucket, Rate};
 use crate::session::{Outbox, Standing};
 
 /// A client with more than this unread is congested.
@@ -35,6 +37,8 @@ const MAX_OVERFLOW: usize = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long a link outlives its last client.
 const IDLE: Duration = Duration::from_secs(30);
+/// How often a worker replaces a link for the sake of a newer client.
+const RENEWALS: Rate = Rate::new(64, Duration::from_secs(16));
 
 type LinkKey = (u16, Standing);
 
@@ -44,6 +48,7 @@ pub(super) struct Links {
     open: RefCell<HashMap<LinkKey, Rc<Link>>>,
     pub overflow: Cell<usize>,
     woke_at: Cell<Moment>,
+    renewals: Bucket,
 }
 
 impl Links {
@@ -56,10 +61,27 @@ impl Links {
         }
     }
 
+    /// Whether a client may give up a connection that it got at `since`. The upstream's address may
+    /// have come to lead to a new primary, so a link from before then is retired first.
+    pub fn renew(&self, node: &Node, standing: Standing, since: Moment) -> bool {
+        let mut open = self.open.borrow_mut();
+        let Entry::Occupied(link) = open.entry((node.id, standing)) else { return true };
+        if link.get().opened_at > since {
+            return true;
+        }
+        let is_allowed = self.renewals.admits(RENEWALS, Moment::now());
+        if is_allowed {
+            let link = link.remove();
+            link.retired.set(true);
+            link.wake();
+        }
+        is_allowed
+    }
+
     pub fn join(&self, worker: &Rc<Worker>, node: &Arc<Node>, standing: Standing) -> Membership {
         let mut open = self.open.borrow_mut();
         let link = open.entry((node.id, standing)).or_insert_with_key(|key| {
-            let link = Rc::<Link>::default();
+            let link = Rc::new(Link { opened_at: Moment::now(), ..Link::default() });
             let task = LinkTask {
                 link: Rc::clone(&link),
                 key: key.clone(),
@@ -86,10 +108,12 @@ struct Batch {
 
 #[derive(Default)]
 struct Link {
+    /// Before the upstream's name was looked up.
+    opened_at: Moment,
     unsent: RefCell<Outbox>,
     batches: RefCell<VecDeque<Batch>>,
     members: Cell<usize>,
-    /// It takes no more requests: it was lost, or a congested client is on it.
+    /// It takes no more requests: it was lost or renewed, or a congested client is on it.
     retired: Cell<bool>,
     waker: Cell<Option<Waker>>,
 }

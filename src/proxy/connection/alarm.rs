@@ -10,7 +10,7 @@ use tokio::time::{Sleep, sleep};
 pub(super) enum Reason {
     /// The client writes without reading, while its requests wait for replies.
     Stalled,
-    /// The client has shaken hands over a connection of its own, and gone quiet.
+    /// The client could give up its own connection, and has gone quiet.
     Idle,
     /// Closing a socket with unread bytes resets it, which can destroy the last replies.
     Linger,

@@ -38,6 +38,10 @@ impl Connection {
                 if !is_past_handshake && !self.alarm.rings(cx, Reason::Idle) {
                     return false;
                 }
+                if !self.worker.links.renew(&self.node, session.standing(), upstream.connected_at) {
+                    self.alarm.clear();
+                    return self.alarm.rings(cx, Reason::Idle);
+                }
                 self.route = Route::None;
                 session.share();
             }
