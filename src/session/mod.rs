@@ -35,6 +35,7 @@ pub use common::{Common, Turn};
 pub use outbox::Outbox;
 pub use sharing::Standing;
 
+use crate::clock::Moment;
 use crate::policy::ConnectionRates;
 use expect::{Ahead, Replies};
 use ledger::{Expected, Ledger};
@@ -108,6 +109,11 @@ impl Session {
     #[inline]
     pub fn is_waiting(&self) -> bool {
         self.intake.waiting.is_some() || self.task.is_some()
+    }
+
+    /// When the request that waits arrived.
+    pub fn waiting_since(&self) -> Moment {
+        self.intake.arrived
     }
 
     /// Whether the replies that come now are for the proxy, and add nothing to what the client must read.

@@ -14,6 +14,18 @@ pub(super) enum Reason {
     Idle,
     /// Closing a socket with unread bytes resets it, which can destroy the last replies.
     Linger,
+    /// The client has left, while its requests wait behind a command that may block.
+    Left,
+}
+
+impl Reason {
+    pub fn delay(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Left => 250,
+            Self::Stalled => 500,
+            Self::Idle | Self::Linger => 1000,
+        })
+    }
 }
 
 #[derive(Default)]
@@ -28,8 +40,7 @@ impl Alarm {
     /// Whether `reason` has held, on every call, for its whole delay.
     pub fn rings(&mut self, cx: &mut Context, reason: Reason) -> bool {
         self.0.take_if(|(set, _)| *set != reason);
-        let delay = Duration::from_millis(if reason == Reason::Stalled { 500 } else { 1000 });
-        let (_, timer) = self.0.get_or_insert_with(|| (reason, Box::pin(sleep(delay))));
+        let (_, timer) = self.0.get_or_insert_with(|| (reason, Box::pin(sleep(reason.delay()))));
         timer.as_mut().poll(cx).is_ready()
     }
 }

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use super::alarm::Reason;
 use super::{Connection, Event, Route};
+use crate::clock::Moment;
 
 impl Connection {
     /// Returns whether anything changed that could let bytes move again.
@@ -19,8 +20,15 @@ impl Connection {
         }
         // A client that has left must not stay in line for an item.
         let is_stuck = session.is_waiting() && session.may_be_blocked();
-        if (self.client_ended || is_closing) && is_stuck && session.stop_waiting() {
-            return true;
+        if (self.client_ended || is_closing) && is_stuck {
+            // If the command does not block after all, the answers that a rule needs are on their way.
+            let is_overdue = Moment::now().since(session.waiting_since()) > Reason::Left.delay();
+            if !is_overdue && !self.alarm.rings(cx, Reason::Left) {
+                return false;
+            }
+            if session.stop_waiting() {
+                return true;
+            }
         }
         if let Route::Shared(membership) = &self.route {
             membership.nudge();

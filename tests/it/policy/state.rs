@@ -71,6 +71,20 @@ fn a_line_feed_in_a_scripts_error_does_not_end_the_reply() {
 }
 
 #[test]
+fn a_client_that_leaves_behind_a_blocking_command_is_still_judged() {
+    let (redis, proxy) = start(&["commands = 'DEL'; elements_over = 10; action = 'block'"]);
+    for round in 0..10 {
+        redis.fill_hash(&format!("big{round}"), 50);
+        redis.client().pipeline(["RPUSH jobs one", "SET small v"]);
+        let mut client = proxy.client();
+        let lines = ["BLPOP jobs 1", &format!("DEL big{round}"), "DEL small"];
+        client.write(&lines.map(request).concat());
+        client.finish_writing();
+        assert_eq!(marks(&lines.map(|_| client.read())), ".x.");
+    }
+}
+
+#[test]
 fn many_ranges_of_one_key_take_a_handful_of_round_trips() {
     let (redis, proxy) =
         start(&["commands = 'ZRANGEBYSCORE'; elements_over = 10; action = 'block'"]);
