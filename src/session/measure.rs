@@ -5,7 +5,7 @@ use super::common::Turn;
 use super::role::{Role, Traits};
 use super::sizes::Scope;
 use crate::command::{Bounds, Command};
-use crate::policy::{Doubt, Fallback};
+use crate::policy::Fallback;
 use crate::resp::{Request, RequestScanner, Scanned};
 use crate::rewrite::Scan;
 
@@ -38,7 +38,7 @@ impl Session {
         turn: &Turn,
     ) -> Size {
         let scope = Scope::new(self.node, &self.state, turn);
-        let knows_where = self.doubt() == Doubt::default();
+        let knows_where = self.knows_whose_sizes();
         let answer = |question| match knows_where {
             true => self.prober.bounds(question, &scope, may_ask),
             false => Bounds::UNKNOWN,
@@ -55,7 +55,14 @@ impl Session {
         let is_free = matches!(self.obstacle(), None | Some(Fallback::Watch));
         // A question is a read, so a client that tracks its reads would hear about the key.
         let would_show = self.state.tracking && Traits::of(command).writes;
-        is_free && !would_show && self.doubt() == Doubt::default()
+        is_free && !would_show && self.knows_whose_sizes()
+    }
+
+    /// A lasting doubt about the user is no obstacle: Redis checks the rights for each question,
+    /// and [`Scope`] keeps the answers apart.
+    fn knows_whose_sizes(&self) -> bool {
+        let doubt = self.doubt();
+        !doubt.db && (!doubt.client || self.state.doubt.client)
     }
 
     /// Asks what the request needs, and what those in `behind` will. False if nothing was left to ask.

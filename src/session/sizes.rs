@@ -81,7 +81,7 @@ impl<'a> Scope<'a> {
     }
 
     fn user(&self) -> u64 {
-        self.hash(&self.state.client.user)
+        self.hash((&self.state.client.user, self.state.doubt.client))
     }
 
     /// With `may_ask`, only a size that is as good as asking.

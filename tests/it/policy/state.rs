@@ -47,9 +47,11 @@ fn a_sweeping_rule_never_breaks_a_transaction_apart() {
 #[test]
 fn harmless_oddities_leave_sizes_askable() {
     let (redis, proxy) = start(&["commands = 'HGETALL'; elements_over = 10; action = 'block'"]);
-    for (key, lines) in
-        [("a", &["SUNSUBSCRIBE"][..]), ("b", &["CLIENT REPLY SKIP", "SET k v", "NOSUCH"])]
-    {
+    for (key, lines) in [
+        ("a", &["SUNSUBSCRIBE"][..]),
+        ("b", &["CLIENT REPLY SKIP", "SET k v", "NOSUCH"]),
+        ("c", &["HELLO 2 SETNAME"]),
+    ] {
         redis.fill_hash(key, 50);
         let mut client = proxy.client();
         client.write(&Vec::from_iter(lines.iter().flat_map(|line| request(line))));
