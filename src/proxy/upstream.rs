@@ -38,7 +38,9 @@ impl Upstream {
             static REFUSALS: std::sync::LazyLock<Throttle> =
                 std::sync::LazyLock::new(Throttle::default);
             if REFUSALS.allows() {
-                warn!("closed a client whose login or handshake Redis no longer accepts");
+                warn!(
+                    "closed a client: Redis is busy, or no longer accepts its login or handshake"
+                );
             }
             return None;
         }

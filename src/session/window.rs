@@ -4,7 +4,8 @@
 //! window starts small, and doubles only while its replies are small.
 
 const FIRST_SIZE: usize = 16;
-const MAX_SIZE: usize = 1024;
+/// Large replies can follow small ones at any time, and a window of them must fit the buffer.
+const MAX_SIZE: usize = 256;
 const BYTES: usize = 256 << 10;
 
 pub(super) struct Window {

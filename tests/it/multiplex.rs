@@ -177,6 +177,19 @@ fn a_client_that_stalls_leaves_or_sends_garbage_harms_no_other() {
 }
 
 #[test]
+fn large_replies_after_small_ones_do_not_end_a_long_pipeline() {
+    let redis = Redis::start();
+    redis.client().call(&["SET", "large", &"x".repeat(50_000)]);
+    let proxy = start(&redis);
+    let mut client = sharing(&proxy, &[]);
+    (0..3).for_each(|_| drop(client.pipeline(["GET none"; 2000])));
+    let write = encode(&["RPUSH", "list", &"y".repeat(10_000)]);
+    client.write(&[request("GET large").repeat(1000), write.repeat(2000)].concat());
+    (0..1000).for_each(|_| assert_eq!(client.read().bytes().len(), 50_000));
+    (1..=2000).for_each(|length| assert_eq!(client.read().integer(), length));
+}
+
+#[test]
 fn line_ends_in_a_scripts_error_reach_no_other_client() {
     let redis = Redis::start();
     let proxy = start(&redis);
