@@ -1,7 +1,8 @@
 //! `--multiplex`: clients share connections, and nothing else.
 
-use std::thread;
+use std::os::unix::fs::symlink;
 use std::time::Duration;
+use std::{fs, thread};
 
 use fastrand::Rng;
 
@@ -39,9 +40,11 @@ fn real_handshakes_do_not_end_the_sharing() {
         "SELECT 2",
     ];
     let mut clients = Vec::from_iter((0..40).map(|_| sharing(&proxy, &handshake)));
+    expect_connections(&redis, 1);
     let mut quiet = proxy.client();
     quiet.pipeline(handshake);
-    expect_connections(&redis, 1);
+    // It gives up its own connection, and retires the shared one, which is older.
+    expect_connections(&redis, 0);
     assert_eq!(clients[0].run("SELECT 2"), "OK");
     assert_eq!(clients[0].run("CLIENT GETNAME"), "web");
     assert_eq!(clients[0].pipeline(vec!["INCR n"; 3000])[2999], Value::Integer(3000));
@@ -174,6 +177,28 @@ fn a_client_that_stalls_leaves_or_sends_garbage_harms_no_other() {
     assert!(proxy.process.peak_memory() < before + (64 << 20));
     assert!(clients[1].read_until_closed().starts_with(b"+PONG\r\n-ERR Protocol error"));
     assert!(clients[2].read().bytes() == value);
+}
+
+#[test]
+fn a_new_client_never_shares_a_connection_to_the_old_primary() {
+    let [old, new] = [(); 2].map(|()| Redis::with_config("unixsocket redis.sock"));
+    let primary = old.directory().join("primary.sock");
+    symlink(old.directory().join("redis.sock"), &primary).unwrap();
+    let upstream = format!("unix://{}", primary.display());
+    let proxy = Keyweir::before(&upstream).args(&["--multiplex"]).start();
+    let _earlier = sharing(&proxy, &[]);
+
+    fs::remove_file(&primary).unwrap();
+    symlink(new.directory().join("redis.sock"), &primary).unwrap();
+    // More clients than may each have the shared connection replaced for them.
+    let mut clients = Vec::from_iter((0..80).map(|_| sharing(&proxy, &["INCR n"])));
+    clients.iter_mut().for_each(|client| drop(client.run("INCR n")));
+    assert_eq!(new.run("GET n"), "160");
+    eventually("every client to share", || {
+        clients.iter_mut().for_each(|client| drop(client.run("PING")));
+        new.info("connected_clients").unwrap() == "2"
+    });
+    expect_connections(&old, 0);
 }
 
 #[test]

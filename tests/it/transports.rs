@@ -86,23 +86,3 @@ fn each_connection_looks_the_name_up_and_tries_every_address() {
     reached(&mut proxy.client(), "127.0.0.2");
     reached(&mut earlier, "127.0.0.1");
 }
-
-#[test]
-fn a_new_client_never_shares_a_connection_to_the_old_primary() {
-    let old = Redis::start();
-    let new = Redis::start_beside(&old);
-    let hosts = old.directory().join("hosts");
-    point(&hosts, &["127.0.0.1"]);
-    let proxy = by_name(&old, &hosts).args(&["--multiplex"]).start();
-    let mut earlier = proxy.client();
-    (0..3).for_each(|_| assert_eq!(earlier.run("SET before 1"), "OK"));
-
-    point(&hosts, &["127.0.0.2"]);
-    // More clients than may each have the shared connection replaced for them.
-    for _ in 0..100 {
-        let mut client = proxy.client();
-        (0..3).for_each(|_| drop(client.run("INCR n")));
-    }
-    assert_eq!(new.client().run("GET n"), "300");
-    assert_eq!(old.run("EXISTS n").integer(), 0);
-}
