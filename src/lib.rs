@@ -3,59 +3,32 @@
 //! The library exists for the `keyweir` binary, its tests and its benchmarks; it is not a stable
 //! API. `docs/architecture.md` describes the layers.
 
-pub mod cli;
-
 pub mod admin;
-
 pub mod advice;
-
+pub mod cli;
 pub mod client;
-
 pub mod clock;
-
 pub mod command;
-
 pub mod config;
-
 pub mod fleet;
-
 pub mod glob;
-
 pub mod key;
-
 pub mod metrics;
-
 pub mod net;
-
 pub mod overview;
 pub mod page;
-
 pub mod policy;
-
 pub mod proxy;
-
 pub mod rate;
-
 pub mod replay;
-
 pub mod report;
-
 pub mod resp;
-
 pub mod rewrite;
-
 pub mod session;
-
 pub mod sketch;
-
 pub mod stats;
-
 pub mod survey;
-
 mod threads;
-
 pub mod top;
-
 pub mod topology;
-
 pub mod units;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::extract::Query;
 use axum::http::{StatusCode, Uri};
 
-use crate::stats::{DEFAULT_WINDOW, LOOK_BACK, Snapshot};
+use crate::stats::{DEFAULT_WINDOW, LOOK_BACK, Snapshot, check_window};
 use crate::units::Period;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -120,10 +120,7 @@ fn window(text: &str) -> Result<Duration, String> {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => text.parse::<Period>().map_err(|cause| format!("window: {cause}"))?.0,
     };
-    if window.is_zero() || window > LOOK_BACK {
-        return Err(format!("window: must be more than 0s and at most {}", Period(LOOK_BACK)));
-    }
-    Ok(window)
+    check_window(window).map_err(|cause| format!("window: {cause}"))
 }
 
 #[cfg(test)]

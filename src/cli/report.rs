@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
 use crate::fleet::Fleet;
 use crate::net::{Address, DiscreetParser};
 use crate::report;
-use crate::stats::{LOOK_BACK, Snapshot};
+use crate::stats::{Snapshot, check_window};
 use crate::units::Period;
 
 /// Whom to ask, and about what time. `top` takes the same.
@@ -26,9 +26,7 @@ pub struct Source {
 }
 
 fn window(text: &str) -> Result<Period> {
-    let (window, longest): (Period, _) = (text.parse()?, Period(LOOK_BACK));
-    ensure!(!window.0.is_zero() && window <= longest, "must be more than 0s and at most {longest}");
-    Ok(window)
+    Ok(Period(check_window(text.parse::<Period>()?.0)?))
 }
 
 /// Up to as many rows as a snapshot holds.

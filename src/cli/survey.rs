@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
@@ -107,8 +107,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         big_string: settings.findings.big_bytes.0,
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        // As text, so that a broken pipe to Redis does not pass for one on stdout, which is no error.
-        let events = survey::start(seed, plan).await.map_err(|error| anyhow!("{error:#}"))?;
+        let events = survey::start(seed, plan).await?;
         // A bar would get in among the names.
         let mut walk = Progress::new(events, !args.list || !io::stdout().is_terminal())?;
         let code = if args.list {

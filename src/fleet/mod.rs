@@ -14,8 +14,7 @@ use tokio::time::Instant;
 
 use crate::net::{Address, Resolver};
 use crate::overview::{Overview, Unanswered};
-use crate::stats::{LOOK_BACK, Snapshot};
-use crate::units::Period;
+use crate::stats::Snapshot;
 use sum::Sum;
 
 /// Bounds the descriptors, and the snapshots that are in memory at once.
@@ -44,8 +43,6 @@ impl Fleet {
 
     /// Fails only if no proxy answers.
     pub async fn overview(&self, window: Duration, limit: usize) -> Result<Overview> {
-        let known = !window.is_zero() && window <= LOOK_BACK;
-        ensure!(known, "the window must be more than 0s and at most {}", Period(LOOK_BACK));
         let (mut members, mut unanswered) = (Vec::new(), Vec::new());
         for address in &self.addresses {
             match members_at(address).await {

@@ -8,7 +8,7 @@ mod step;
 mod stream;
 mod tls;
 
-pub use address::{Address, AddressError, DiscreetParser};
+pub use address::{Address, DiscreetParser};
 pub use connector::{ConnectOptions, Connector};
 pub use listener::{Accepted, Acceptor, Listener};
 pub use resolver::Resolver;

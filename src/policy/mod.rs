@@ -20,7 +20,7 @@ mod rehearsal;
 mod rule;
 mod tally;
 
-pub use cases::{Case, Explanation, Finding, Step};
+pub use cases::{Case, Explanation, Finding};
 pub use definition::{Action, Definition};
 pub use diagnostic::Rejected;
 pub(crate) use diagnostic::closest;

@@ -8,7 +8,7 @@ mod request;
 
 pub use inline::{read_quoted, split_inline};
 pub use oversized::{OversizedRequest, Streamed};
-pub use reply::{Malformed, ReplyScanner, Shape};
+pub use reply::{ReplyScanner, Shape};
 pub use request::{OwnedRequest, ProtocolError, Request, RequestScanner, Scanned};
 
 use bytes::BufMut;

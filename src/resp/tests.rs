@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use redis_protocol::resp3::decode::complete::decode;
 
+use super::reply::Malformed;
 use super::*;
 
 fn seeded() -> Config {

@@ -5,7 +5,7 @@ mod heavy_hitters;
 mod weight;
 
 pub use few::Few;
-pub use heavy_hitters::{Entry, Sketch};
+pub use heavy_hitters::Sketch;
 pub use weight::Weight;
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 
+use super::heavy_hitters::Entry;
 use super::*;
 
 /// A sketch beside the truth.

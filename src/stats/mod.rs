@@ -33,12 +33,21 @@ pub use thresholds::Thresholds;
 pub use worker::Stats;
 
 use crate::clock::Moment;
+use crate::units::Period;
 
 /// Time is counted in slices of this length, which start at its multiples on every proxy.
 pub const SLICE: Duration = Duration::from_secs(5);
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
 /// The longest window.
 pub const LOOK_BACK: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("must be more than 0s and at most {}", Period(LOOK_BACK))]
+pub struct BadWindow;
+
+pub fn check_window(window: Duration) -> Result<Duration, BadWindow> {
+    if window.is_zero() || window > LOOK_BACK { Err(BadWindow) } else { Ok(window) }
+}
 
 /// Gives the address of a cluster node by its number, and `None` for any other upstream.
 pub type NodeNames = Arc<dyn Fn(u16) -> Option<String> + Send + Sync>;

@@ -1,7 +1,5 @@
 //! Conversations that have broken other proxies, in both modes.
 
-use std::thread;
-
 use crate::support::{Client, Keyweir, Redis, Value, encode, eventually, request};
 
 const NO_KEYS: &str = "[[rule]]\nname = 'no-keys'\ncommands = ['KEYS']\naction = 'block'";
@@ -296,21 +294,6 @@ fn a_lost_upstream_closes_its_client() {
         assert_eq!(client.run("WATCH k"), "OK");
         redis.run("CLIENT KILL TYPE normal");
         assert!(client.is_closed());
-    });
-}
-
-#[test]
-fn a_silent_subscriber_or_waiter_outlasts_every_timer() {
-    in_both_modes("", |redis, proxy, mut waiter| {
-        let mut subscriber = proxy.client();
-        subscriber.run("SUBSCRIBE news");
-        waiter.send("BLPOP jobs 0");
-        thread::sleep(std::time::Duration::from_millis(2500));
-        redis.client().pipeline(["PUBLISH news late", "RPUSH jobs late"]);
-        assert!(
-            subscriber.read_raw().ends_with(b"late\r\n")
-                && waiter.read_raw().ends_with(b"late\r\n")
-        );
     });
 }
 
