@@ -1,4 +1,4 @@
-//! Upstream connections that many clients share, with `--multiplex`.
+//! An upstream connection that many clients share, with `--multiplex`.
 //!
 //! Clients append their requests, and the link's task writes all that has gathered in one call. It
 //! reads the replies through each client's own session, in the order of the requests, and writes
@@ -6,7 +6,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -15,19 +14,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use ahash::HashMap;
 use tokio::task::{coop, spawn_local, yield_now};
 use tokio::time::{Sleep, sleep};
 use tracing::warn;
 
 use super::connection::{Connection, ROUNDS};
-use super::crowd::NAP;
+use super::links::LinkKey;
 use super::pace::{Move, Pace};
 use super::upstream::{Handshake, Upstream};
 use super::{Node, Worker};
 use crate::clock::Moment;
-use crate::rate::{Bucket, Rate};
-use crate::session::{Outbox, Standing};
+use crate::session::Outbox;
 
 /// A client with more than this unread is congested.
 pub(super) const CONGESTED: usize = 256 << 10;
@@ -37,68 +34,6 @@ const MAX_OVERFLOW: usize = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long a link outlives its last client.
 const IDLE: Duration = Duration::from_secs(30);
-/// How often a worker replaces a link for the sake of a newer client.
-const RENEWALS: Rate = Rate::new(64, Duration::from_secs(16));
-
-type LinkKey = (u16, Standing);
-
-/// One worker's links that take new requests.
-#[derive(Default)]
-pub(super) struct Links {
-    open: RefCell<HashMap<LinkKey, Rc<Link>>>,
-    pub overflow: Cell<usize>,
-    woke_at: Cell<Moment>,
-    renewals: Bucket,
-}
-
-impl Links {
-    /// The whole worker sleeps, so that it is not woken for each request that arrives. One nap
-    /// serves all of its links.
-    fn nap(&self) {
-        if Moment::now().since(self.woke_at.get()) > NAP {
-            std::thread::sleep(NAP);
-            self.woke_at.set(Moment::now());
-        }
-    }
-
-    /// Whether a client may give up a connection that it got at `since`. The upstream's address may
-    /// have come to lead to a new primary, so a link from before then is retired first.
-    pub fn renew(&self, node: &Node, standing: Standing, since: Moment) -> bool {
-        let mut open = self.open.borrow_mut();
-        let Entry::Occupied(link) = open.entry((node.id, standing)) else { return true };
-        if link.get().opened_at > since {
-            return true;
-        }
-        let is_allowed = self.renewals.admits(RENEWALS, Moment::now());
-        if is_allowed {
-            let link = link.remove();
-            link.retired.set(true);
-            link.wake();
-        }
-        is_allowed
-    }
-
-    pub fn join(&self, worker: &Rc<Worker>, node: &Arc<Node>, standing: Standing) -> Membership {
-        let mut open = self.open.borrow_mut();
-        let link = open.entry((node.id, standing)).or_insert_with_key(|key| {
-            let link = Rc::new(Link { opened_at: Moment::now(), ..Link::default() });
-            let task = LinkTask {
-                link: Rc::clone(&link),
-                key: key.clone(),
-                worker: Rc::clone(worker),
-                patience: None,
-                idle: None,
-                pace: Pace::default(),
-                is_cut_short: false,
-            };
-            // One turn writes to many sockets, which must not count as a greedy task's.
-            spawn_local(coop::unconstrained(task.run(Arc::clone(node))));
-            link
-        });
-        link.members.set(link.members.get() + 1);
-        Membership { link: Rc::clone(link), sent: 0 }
-    }
-}
 
 /// A client's requests on a link: its session is due replies up to its `last`.
 struct Batch {
@@ -107,18 +42,41 @@ struct Batch {
 }
 
 #[derive(Default)]
-struct Link {
+pub(super) struct Link {
     /// Before the upstream's name was looked up.
-    opened_at: Moment,
+    pub opened_at: Moment,
     unsent: RefCell<Outbox>,
     batches: RefCell<VecDeque<Batch>>,
     members: Cell<usize>,
-    /// It takes no more requests: it was lost or renewed, or a congested client is on it.
+    /// It takes no more requests: it was lost or replaced, or a congested client is on it.
     retired: Cell<bool>,
     waker: Cell<Option<Waker>>,
 }
 
 impl Link {
+    /// It takes requests at once, and connects meanwhile.
+    pub fn open(key: LinkKey, worker: &Rc<Worker>, node: &Arc<Node>) -> Rc<Self> {
+        let link = Rc::new(Self { opened_at: Moment::now(), ..Self::default() });
+        let task = LinkTask {
+            link: Rc::clone(&link),
+            key,
+            worker: Rc::clone(worker),
+            patience: None,
+            idle: None,
+            pace: Pace::default(),
+            is_cut_short: false,
+            has_worked: false,
+        };
+        // One turn writes to many sockets, which must not count as a greedy task's.
+        spawn_local(coop::unconstrained(task.run(Arc::clone(node))));
+        link
+    }
+
+    pub fn retire(&self) {
+        self.retired.set(true);
+        self.wake();
+    }
+
     #[inline]
     fn wake(&self) {
         if let Some(waker) = self.waker.take() {
@@ -134,6 +92,11 @@ pub(super) struct Membership {
 }
 
 impl Membership {
+    pub fn new(link: &Rc<Link>) -> Self {
+        link.members.set(link.members.get() + 1);
+        Self { link: Rc::clone(link), sent: 0 }
+    }
+
     #[inline]
     pub fn is_open(&self) -> bool {
         !self.link.retired.get()
@@ -190,6 +153,8 @@ struct LinkTask {
     pace: Pace,
     /// The socket did not take all of the last write.
     is_cut_short: bool,
+    /// Redis has answered on it with something other than an error, such as that it is full.
+    has_worked: bool,
 }
 
 impl LinkTask {
@@ -210,8 +175,8 @@ impl LinkTask {
     }
 
     fn retire(&self) {
-        if !self.link.retired.replace(true) {
-            self.worker.links.open.borrow_mut().remove(&self.key);
+        if !self.link.retired.get() {
+            self.worker.links.retire(&self.key, |link| std::ptr::eq(link, &*self.link));
         }
     }
 
@@ -253,6 +218,10 @@ impl LinkTask {
 
     /// `None` if the bytes are not the replies that were due.
     fn deliver(&mut self, cx: &mut Context, mut input: &[u8]) -> Option<()> {
+        if !self.has_worked && !input.starts_with(b"-") {
+            self.has_worked = true;
+            self.worker.links.retire(&self.key, |link| link.opened_at < self.link.opened_at);
+        }
         let mut batches = self.link.batches.borrow_mut();
         self.worker.turn(|turn| {
             while !input.is_empty() {

@@ -7,6 +7,7 @@ mod crowd;
 mod gate;
 mod lifecycle;
 mod link;
+mod links;
 mod node;
 mod pace;
 mod pool;

@@ -9,7 +9,6 @@ use tracing::warn;
 use super::Node;
 use super::side::Side;
 use super::throttle::Throttle;
-use crate::clock::Moment;
 use crate::net::Stream;
 use crate::resp::ReplyScanner;
 use crate::stats::Health;
@@ -23,7 +22,6 @@ pub(super) struct Handshake {
 
 pub(super) struct Upstream {
     pub side: Side,
-    pub connected_at: Moment,
     health: Arc<Health>,
 }
 
@@ -33,7 +31,6 @@ impl Upstream {
     /// Nothing follows the handshake until it is accepted: it would run as another user.
     pub async fn open(node: &Node, health: &Arc<Health>, handshake: Handshake) -> Option<Self> {
         let mut stream = node.connect().await.ok()?;
-        let connected_at = Moment::now();
         if handshake.requests > 0 && !shake_hands(&mut stream, &handshake).await? {
             static REFUSALS: std::sync::LazyLock<Throttle> =
                 std::sync::LazyLock::new(Throttle::default);
@@ -45,7 +42,7 @@ impl Upstream {
             return None;
         }
         health.upstream_connections.fetch_add(1, Relaxed);
-        Some(Self { side: Side::new(stream), connected_at, health: Arc::clone(health) })
+        Some(Self { side: Side::new(stream), health: Arc::clone(health) })
     }
 }
 

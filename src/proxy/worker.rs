@@ -13,7 +13,7 @@ use tokio::task::yield_now;
 
 use super::Node;
 use super::connection::{Connection, Event};
-use super::link::Links;
+use super::links::Links;
 use super::upstream::Upstream;
 use crate::clock::Moment;
 use crate::net::Stream;

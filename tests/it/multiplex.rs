@@ -40,11 +40,9 @@ fn real_handshakes_do_not_end_the_sharing() {
         "SELECT 2",
     ];
     let mut clients = Vec::from_iter((0..40).map(|_| sharing(&proxy, &handshake)));
-    expect_connections(&redis, 1);
     let mut quiet = proxy.client();
     quiet.pipeline(handshake);
-    // It gives up its own connection, and retires the shared one, which is older.
-    expect_connections(&redis, 0);
+    expect_connections(&redis, 1);
     assert_eq!(clients[0].run("SELECT 2"), "OK");
     assert_eq!(clients[0].run("CLIENT GETNAME"), "web");
     assert_eq!(clients[0].pipeline(vec!["INCR n"; 3000])[2999], Value::Integer(3000));
@@ -199,6 +197,24 @@ fn a_new_client_never_shares_a_connection_to_the_old_primary() {
         new.info("connected_clients").unwrap() == "2"
     });
     expect_connections(&old, 0);
+}
+
+#[test]
+fn a_shared_connection_outlives_a_replacement_that_fails() {
+    for obstacle in ["ACL SETUSER app resetpass >new", "CONFIG SET maxclients 2"] {
+        let redis = Redis::with_config("user app on >old ~* +@all");
+        let proxy = start(&redis);
+        let login = if obstacle.starts_with("ACL") { "AUTH app old" } else { "PING" };
+        let mut established = sharing(&proxy, &[login]);
+        let mut newcomer = proxy.client();
+        newcomer.run(login);
+        expect_connections(&redis, 1);
+        let mut admin = redis.client();
+        assert_eq!(admin.run(obstacle), "OK");
+        newcomer.send("INCR n");
+        assert!(!newcomer.read_until_closed().starts_with(b":"));
+        assert_eq!(established.run("INCR n"), Value::Integer(1));
+    }
 }
 
 #[test]

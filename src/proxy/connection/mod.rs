@@ -43,6 +43,8 @@ pub(super) struct Connection {
     client: Option<Side>,
     client_ended: bool,
     route: Route,
+    /// When it last got an upstream connection of its own.
+    connected_at: Moment,
     /// The session is finished, and only its last bytes are left to write.
     finished: bool,
     alarm: Alarm,
@@ -68,6 +70,7 @@ impl Connection {
                 client: Some(Side::new(client)),
                 client_ended: false,
                 route: Route::None,
+                connected_at: Moment::default(),
                 finished: false,
                 alarm: Alarm::default(),
                 overflow: 0,
@@ -88,8 +91,8 @@ impl Connection {
     /// Takes a connection of its own, or ends for want of one.
     pub fn attach(&mut self, upstream: Option<Upstream>) {
         let Some(upstream) = upstream else { return self.finish() };
-        self.route = Route::Own(upstream);
-        self.session.use_own_connection(Moment::now());
+        (self.route, self.connected_at) = (Route::Own(upstream), Moment::now());
+        self.session.use_own_connection(self.connected_at);
     }
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Event> {

@@ -18,9 +18,9 @@ impl Connection {
                 session.to_upstream.push(more)
             }
             _ => {
-                let standing = session.standing();
-                self.route =
-                    Route::Shared(self.worker.links.join(&self.worker, &self.node, standing));
+                let (worker, standing) = (&self.worker, session.standing());
+                let membership = worker.links.join(worker, &self.node, standing, self.connected_at);
+                self.route = Route::Shared(membership);
                 self.write_to_link(more);
             }
         }

@@ -46,7 +46,7 @@ impl Connection {
                 if !is_past_handshake && !self.alarm.rings(cx, Reason::Idle) {
                     return false;
                 }
-                if !self.worker.links.renew(&self.node, session.standing(), upstream.connected_at) {
+                if !self.worker.links.takes_in(self.connected_at) {
                     self.alarm.clear();
                     return self.alarm.rings(cx, Reason::Idle);
                 }
