@@ -142,9 +142,17 @@ fn class_of(command: Command, role: Role, request: &Request) -> Class {
         Class::Stateless if role.blocks() || role.unsettles() || role == Role::OneShot => {
             Class::Stateful
         }
+        Class::Stateless if may_get_two_replies(command, request) => Class::Stateful,
         _ if command.has_subcommands() && request.is(1, "maint_notifications") => Class::Handshake,
         class => class,
     }
+}
+
+/// Redis 8.8.0 answers a SET with GET and a malformed digest with both the value and an error.
+#[inline]
+fn may_get_two_replies(command: Command, request: &Request) -> bool {
+    let compares = |index| request.is(index, "ifdeq") || request.is(index, "ifdne");
+    request.count() > 5 && command.name() == "set" && (3..request.seen()).any(compares)
 }
 
 impl Session {

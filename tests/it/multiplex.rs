@@ -231,20 +231,25 @@ fn large_replies_after_small_ones_do_not_end_a_long_pipeline() {
 }
 
 #[test]
-fn line_ends_in_a_scripts_error_reach_no_other_client() {
-    let redis = Redis::start();
-    let proxy = start(&redis);
-    let (mut scripter, mut bystander) = (sharing(&proxy, &[]), sharing(&proxy, &[]));
-    // Both requests are on their way before either is answered.
-    redis.process.signal(Signal::STOP);
-    scripter.write(&encode(&["EVAL", "error(ARGV[1])", "0", "x\r\n+forged"]));
-    thread::sleep(Duration::from_millis(100));
-    bystander.send("ECHO mine");
-    thread::sleep(Duration::from_millis(100));
-    redis.process.signal(Signal::CONT);
-    assert_eq!(bystander.read(), "mine");
-    assert!(scripter.read().is_error());
-    expect_connections(&redis, 2);
+fn a_request_that_gets_two_frames_shifts_no_other_clients_reply() {
+    for words in [
+        &["EVAL", "error(ARGV[1])", "0", "x\r\n+forged"][..],
+        &["SET", "k", "v", "IFDEQ", "short", "GET"],
+    ] {
+        let redis = Redis::start();
+        let proxy = start(&redis);
+        let (mut odd, mut bystander) = (sharing(&proxy, &["SET k old"]), sharing(&proxy, &[]));
+        // Both requests are on their way before either is answered.
+        redis.process.signal(Signal::STOP);
+        odd.write(&encode(words));
+        thread::sleep(Duration::from_millis(100));
+        bystander.send("ECHO mine");
+        thread::sleep(Duration::from_millis(100));
+        redis.process.signal(Signal::CONT);
+        assert_eq!(bystander.read(), "mine");
+        odd.read();
+        expect_connections(&redis, 2);
+    }
 }
 
 #[test]
