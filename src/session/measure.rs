@@ -59,7 +59,7 @@ impl Session {
     }
 
     /// A lasting doubt about the user is no obstacle: Redis checks the rights for each question,
-    /// and [`Scope`] keeps the answers apart.
+    /// and [`Scope`] then remembers nothing.
     fn knows_whose_sizes(&self) -> bool {
         let doubt = self.doubt();
         !doubt.db && (!doubt.client || self.state.doubt.client)

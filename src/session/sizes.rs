@@ -80,8 +80,9 @@ impl<'a> Scope<'a> {
         id.wrapping_add(self.memory.flushes.load(Relaxed))
     }
 
-    fn user(&self) -> u64 {
-        self.hash((&self.state.client.user, self.state.doubt.client))
+    /// `None` if it is in doubt.
+    fn user(&self) -> Option<u64> {
+        (!self.state.doubt.client).then(|| self.hash(&self.state.client.user))
     }
 
     /// With `may_ask`, only a size that is as good as asking.
@@ -93,26 +94,25 @@ impl<'a> Scope<'a> {
             false => age < REMEMBERED,
         };
         let same_type = of.zip(seen.of).is_none_or(|(wanted, found)| wanted == found);
-        (fresh && same_type && seen.user == self.user()).then_some(seen.bounds)
+        (fresh && same_type && Some(seen.user) == self.user()).then_some(seen.bounds)
     }
 
     /// Keeps Redis's answer to a question.
     pub fn learn(&self, id: u64, of: Option<Collection>, bounds: Bounds) {
+        let Some(user) = self.user() else { return };
         let earlier = self.memory.seen.get(&self.slot(id)).map(|seen| *seen);
         let streak = earlier.filter(|seen| self.now.since(seen.at) < 2 * TRUSTED);
         let times_asked = streak.map_or(0, |seen| seen.times_asked).saturating_add(1);
-        self.insert(id, Seen { of, bounds, at: self.now, user: self.user(), times_asked });
+        self.insert(id, Seen { of, bounds, at: self.now, user, times_asked });
     }
 
     /// Keeps a length that a client's reply gave away. Writes that are still in flight may have
     /// outdated it, so it is never trusted and yields to a recent answer.
     pub fn overhear(&self, id: u64, bounds: Bounds) {
+        let Some(user) = self.user() else { return };
         let is_recent = |seen: &Seen| seen.times_asked > 0 && self.now.since(seen.at) < 2 * TRUSTED;
         if !self.memory.seen.get(&self.slot(id)).is_some_and(|seen| is_recent(&seen)) {
-            self.insert(
-                id,
-                Seen { of: None, bounds, at: self.now, user: self.user(), times_asked: 0 },
-            );
+            self.insert(id, Seen { of: None, bounds, at: self.now, user, times_asked: 0 });
         }
     }
 

@@ -61,6 +61,20 @@ fn harmless_oddities_leave_sizes_askable() {
 }
 
 #[test]
+fn a_size_does_not_pass_between_clients_whose_user_is_in_doubt() {
+    let (redis, proxy) = start(&["commands = 'HGETALL'; elements_over = 10; action = 'block'"]);
+    redis.run("ACL SETUSER narrow on >p ~mine +@all");
+    redis.fill_hash("big", 50);
+    let [mut entitled, mut other] = [proxy.client(), proxy.client()];
+    other.run("AUTH narrow p");
+    entitled.run("AUTH narrow p");
+    // Redis up to 7.0 changes the user, and then finds the mistake.
+    entitled.pipeline(["HELLO 2 AUTH default any JUNK", "HGETALL big"]);
+    let replies = other.pipeline(["HELLO 2 SETNAME", "HGETALL big"]);
+    assert!(replies[1].error().starts_with("NOPERM"), "{replies:?}");
+}
+
+#[test]
 fn a_line_feed_in_a_scripts_error_does_not_end_the_reply() {
     let (redis, proxy) = start(&["commands = 'HGETALL'; elements_over = 10; action = 'block'"]);
     let script = encode(&["EVAL", "error(ARGV[1])", "0", "x\n- y"]);
