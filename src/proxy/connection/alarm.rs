@@ -21,7 +21,7 @@ pub(super) enum Reason {
 impl Reason {
     pub fn delay(self) -> Duration {
         Duration::from_millis(match self {
-            Self::Left => 250,
+            Self::Left => 100,
             Self::Stalled => 500,
             Self::Idle | Self::Linger => 1000,
         })

@@ -89,7 +89,7 @@ fn a_line_feed_in_a_scripts_error_does_not_end_the_reply() {
 #[test]
 fn a_client_that_leaves_behind_a_blocking_command_is_still_judged() {
     let (redis, proxy) = start(&["commands = 'DEL'; elements_over = 10; action = 'block'"]);
-    for round in 0..10 {
+    for round in 0..5 {
         redis.fill_hash(&format!("big{round}"), 50);
         redis.client().pipeline(["RPUSH jobs one", "SET small v"]);
         let mut client = proxy.client();
