@@ -211,8 +211,7 @@ fn a_shared_connection_outlives_a_replacement_that_fails() {
         expect_connections(&redis, 1);
         let mut admin = redis.client();
         assert_eq!(admin.run(obstacle), "OK");
-        newcomer.send("INCR n");
-        assert!(!newcomer.read_until_closed().starts_with(b":"));
+        assert!(newcomer.try_run("INCR n").ok().is_none_or(|reply| reply.is_error()));
         assert_eq!(established.run("INCR n"), Value::Integer(1));
     }
 }
