@@ -139,7 +139,14 @@ libfuzzer_sys::fuzz_target!(|data: (bool, bool, u8, Vec<Step>)| {
     });
     let names = names(&sent);
     assert!(!has_policy || !names.iter().any(|name| is_option(name, "keys")));
-    if !has_policy && !multiplex && !names.iter().any(|name| name == b"keyweir-refused") {
+    if has_policy || multiplex || names.iter().any(|name| name == b"keyweir-refused") {
+        return;
+    }
+    if names.iter().any(|name| name == b"PING") {
+        // It may be keyweir's own, behind a login. Its reply is taken out, and nothing is put in.
+        let mut said = said.iter();
+        assert!(heard.iter().all(|byte| said.any(|other| other == byte)));
+    } else {
         assert!(said.starts_with(&heard));
     }
 });
