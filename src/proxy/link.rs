@@ -245,7 +245,9 @@ impl LinkTask {
             self.idle = None;
             return false;
         }
+        // One that has only failed has retired no other, so such links would pile up.
         self.link.retired.get()
+            || !self.has_worked
             || self.idle.get_or_insert_with(|| Box::pin(sleep(IDLE))).as_mut().poll(cx).is_ready()
     }
 

@@ -217,6 +217,17 @@ fn a_shared_connection_outlives_a_replacement_that_fails() {
 }
 
 #[test]
+fn shared_connections_that_get_only_errors_do_not_pile_up() {
+    let redis = Redis::with_config("maxmemory 1\nmaxclients 30");
+    let proxy = start(&redis);
+    for _ in 0..50 {
+        let mut client = proxy.client();
+        (0..2).for_each(|_| assert!(client.run("SET k v").error().starts_with("OOM")));
+    }
+    expect_connections(&redis, 0);
+}
+
+#[test]
 fn large_replies_after_small_ones_do_not_end_a_long_pipeline() {
     let redis = Redis::start();
     redis.client().call(&["SET", "large", &"x".repeat(50_000)]);
