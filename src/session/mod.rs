@@ -133,6 +133,12 @@ impl Session {
         !std::mem::replace(&mut self.intake.impatient, true)
     }
 
+    /// Takes no more requests, not even those that are held. Redis never sees them.
+    pub fn drop_waiting_requests(&mut self) {
+        self.task.take_if(|task| !task.is_running());
+        self.bid_farewell(Vec::new());
+    }
+
     /// Whether a command may be blocked in Redis, which only the end of the connection cancels.
     pub fn may_be_blocked(&self) -> bool {
         self.ahead.blocking > 0

@@ -20,7 +20,11 @@ impl Connection {
         }
         // A client that has left must not stay in line for an item.
         let is_stuck = session.is_waiting() && session.may_be_blocked();
-        if (self.client_ended || is_closing) && is_stuck {
+        if is_stuck && is_closing && !self.client_ended {
+            session.drop_waiting_requests();
+            return true;
+        }
+        if is_stuck && self.client_ended {
             // If the command does not block after all, the answers that a rule needs are on their way.
             let is_overdue = Moment::now().since(session.waiting_since()) > Reason::Left.delay();
             if !is_overdue && !self.alarm.rings(cx, Reason::Left) {

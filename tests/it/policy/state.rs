@@ -1,7 +1,10 @@
 //! Verdicts on connections whose state is unusual or hard to follow.
 
+use std::thread;
+use std::time::Duration;
+
 use super::{is_blocked, marks, start};
-use crate::support::{Keyweir, Redis, encode, request};
+use crate::support::{Keyweir, Redis, Signal, encode, request};
 
 #[test]
 fn an_earlier_reply_settles_no_doubt_about_a_later_request() {
@@ -98,6 +101,24 @@ fn a_client_that_leaves_behind_a_blocking_command_is_still_judged() {
         client.finish_writing();
         assert_eq!(marks(&lines.map(|_| client.read())), ".x.");
     }
+}
+
+#[test]
+fn a_request_that_waits_for_its_size_at_shutdown_never_runs() {
+    let (redis, mut proxy) = start(&["commands = 'DEL'; elements_over = 10; action = 'block'"]);
+    redis.fill_hash("big", 50);
+    redis.run("RPUSH jobs one");
+    let mut client = proxy.client();
+    client.run("PING");
+    redis.process.signal(Signal::STOP);
+    client.write(&["BLPOP jobs 1", "DEL big"].map(request).concat());
+    // Nothing shows when keyweir has taken in the requests, and then the signal.
+    thread::sleep(Duration::from_millis(200));
+    proxy.process.signal(Signal::INT);
+    thread::sleep(Duration::from_millis(200));
+    redis.process.signal(Signal::CONT);
+    assert!(proxy.process.wait().success());
+    assert_eq!(redis.run("EXISTS big").integer(), 1);
 }
 
 #[test]
