@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::fetch::TIMEOUT;
 use crate::clock::Moment;
 use crate::net::Address;
-use crate::overview::{Overview, Proxy, ProxySnapshot, Rule};
+use crate::overview::{Overview, Proxy, ProxySnapshot};
+use crate::stats::merge_rows;
 
 #[derive(Debug, Default)]
 pub(super) struct Sum {
@@ -35,7 +36,7 @@ impl Sum {
             Some(total) => {
                 self.thresholds_differ |= total.thresholds != snapshot.thresholds;
                 total.counts.merge(&snapshot.counts);
-                Rule::merge(&mut total.rules, snapshot.rules);
+                merge_rows(&mut total.rules, &snapshot.rules);
             }
         }
     }

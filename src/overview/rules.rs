@@ -1,12 +1,13 @@
 //! Turns a policy's report into rows, and adds up the rows of several proxies.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::hash::Hash;
 
 use super::rows::{Rule, RuleExample};
 use crate::key::Naming;
 use crate::policy::{Example, PolicyReport, RuleReport};
 use crate::stats;
+use crate::stats::Row;
 
 /// The most examples that a rule keeps for a whole fleet.
 const FLEET_EXAMPLES: usize = 10;
@@ -41,30 +42,24 @@ impl Rule {
         };
         policy.rules.iter().map(row).collect()
     }
+}
 
-    /// Adds each of `more` to its row, or appends it. Halfway through a rollout a rule is enforced
-    /// on some proxies and a dry run on others, and so has two rows.
-    pub fn merge(rules: &mut Vec<Self>, more: Vec<Self>) {
-        let id = |rule: &Self| (rule.name.clone(), rule.action.clone(), rule.dry_run);
-        let mut places: HashMap<_, _> = rules.iter().map(id).zip(0..).collect();
-        for rule in more {
-            let place = *places.entry(id(&rule)).or_insert(rules.len());
-            match rules.get_mut(place) {
-                Some(same) => rule.add_to(same),
-                None => rules.push(rule),
-            }
-        }
+/// Halfway through a rollout a rule is enforced on some proxies and a dry run on others, and so has
+/// two rows.
+impl Row for Rule {
+    fn id(&self) -> impl Eq + Hash + use<> {
+        (self.name.clone(), self.action.clone(), self.dry_run)
     }
 
-    fn add_to(self, same: &mut Self) {
-        same.matches = same.matches.saturating_add(self.matches);
-        same.undecided = same.undecided.saturating_add(self.undecided);
-        for (reason, count) in self.fallbacks {
-            let sum = same.fallbacks.entry(reason).or_default();
-            *sum = sum.saturating_add(count);
+    fn absorb(&mut self, other: &Self) {
+        self.matches = self.matches.saturating_add(other.matches);
+        self.undecided = self.undecided.saturating_add(other.undecided);
+        for (reason, count) in &other.fallbacks {
+            let sum = self.fallbacks.entry(reason.clone()).or_default();
+            *sum = sum.saturating_add(*count);
         }
-        same.examples.extend(self.examples);
-        same.examples.sort_by_key(|example| Reverse(example.at));
-        same.examples.truncate(FLEET_EXAMPLES);
+        self.examples.extend_from_slice(&other.examples);
+        self.examples.sort_by_key(|example| Reverse(example.at));
+        self.examples.truncate(FLEET_EXAMPLES);
     }
 }

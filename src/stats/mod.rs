@@ -29,6 +29,7 @@ pub use summary::{
     Expiry, Group, Growth, Heavy, HotKey, Key, NodeCounts, Span, Stall, Stampede, Step, Tally,
     ValueType, Who,
 };
+pub(crate) use summary::{Row, merge_rows};
 pub use thresholds::Thresholds;
 pub use worker::Stats;
 

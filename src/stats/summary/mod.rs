@@ -161,14 +161,14 @@ impl Counts {
 }
 
 /// A row of a list in which rows with the same id add up.
-pub(super) trait Row: Clone {
+pub(crate) trait Row: Clone {
     fn id(&self) -> impl Eq + Hash + use<Self>;
 
     fn absorb(&mut self, other: &Self);
 }
 
 /// Adds each of `more` to the row with its id, or appends it.
-pub(super) fn merge_rows<R: Row>(rows: &mut Vec<R>, more: &[R]) {
+pub(crate) fn merge_rows<R: Row>(rows: &mut Vec<R>, more: &[R]) {
     let mut places: HashMap<_, _> = rows.iter().map(R::id).zip(0..).collect();
     for row in more {
         let place = *places.entry(row.id()).or_insert(rows.len());
