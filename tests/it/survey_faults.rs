@@ -58,16 +58,18 @@ fn the_password_comes_from_the_environment_or_a_file() {
 
 #[test]
 fn a_server_that_hangs_up_is_not_taken_for_a_closed_stdout() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("redis.sock");
-    let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
-    std::thread::spawn(move || {
-        let (mut socket, _) = listener.accept().unwrap();
-        assert!(BufReader::new(&socket).lines().any(|line| line.unwrap() == "PING"));
-        socket.shutdown(std::net::Shutdown::Read).unwrap();
-        socket.write_all(b"+PONG\r\n").unwrap();
-    });
-    assert_fails(&survey(&format!("unix://{}", path.display()), &[]), "Broken pipe");
+    for flags in [&[][..], &["--list"]] {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("redis.sock");
+        let listener = UnixListener::bind(&path).unwrap();
+        std::thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            assert!(BufReader::new(&socket).lines().any(|line| line.unwrap() == "PING"));
+            socket.shutdown(Shutdown::Read).unwrap();
+            socket.write_all(b"+PONG\r\n").unwrap();
+        });
+        assert_fails(&survey(&format!("unix://{}", path.display()), flags), "Broken pipe");
+    }
 }
 
 #[test]
@@ -83,20 +85,6 @@ fn a_full_server_is_not_taken_for_a_wrong_password() {
     assert_eq!(only_client.run("CONFIG SET maxclients 1"), "OK");
     let run = Finished::of(command(&redis.address(), &[]).env("KEYWEIR_PASSWORD", "hunter3"));
     assert_fails(&run, "takes no more clients");
-}
-
-#[test]
-fn a_broken_pipe_to_the_server_is_no_empty_list() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("socket");
-    let listener = UnixListener::bind(&path).unwrap();
-    std::thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        stream.shutdown(Shutdown::Read).unwrap();
-        // In case the greeting got through.
-        _ = stream.write_all(b"+PONG\r\n");
-    });
-    assert_fails(&survey(&format!("unix://{}", path.display()), &["--list"]), "Broken pipe");
 }
 
 #[test]
