@@ -50,8 +50,16 @@ fn without_descriptors_clients_are_told_so_and_nothing_spins() {
         prlimit(pid, Resource::Nofile, Rlimit { current, ..own }).unwrap()
     };
     let in_use = |fd: &u64| fs::read_link(format!("/proc/{}/fd/{fd}", proxy.process.pid())).is_ok();
+    let mut plugs = Vec::new();
     eventually("a refusal", || {
-        limit((0..).find(|fd| !in_use(fd)));
+        limit(own.maximum);
+        let first_free = (0..).find(|fd| !in_use(fd)).unwrap();
+        // A limit at a gap could lie below keyweir's spare descriptors, which no real limit does.
+        if (first_free..first_free + 64).any(|fd| in_use(&fd)) {
+            plugs.push(Client::connect(&proxy.admin.address()));
+            return false;
+        }
+        limit(Some(first_free));
         let reply = proxy.client().try_run("PING");
         reply.is_ok_and(|reply| reply.is_error() && reply.error().contains("out of file desc"))
     });
