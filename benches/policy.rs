@@ -7,7 +7,9 @@ use criterion::Criterion;
 use keyweir::client::Client;
 use keyweir::clock::Moment;
 use keyweir::command::Command;
-use keyweir::policy::{ConnectionRates, Doubt, Facts, LivePolicy, Rejected, Stage};
+use keyweir::policy::{
+    ConnectionRates, LivePolicy, Rejected, RequestContext, Stage, UnknownIdentity,
+};
 use keyweir::resp::OwnedRequest;
 
 /// The conditions of rule number `N`.
@@ -38,13 +40,13 @@ fn main() -> Result<(), Rejected> {
 fn measure(criterion: &mut Criterion, name: &str, policy: &LivePolicy) {
     let (policy, mut rates) = (policy.current(), ConnectionRates::default());
     let request = OwnedRequest::new(&["GET", "user:1234:profile"]);
-    let facts = Facts {
+    let facts = RequestContext {
         now: Moment::now(),
         command: Command::of(&request.view()),
         request: request.view(),
         client: &Arc::new(Client::new(Some([10, 0, 200, 1].into()))),
         db: 0,
-        doubt: Doubt::default(),
+        unknown: UnknownIdentity::default(),
         elements: None,
         logged_in: true,
         stage: Stage::Whole,
@@ -52,7 +54,7 @@ fn measure(criterion: &mut Criterion, name: &str, policy: &LivePolicy) {
     criterion.bench_function(&format!("policy/{name}"), |bencher| {
         bencher.iter(|| {
             let facts = black_box(&facts);
-            let decide = || (policy.needs(facts), policy.judge(facts, &mut rates, &mut |_| {}));
+            let decide = || (policy.needs(facts), policy.evaluate(facts, &mut rates, &mut |_| {}));
             policy.watches(facts.command).then(decide)
         });
     });

@@ -2,7 +2,7 @@
 
 use super::rule::Rule;
 use super::{Finding, Kind, SUSTAINED, Scene, percent};
-use crate::stats::{HotKey, Tally, ValueType};
+use crate::stats::{HotKey, KeyTraffic, ValueType};
 use crate::units::{Count, Size};
 
 /// In ordinary skewed traffic the first key has up to about this many times the tenth's.
@@ -12,7 +12,7 @@ const LEAST_REQUESTS: u64 = 10;
 
 /// One of the two rankings.
 struct Measure {
-    of: fn(&Tally) -> u64,
+    of: fn(&KeyTraffic) -> u64,
     least_per_second: u64,
     least_percent: u64,
     total: u64,
@@ -20,7 +20,7 @@ struct Measure {
 }
 
 impl Measure {
-    fn new(scene: Scene, of: fn(&Tally) -> u64, least_per_second: u64) -> Self {
+    fn new(scene: Scene, of: fn(&KeyTraffic) -> u64, least_per_second: u64) -> Self {
         let mut all: Vec<_> = scene.counts.hot_keys.iter().map(|key| of(&key.tally)).collect();
         all.sort_unstable();
         let tenth = all.iter().rev().nth(9).copied().unwrap_or(0);
@@ -50,7 +50,7 @@ impl Measure {
 pub(super) fn keys(scene: Scene) -> Vec<Finding> {
     let Scene { counts, thresholds, .. } = scene;
     let requests = Measure::new(scene, |tally| tally.requests, thresholds.hot_requests_per_second);
-    let bytes = Measure::new(scene, Tally::bytes, thresholds.hot_bytes_per_second.0);
+    let bytes = Measure::new(scene, KeyTraffic::bytes, thresholds.hot_bytes_per_second.0);
     let often = counts.hot_keys.iter().filter(|key| requests.is_hot(key));
     let mut large: Vec<_> = counts.hot_keys.iter().filter(|key| bytes.is_hot(key)).collect();
     // Small values add up to many bytes only by being asked for often, which is said already.

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::offline::{INTERRUPTED, ReportArgs};
-use crate::policy::{PolicyFile, Rehearsal};
+use crate::policy::{PolicyFile, PolicySimulator};
 use crate::replay::Replay;
 use crate::{report, threads};
 
@@ -34,7 +34,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let settings = args.report.settings()?;
     let naming = args.report.naming(&settings);
     let policy = args.policy.as_deref().map(PolicyFile::read).transpose()?;
-    let mut replay = Replay::new(settings.findings, naming, policy.as_ref().map(Rehearsal::new));
+    let mut replay =
+        Replay::new(settings.findings, naming, policy.as_ref().map(PolicySimulator::new));
 
     let is_stdin = args.file == Path::new("-");
     let name = if is_stdin { "standard input".to_owned() } else { args.file.display().to_string() };

@@ -20,7 +20,7 @@ use crate::overview::Sources;
 use crate::policy::LivePolicy;
 use crate::proxy::{Gate, Node, Pool, StopSignals};
 use crate::session::Common;
-use crate::stats::{Board, Health};
+use crate::stats::{Health, StatsRegistry};
 use crate::topology::{Endpoint, Sides, Topology};
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
@@ -54,9 +54,9 @@ async fn serve(settings: &Settings) -> Result<()> {
     let topology = Arc::new(topology(settings, &listener, Arc::clone(&upstream), opener.clone()));
     let nodes = Arc::clone(&topology);
     let node_names = Arc::new(move |id| nodes.cluster_node_name(id));
-    let board = Board::new(settings.threads.0, settings.findings, &naming, node_names);
+    let stats = StatsRegistry::new(settings.threads.0, settings.findings, &naming, node_names);
     let common = Common::new(Arc::clone(&policy), topology, Arc::clone(&health), settings.scan);
-    let pool = Pool::start(&Arc::new(common), board.workers(), settings.multiplex, &acceptor)?;
+    let pool = Pool::start(&Arc::new(common), stats.workers(), settings.multiplex, &acceptor)?;
 
     let (version, address) = (env!("CARGO_PKG_VERSION"), listener.address());
     info!("keyweir {version} for Redis at {} is listening on {address}", settings.upstream);
@@ -70,7 +70,7 @@ async fn serve(settings: &Settings) -> Result<()> {
     opener.send((listener, Arc::clone(&upstream)))?;
     tokio::spawn(upstream.keep_checking());
     let (upstream, started) = (settings.upstream.clone(), Moment::now());
-    let sources = Sources { board, health, policy, naming, upstream, started };
+    let sources = Sources { stats, health, policy, naming, upstream, started };
     let admin = Admin::start(admin_listeners, sources)?;
     gate.run(entrances, signals, settings.grace_period.0, || admin.set_closing()).await;
     Ok(())

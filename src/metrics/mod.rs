@@ -60,12 +60,12 @@ impl Collector for SnapshotCollector {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let Sources { board, health, policy, naming, started, .. } = &*self.sources;
-        let snapshot = board.snapshot(DEFAULT_WINDOW, admission::TOP, naming);
+        let Sources { stats, health, policy, naming, started, .. } = &*self.sources;
+        let snapshot = stats.snapshot(DEFAULT_WINDOW, admission::TOP, naming);
         let mut families = Families::new();
         self.keys.lock().collect(&snapshot.window, &mut families);
         families.traffic(&snapshot.lifetime);
-        families.findings(&advice::findings(&snapshot, board.thresholds()));
+        families.findings(&advice::findings(&snapshot, stats.thresholds()));
         families.policy(&policy.report());
         families.health(health);
         families.process(*started);

@@ -11,14 +11,14 @@ use crate::clock::Moment;
 use crate::key::{Naming, Style, escape};
 use crate::net::Address;
 use crate::policy::LivePolicy;
-use crate::stats::{Board, Health, Snapshot, Thresholds};
+use crate::stats::{Health, Snapshot, StatsRegistry, Thresholds};
 
 /// A name with a plain id and a secret one, so that each way of naming shows it differently.
 const SAMPLE_KEY: &[u8] = b"keyweir:1:someone@example.com";
 
 /// The live state that the admin port reads.
 pub struct Sources {
-    pub board: Board,
+    pub stats: StatsRegistry,
     pub health: Arc<Health>,
     pub policy: Arc<LivePolicy>,
     /// As the network may see names.
@@ -66,9 +66,9 @@ impl Sources {
                 policy_last_reload_successful: policy.last_reload_successful,
                 policy_error: policy.last_error.as_ref().map(|error| escape(error.as_bytes())),
             },
-            thresholds: *self.board.thresholds(),
+            thresholds: *self.stats.thresholds(),
             rules: Rule::list(&policy, naming),
-            counts: self.board.snapshot(window, rows, naming),
+            counts: self.stats.snapshot(window, rows, naming),
         }
     }
 }

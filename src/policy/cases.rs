@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::conditions::{Condition, subjects};
-use super::{Definition, Doubt, Facts, Stage};
+use super::{Definition, RequestContext, Stage, UnknownIdentity};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::{Bounds, Command};
@@ -72,26 +72,26 @@ impl Case {
         Explanation { steps, decider: None }
     }
 
-    pub(super) fn facts(&self) -> Facts<'_> {
+    pub(super) fn facts(&self) -> RequestContext<'_> {
         let size = usize::try_from(self.value_size.unwrap_or(0)).unwrap_or(usize::MAX);
         let request = self.request.view().with_arg_of(size);
         let command = Command::of(&request);
         let measure =
             self.elements.and_then(|count| command.measure(&request, |_| Bounds::exactly(count)));
-        Facts {
+        RequestContext {
             now: Moment::default(),
             command,
             request,
             client: &self.client,
             db: self.db,
-            doubt: Doubt::default(),
+            unknown: UnknownIdentity::default(),
             elements: measure.map(|bounds| bounds.low),
             logged_in: true,
             stage: Stage::Whole,
         }
     }
 
-    fn examine(&self, rule: &Definition, facts: &Facts) -> (Finding, String) {
+    fn examine(&self, rule: &Definition, facts: &RequestContext) -> (Finding, String) {
         if let Some(condition) = rule.miss(facts) {
             return (Finding::Miss, why_not(rule, condition, facts));
         }
@@ -119,7 +119,7 @@ impl Case {
     }
 }
 
-fn command_name(facts: &Facts) -> String {
+fn command_name(facts: &RequestContext) -> String {
     match facts.request.arg(0) {
         Some(name) if !facts.command.is_known() => escape(&name.to_ascii_uppercase()),
         _ => facts.command.to_string(),
@@ -135,7 +135,7 @@ fn globs(globs: &[Glob]) -> String {
 }
 
 /// The conditions that hold, other than size and rate.
-fn why(rule: &Definition, facts: &Facts) -> Vec<String> {
+fn why(rule: &Definition, facts: &RequestContext) -> Vec<String> {
     let (when, client) = (&rule.conditions, facts.client);
     let matched = |what, name: &[u8], among: &[Glob]| {
         let glob = among.iter().find(|glob| glob.matches(name))?;
@@ -157,7 +157,7 @@ fn why(rule: &Definition, facts: &Facts) -> Vec<String> {
     reasons.into_iter().flatten().collect()
 }
 
-fn why_not(rule: &Definition, condition: Condition, facts: &Facts) -> String {
+fn why_not(rule: &Definition, condition: Condition, facts: &RequestContext) -> String {
     let (when, client) = (&rule.conditions, facts.client);
     let unmatched =
         |what, name, among| format!("{what} \"{}\" does not match {}", escape(name), globs(among));

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 
 use super::commands::CommandSet;
-use super::{Action, Definition, Doubt, Facts, Stage};
+use super::{Action, Definition, RequestContext, Stage, UnknownIdentity};
 use crate::command::Command;
 use crate::glob::Glob;
 
@@ -51,14 +51,14 @@ impl Conditions {
 
 impl Definition {
     /// The first condition that fails.
-    pub(super) fn miss(&self, facts: &Facts) -> Option<Condition> {
+    pub(super) fn miss(&self, facts: &RequestContext) -> Option<Condition> {
         self.request_miss(facts).or_else(|| self.identity_miss(facts))
     }
 
     /// The first to fail of the conditions that no earlier request can change.
-    pub(super) fn request_miss(&self, facts: &Facts) -> Option<Condition> {
+    pub(super) fn request_miss(&self, facts: &RequestContext) -> Option<Condition> {
         let Conditions { commands, value_over, client_addresses, .. } = &self.conditions;
-        let Facts { command, request, .. } = facts;
+        let RequestContext { command, request, .. } = facts;
         let is_near =
             |net: &IpNet| facts.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
         // A rewrite would turn Redis's error for a wrong number of arguments into another.
@@ -76,16 +76,16 @@ impl Definition {
         }
     }
 
-    pub(super) fn identity_miss(&self, facts: &Facts) -> Option<Condition> {
+    pub(super) fn identity_miss(&self, facts: &RequestContext) -> Option<Condition> {
         let Conditions { databases, users, client_names, .. } = &self.conditions;
-        let Facts { client, doubt, .. } = facts;
+        let RequestContext { client, unknown, .. } = facts;
         let fails = |in_doubt, holds: bool| if in_doubt { !self.restricts() } else { !holds };
-        if !databases.is_empty() && fails(doubt.db, databases.contains(&facts.db)) {
+        if !databases.is_empty() && fails(unknown.db, databases.contains(&facts.db)) {
             Some(Condition::Databases)
-        } else if !users.is_empty() && fails(doubt.client, any_matches(users, &client.user)) {
+        } else if !users.is_empty() && fails(unknown.client, any_matches(users, &client.user)) {
             Some(Condition::Users)
         } else if !client_names.is_empty()
-            && fails(doubt.client, any_matches(client_names, &client.name))
+            && fails(unknown.client, any_matches(client_names, &client.name))
         {
             Some(Condition::ClientNames)
         } else {
@@ -94,13 +94,13 @@ impl Definition {
     }
 
     /// Whether a condition on the database, the user or the client's name cannot be told.
-    pub(super) fn is_in_doubt(&self, doubt: Doubt) -> bool {
+    pub(super) fn is_in_doubt(&self, unknown: UnknownIdentity) -> bool {
         let Conditions { databases, users, client_names, .. } = &self.conditions;
-        (doubt.db && !databases.is_empty())
-            || (doubt.client && !(users.is_empty() && client_names.is_empty()))
+        (unknown.db && !databases.is_empty())
+            || (unknown.client && !(users.is_empty() && client_names.is_empty()))
     }
 
-    fn keys_hold(&self, facts: &Facts) -> bool {
+    fn keys_hold(&self, facts: &RequestContext) -> bool {
         let globs = &self.conditions.keys;
         if globs.is_empty() {
             return true;
@@ -116,14 +116,17 @@ impl Definition {
     }
 
     /// The request's keys that the rule is about.
-    pub(super) fn matching_keys<'a>(&self, facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> {
+    pub(super) fn matching_keys<'a>(
+        &self,
+        facts: &RequestContext<'a>,
+    ) -> impl Iterator<Item = &'a [u8]> {
         let globs = &self.conditions.keys;
         self.subjects(facts).filter(|key| globs.is_empty() || any_matches(globs, key))
     }
 
     /// Nothing says where a module's command has its keys; nearly all have one, right after the
     /// name. That is assumed only of a command that the rule names.
-    fn subjects<'a>(&self, facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> {
+    fn subjects<'a>(&self, facts: &RequestContext<'a>) -> impl Iterator<Item = &'a [u8]> {
         let unlisted = self.conditions.commands.unlisted(&facts.request);
         let assumed = unlisted.filter(|_| !facts.command.has_keys());
         subjects(facts).chain(assumed.and_then(|name| facts.request.arg(name.words.len())))
@@ -132,7 +135,7 @@ impl Definition {
 
 /// What `keys` is matched against: the request's keys, or the pattern of KEYS.
 #[inline]
-pub(super) fn subjects<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+pub(super) fn subjects<'a>(facts: &RequestContext<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     static KEYS: LazyLock<Option<Command>> = LazyLock::new(|| Command::named("keys"));
     let is_keys = !facts.command.has_keys() && Some(facts.command) == *KEYS;
     let pattern = if is_keys { facts.request.arg(1) } else { None };

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use super::commands::has_one_key;
 use super::conditions::{Conditions, subjects};
-use super::{Definition, Facts, Stage};
+use super::{Definition, RequestContext, Stage};
 use crate::command::CommandMap;
 use crate::glob::Glob;
 use crate::key::MAX_NAME;
@@ -81,13 +81,13 @@ impl Index {
 
     /// The rules that may match.
     #[inline(always)]
-    pub fn candidates(&self, facts: &Facts) -> RuleSet {
+    pub fn candidates(&self, facts: &RequestContext) -> RuleSet {
         self.by_request(self.by_identity(self.by_command[facts.command], facts), facts)
     }
 
     /// Drops rules for which [`Definition::request_miss`] would find something.
     #[inline(always)]
-    pub fn by_request(&self, mut set: RuleSet, facts: &Facts) -> RuleSet {
+    pub fn by_request(&self, mut set: RuleSet, facts: &RequestContext) -> RuleSet {
         if facts.request.largest_arg() as u64 <= self.values.1 {
             set &= !self.values.0;
         }
@@ -112,14 +112,14 @@ impl Index {
 
     /// Drops rules for which [`Definition::identity_miss`] would find something.
     #[inline]
-    pub fn by_identity(&self, mut set: RuleSet, facts: &Facts) -> RuleSet {
+    pub fn by_identity(&self, mut set: RuleSet, facts: &RequestContext) -> RuleSet {
         if set & self.asking_identity == 0 {
             return set;
         }
-        if !facts.doubt.db {
+        if !facts.unknown.db {
             set = self.databases.sift(set, &[facts.db as u8]);
         }
-        if !facts.doubt.client {
+        if !facts.unknown.client {
             set = self.users.sift(set, &facts.client.user);
             set = self.client_names.sift(set, &facts.client.name);
         }

@@ -8,29 +8,31 @@
 mod cases;
 mod commands;
 mod conditions;
+mod context;
 mod definition;
 mod diagnostic;
-mod facts;
+mod evaluate;
 mod file;
 mod index;
-mod judge;
 mod lint;
 mod live;
-mod rehearsal;
 mod rule;
+mod simulator;
 mod tally;
 
 pub use cases::{Case, Explanation, Finding};
+pub use context::{
+    CompletedRequest, Fallback, Needs, RequestContext, Stage, UnknownIdentity, Verdict,
+};
 pub use definition::{Action, Definition};
 pub use diagnostic::Rejected;
 pub(crate) use diagnostic::closest;
-pub use facts::{Doubt, Facts, Fallback, LateFacts, Needs, Stage, Verdict};
+pub use evaluate::Policy;
 pub use file::PolicyFile;
-pub use judge::Policy;
 pub(crate) use lint::glob_pitfall;
 pub use live::{LivePolicy, POLL_INTERVAL, PolicyReport};
-pub use rehearsal::Rehearsal;
 pub use rule::{ConnectionRates, Rule};
+pub use simulator::PolicySimulator;
 pub use tally::{Example, RuleReport};
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use siphasher::sip::SipHasher13;
 use super::commands::has_subject;
 use super::definition::RatePer;
 use super::tally::{Event, Example, RuleReport, Tally};
-use super::{Action, Definition, Facts, Fallback, LateFacts, Stage, Verdict};
+use super::{Action, CompletedRequest, Definition, Fallback, RequestContext, Stage, Verdict};
 use crate::clock::Moment;
 use crate::key::{self, Naming};
 use crate::rate::{Bucket, KeyedBuckets, Rate};
@@ -106,9 +106,9 @@ impl Rule {
     }
 
     /// `None` if the search goes on.
-    pub(super) fn judge(
+    pub(super) fn evaluate(
         self: &Arc<Self>,
-        facts: &Facts,
+        facts: &RequestContext,
         rates: &mut ConnectionRates,
         put_off: &mut dyn FnMut(&Arc<Rule>),
     ) -> Option<Verdict> {
@@ -164,7 +164,7 @@ impl Rule {
     }
 
     /// Counts a scan's fallback, and gives the verdict that replaces it: `Forward` or `Block`.
-    pub fn fall_back(&self, facts: &Facts, reason: Fallback) -> Verdict {
+    pub fn fall_back(&self, facts: &RequestContext, reason: Fallback) -> Verdict {
         let rule = &self.definition;
         let cause = || {
             let size =
@@ -181,8 +181,8 @@ impl Rule {
         }
     }
 
-    /// Finishes a dry run that [`super::Policy::judge`] put off until the reply showed the size.
-    pub fn judge_late(&self, call: &LateFacts) {
+    /// Finishes a dry run that [`super::Policy::evaluate`] put off until the reply showed the size.
+    pub fn evaluate_completed(&self, call: &CompletedRequest) {
         let Some((found, limit)) = call.elements.zip(self.definition.elements_over) else {
             return self.tally.count_undecided();
         };
@@ -221,7 +221,12 @@ impl Rule {
         self.tally.show(event, now, &self.definition, self.shared.naming.as_ref(), example);
     }
 
-    fn example(&self, facts: &Facts, name: Option<&[u8]>, measured: Option<String>) -> Example {
+    fn example(
+        &self,
+        facts: &RequestContext,
+        name: Option<&[u8]>,
+        measured: Option<String>,
+    ) -> Example {
         let rule = &self.definition;
         let asks_keys = !rule.conditions.keys.is_empty() || rule.rate_per() == Some(RatePer::Key);
         // The first argument of a command that the table lacks may be a renamed AUTH's password.
@@ -237,7 +242,7 @@ impl Rule {
     }
 
     /// Never the request's own bytes: an unknown name may be a password typed in the wrong place.
-    fn command_name(&self, facts: &Facts) -> String {
+    fn command_name(&self, facts: &RequestContext) -> String {
         match self.definition.conditions.commands.unlisted(&facts.request) {
             Some(unlisted) => unlisted.words.join(" "),
             None if facts.command.is_known() => facts.command.to_string(),
@@ -245,7 +250,7 @@ impl Rule {
         }
     }
 
-    fn refusal(&self, facts: &Facts, measured: Option<String>) -> String {
+    fn refusal(&self, facts: &RequestContext, measured: Option<String>) -> String {
         let Definition { name, message, .. } = &self.definition;
         let outcome = "the command did not run";
         let why = match (message, measured) {

@@ -16,7 +16,7 @@ use crate::clock::Moment;
 use crate::command::{Command, Share};
 use crate::key::{Naming, Style, shorten};
 use crate::overview::{Overview, Rule};
-use crate::policy::Rehearsal;
+use crate::policy::PolicySimulator;
 use crate::resp::Request;
 use crate::stats::{Call, Handling, Intent, KeyUse, Stats, Thresholds};
 use crate::units::Count;
@@ -37,7 +37,7 @@ pub struct Replay {
 
 struct Counter {
     stats: Stats,
-    policy: Option<Rehearsal>,
+    policy: Option<PolicySimulator>,
     peers: Peers,
     now: Moment,
     /// Who ran the latest script, and the client that its commands are counted for.
@@ -46,7 +46,7 @@ struct Counter {
 }
 
 impl Replay {
-    pub fn new(thresholds: Thresholds, naming: Naming, policy: Option<Rehearsal>) -> Self {
+    pub fn new(thresholds: Thresholds, naming: Naming, policy: Option<PolicySimulator>) -> Self {
         let counter = Counter {
             stats: Stats::for_log(thresholds, &naming),
             policy,
@@ -100,7 +100,7 @@ impl Counter {
         } else {
             let peer = self.peers.get(head.peer);
             if let Some(policy) = &mut self.policy {
-                policy.judge(peer.connection, self.now, request, &peer.client, head.db);
+                policy.evaluate(peer.connection, self.now, request, &peer.client, head.db);
             }
             peer.learn(command, request);
             if runs_script(command) && self.script.0 != peer.client {

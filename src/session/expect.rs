@@ -10,7 +10,7 @@ use super::record::Recorder;
 use super::requests::Intake;
 use super::role::{Role, Traits};
 use crate::command::Command;
-use crate::policy::Doubt;
+use crate::policy::UnknownIdentity;
 use crate::resp::{Request, Shape};
 use crate::stats::{Handling, Intent, Reply};
 use crate::topology::Listing;
@@ -45,7 +45,7 @@ pub(super) struct Ahead {
     /// No more replies are expected one by one.
     pub untracked: bool,
     /// What the requests sent since then may have changed. No reply to an earlier one settles it.
-    pub lost: Doubt,
+    pub lost: UnknownIdentity,
 }
 
 impl Ahead {

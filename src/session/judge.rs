@@ -9,7 +9,7 @@ use super::role::Traits;
 use super::state::Login;
 use super::task::Errand;
 use crate::command::{Bounds, Command};
-use crate::policy::{Doubt, Facts, Fallback, Needs, Rule, Stage, Verdict};
+use crate::policy::{Fallback, Needs, RequestContext, Rule, Stage, UnknownIdentity, Verdict};
 use crate::resp::Request;
 
 /// What a request waits for.
@@ -66,7 +66,7 @@ impl Session {
             return Plan::Refuse(why.to_owned());
         }
         let plan = match turn.policy.watches(command) {
-            true => self.judge(command, request, stage, turn),
+            true => self.evaluate(command, request, stage, turn),
             false => Plan::Forward,
         };
         if !matches!(plan, Plan::Forward) {
@@ -79,7 +79,7 @@ impl Session {
         self.guard_durability(command, request, stage, turn).unwrap_or(plan)
     }
 
-    fn judge(&mut self, command: Command, request: &Request, stage: Stage, turn: &Turn) -> Plan {
+    fn evaluate(&mut self, command: Command, request: &Request, stage: Stage, turn: &Turn) -> Plan {
         let is_sized = turn.policy.uses_sizes() && command.is_measurable();
         let is_open = self.state.login != Login::Accepted || !self.knows_identity();
         let needs =
@@ -114,10 +114,12 @@ impl Session {
             _ => None,
         };
         let elements = size.filter(|size| size.is_decided()).map(|size| size.bounds.low);
-        let facts =
-            Facts { elements, ..facts(&self.state, self.doubt(), command, request, stage, turn) };
+        let facts = RequestContext {
+            elements,
+            ..facts(&self.state, self.doubt(), command, request, stage, turn)
+        };
         let put_off = &mut |rule: &Arc<Rule>| self.intake.put_off.push(Arc::clone(rule));
-        match turn.policy.judge(&facts, &mut self.rates, put_off) {
+        match turn.policy.evaluate(&facts, &mut self.rates, put_off) {
             Verdict::Forward => Plan::Forward,
             Verdict::Block(why) => Plan::Refuse(why),
             Verdict::Unlink if stage == Stage::Whole => self.plan_unlink(command, request),
@@ -129,7 +131,13 @@ impl Session {
         }
     }
 
-    fn plan_scan(&self, rule: Arc<Rule>, facts: &Facts, bounds: Bounds, turn: &Turn) -> Plan {
+    fn plan_scan(
+        &self,
+        rule: Arc<Rule>,
+        facts: &RequestContext,
+        bounds: Bounds,
+        turn: &Turn,
+    ) -> Plan {
         // Redis answers these at once: with one page's worth, or with an error.
         if bounds.high <= turn.common.scans.limits.page || self.state.login == Login::Demanded {
             return Plan::Forward;
@@ -168,10 +176,10 @@ impl Session {
     }
 
     /// What may be other than the agreed state says, by the time that the next request runs.
-    pub(super) fn doubt(&self) -> Doubt {
+    pub(super) fn doubt(&self) -> UnknownIdentity {
         let is_changing = self.ahead.identities > 0;
         let doubts = [self.state.doubt, self.state.queued, self.ahead.lost];
-        Doubt {
+        UnknownIdentity {
             db: is_changing || doubts.iter().any(|doubt| doubt.db),
             client: is_changing || doubts.iter().any(|doubt| doubt.client),
         }
@@ -179,7 +187,8 @@ impl Session {
 
     /// Whether waiting would tell no more about who asks, and where.
     pub(super) fn knows_identity(&self) -> bool {
-        let awaits_exec = self.ahead.unsettled > 0 && self.state.queued != Doubt::default();
+        let awaits_exec =
+            self.ahead.unsettled > 0 && self.state.queued != UnknownIdentity::default();
         self.ahead.identities == 0 && !awaits_exec
     }
 
@@ -227,26 +236,26 @@ impl Session {
 #[inline(always)]
 pub(super) fn facts<'a>(
     state: &'a super::state::State,
-    doubt: Doubt,
+    doubt: UnknownIdentity,
     command: Command,
     request: &Request<'a>,
     stage: Stage,
     turn: &Turn,
-) -> Facts<'a> {
-    Facts {
+) -> RequestContext<'a> {
+    RequestContext {
         now: turn.now,
         command,
         request: *request,
         client: &state.client,
         db: state.db,
-        doubt,
+        unknown: doubt,
         elements: None,
         logged_in: state.login == Login::Accepted,
         stage,
     }
 }
 
-pub(super) fn fall_back(rule: &Rule, facts: &Facts, reason: Fallback) -> Plan {
+pub(super) fn fall_back(rule: &Rule, facts: &RequestContext, reason: Fallback) -> Plan {
     match rule.fall_back(facts, reason) {
         Verdict::Block(why) => Plan::Refuse(why),
         _ => Plan::Forward,

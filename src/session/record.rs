@@ -6,7 +6,7 @@ use super::role::Role;
 use super::sizes::Scope;
 use super::state::{Login, State};
 use crate::command::Bounds;
-use crate::policy::LateFacts;
+use crate::policy::CompletedRequest;
 use crate::resp::Shape;
 use crate::stats::{Call, KeyUse, Reply};
 
@@ -88,7 +88,7 @@ impl Recorder<'_> {
         let key = first_key.map(|key| &ledger.names()[..key.name_len.into()]);
         let paired = pending.intent.is_paired(self.state.resp3);
         for rule in ledger.put_off.iter().take(pending.put_off.into()) {
-            rule.judge_late(&LateFacts {
+            rule.evaluate_completed(&CompletedRequest {
                 now: turn.now,
                 command,
                 key,

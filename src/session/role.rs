@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::subscriptions::Channel;
 use crate::command::{Command, CommandMap};
-use crate::policy::Doubt;
+use crate::policy::UnknownIdentity;
 use crate::resp::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Role {
     }
 
     /// Notes what the command may have changed, where its effect is not known.
-    pub fn cast_doubt(self, doubt: &mut Doubt) {
+    pub fn cast_doubt(self, doubt: &mut UnknownIdentity) {
         doubt.db |= matches!(self, Self::Select | Self::Reset);
         doubt.client |= self.changes_identity() && self != Self::Select;
     }

@@ -21,7 +21,7 @@ use super::task::Errand;
 use super::window::Window;
 use crate::clock::Moment;
 use crate::command::{Command, CommandMap};
-use crate::policy::{Doubt, Stage};
+use crate::policy::{Stage, UnknownIdentity};
 use crate::resp::{Request, write_request};
 
 /// A client with this much waiting batches by itself, and gains nothing by sharing.
@@ -286,7 +286,7 @@ impl Session {
             .as_ref()
             .filter(|sharing| sharing.has_own_connection && !sharing.pinned)?;
         let is_quiet = self.is_drained() && !self.is_waiting() && self.to_upstream.is_empty();
-        let is_known = self.state.doubt == Doubt::default() && self.obstacle().is_none();
+        let is_known = self.state.doubt == UnknownIdentity::default() && self.obstacle().is_none();
         (is_quiet && is_known && self.farewell.is_none()).then_some(sharing.handshake_done)
     }
 

@@ -8,7 +8,7 @@ use super::role::Role;
 use super::subscriptions::Subscriptions;
 use crate::client::Client;
 use crate::key::shorten;
-use crate::policy::Doubt;
+use crate::policy::UnknownIdentity;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Login {
@@ -24,10 +24,10 @@ pub(super) struct State {
     pub db: u32,
     pub resp3: bool,
     pub login: Login,
-    pub doubt: Doubt,
+    pub doubt: UnknownIdentity,
     pub in_multi: bool,
     /// What the queued commands of the open transaction would change.
-    pub queued: Doubt,
+    pub queued: UnknownIdentity,
     pub watching: bool,
     pub tracking: bool,
     pub subscriptions: Subscriptions,
@@ -44,9 +44,9 @@ impl State {
             db: 0,
             resp3: false,
             login: Login::Unknown,
-            doubt: Doubt::default(),
+            doubt: UnknownIdentity::default(),
             in_multi: false,
-            queued: Doubt::default(),
+            queued: UnknownIdentity::default(),
             watching: false,
             tracking: false,
             subscriptions: Subscriptions::default(),
@@ -100,7 +100,7 @@ impl State {
     }
 
     fn end_transaction(&mut self) {
-        (self.in_multi, self.watching, self.queued) = (false, false, Doubt::default());
+        (self.in_multi, self.watching, self.queued) = (false, false, UnknownIdentity::default());
     }
 
     fn reset(&mut self) {

@@ -84,7 +84,7 @@ impl Session {
         }
         let facts = facts(&self.state, self.doubt(), command, &outline, Stage::End, turn);
         if policy.watches(command)
-            && let Verdict::Block(why) = policy.judge(&facts, &mut self.rates, &mut |_| {})
+            && let Verdict::Block(why) = policy.evaluate(&facts, &mut self.rates, &mut |_| {})
         {
             // Redis has the start of the request, and only closing makes it drop that.
             self.record_at_once(&Sent::new(command, outline, Handling::Refused), None, turn);

@@ -3,7 +3,6 @@
 //! Calls go into the tables of `live`. Every few seconds those are closed into a slice of
 //! `history`, in the mergeable form of `summary`. A [`Snapshot`] adds up the slices of a window.
 
-mod board;
 mod health;
 mod history;
 mod intent;
@@ -11,6 +10,7 @@ mod live;
 mod naming;
 mod observation;
 mod profile;
+mod registry;
 mod snapshot;
 mod summary;
 mod thresholds;
@@ -19,14 +19,14 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use board::Board;
 pub use health::Health;
 pub use intent::Intent;
 pub use observation::{Call, Handling, KeyUse, Reply};
+pub use registry::StatsRegistry;
 pub use snapshot::{GroupTotal, Lifetime, Snapshot};
 pub use summary::{
     BigKey, Caller, Calls, ClientCounts, CommandCounts, Counts, Deadline, Distribution, Errors,
-    Expiry, Group, Growth, Heavy, HotKey, Key, NodeCounts, Span, Stall, Stampede, Step, Tally,
+    Expiry, Group, Growth, Heavy, HotKey, Key, KeyTraffic, NodeCounts, Span, Stall, Stampede, Step,
     ValueType, Who,
 };
 pub(crate) use summary::{Row, merge_rows};

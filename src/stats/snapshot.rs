@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::summary::{CommandCounts, Counts, Room, Row, Step, Tally, merge_rows};
+use super::summary::{CommandCounts, Counts, KeyTraffic, Room, Row, Step, merge_rows};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -30,7 +30,7 @@ pub struct Lifetime {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupTotal {
     pub name: Arc<str>,
-    pub tally: Tally,
+    pub tally: KeyTraffic,
 }
 
 impl Row for GroupTotal {

@@ -246,7 +246,7 @@ fn a_pop_is_no_sighting_of_a_length_that_may_be_stale() {
 fn a_small_error_counts_towards_a_rank_and_a_large_one_does_not() {
     let key = |name: &str, requests, error| HotKey {
         key: Key { name: name.into(), ..Key::default() },
-        tally: Tally { requests, ..Tally::default() },
+        tally: KeyTraffic { requests, ..KeyTraffic::default() },
         error: crate::sketch::Weight { requests: error, bytes: 0 },
         ..HotKey::default()
     };

@@ -94,7 +94,7 @@ impl Stats {
         }
     }
 
-    /// As [`super::Board::snapshot`], of this worker alone and at a given time.
+    /// As [`super::StatsRegistry::snapshot`], of this worker alone and at a given time.
     pub fn snapshot(
         &self,
         now: Moment,

@@ -70,14 +70,16 @@ fn doubt_never_helps_a_request_past_a_block() {
         "action = 'block'; client_names = 'cron'; databases = 7",
     ]);
     let keys = case("KEYS *");
-    let facts = Facts { doubt: Doubt { db: true, client: true }, ..keys.facts() };
+    let facts =
+        RequestContext { unknown: UnknownIdentity { db: true, client: true }, ..keys.facts() };
     assert!(refusal(judge(&live, &facts)).contains("'r3'"));
 }
 
 #[test]
 fn doubt_never_helps_a_request_past_a_scan_that_falls_back_to_a_block() {
     let (scan, keys) = ("action = 'scan'; fallback = 'block'; databases = 7", case("KEYS *"));
-    let facts = Facts { doubt: Doubt { db: true, client: false }, ..keys.facts() };
+    let facts =
+        RequestContext { unknown: UnknownIdentity { db: true, client: false }, ..keys.facts() };
     for rules in [&[scan][..], &[scan, "action = 'allow'"]] {
         assert!(matches!(judge(&live(rules), &facts), Verdict::Scan(_)));
     }
@@ -105,7 +107,7 @@ fn needs_only_what_a_rule_within_reach_asks() {
 fn a_client_that_is_not_logged_in_spends_no_shared_rate() {
     let (live, get) = (live(&["action = 'block'; rate_over = '1/h'"]), case("GET k"));
     for _ in 0..3 {
-        judge(&live, &Facts { logged_in: false, ..get.facts() });
+        judge(&live, &RequestContext { logged_in: false, ..get.facts() });
     }
     assert_eq!([(); 2].map(|()| blocks(&live, "GET k")), [false, true]);
 }
@@ -114,11 +116,11 @@ fn a_client_that_is_not_logged_in_spends_no_shared_rate() {
 fn a_dry_run_judges_the_size_and_then_the_rate_by_the_reply() {
     let live = live(&["action = 'block'; elements_over = 5; rate_over = '1/h'; dry_run = true"]);
     let read = case("HGETALL h");
-    let Facts { now, command, client, db, .. } = read.facts();
+    let RequestContext { now, command, client, db, .. } = read.facts();
     for elements in [None, Some(5), Some(6), Some(7)] {
-        let late = LateFacts { now, command, key: Some(b"h"), client, db, elements };
-        let mut put_off = |rule: &Arc<Rule>| rule.judge_late(&late);
-        live.current().judge(&read.facts(), &mut ConnectionRates::default(), &mut put_off);
+        let late = CompletedRequest { now, command, key: Some(b"h"), client, db, elements };
+        let mut put_off = |rule: &Arc<Rule>| rule.evaluate_completed(&late);
+        live.current().evaluate(&read.facts(), &mut ConnectionRates::default(), &mut put_off);
     }
     let rule = &live.report().rules[0];
     assert_eq!((rule.matches, rule.undecided), (1, 1));
@@ -146,8 +148,8 @@ fn a_large_request_is_counted_once_whichever_part_shows_the_match() {
     let (start, end) = mset.request.encoded().split_at(100);
     let verdicts = [(start, Stage::Start), (end, Stage::End)].map(|(part, stage)| {
         large.feed(part, |_| false).unwrap();
-        let facts = Facts { request: large.outline(), stage, ..mset.facts() };
-        live.current().judge(&facts, &mut rates, &mut |_| {})
+        let facts = RequestContext { request: large.outline(), stage, ..mset.facts() };
+        live.current().evaluate(&facts, &mut rates, &mut |_| {})
     });
     assert!(matches!(verdicts, [Verdict::Forward, Verdict::Block(_)]));
     assert_eq!(matches(&live), [1, 1, 1]);
@@ -158,7 +160,7 @@ fn examples_are_the_latest_distinct_ones() {
     let live = live(&["action = 'block'"]);
     for (second, key) in (0..30).chain([29, 25]).enumerate() {
         let get = case(&format!("GET {key}"));
-        judge(&live, &Facts { now: Moment(second as u64 * 1_000_000), ..get.facts() });
+        judge(&live, &RequestContext { now: Moment(second as u64 * 1_000_000), ..get.facts() });
     }
     let examples = live.report().rules.remove(0).examples;
     let keys: Vec<_> = examples.into_iter().filter_map(|example| example.key).collect();

@@ -32,8 +32,8 @@ fn case(line: &str) -> Case {
     }
 }
 
-fn judge(live: &LivePolicy, facts: &Facts) -> Verdict {
-    live.current().judge(facts, &mut ConnectionRates::default(), &mut |_| {})
+fn evaluate(live: &LivePolicy, facts: &RequestContext) -> Verdict {
+    live.current().evaluate(facts, &mut ConnectionRates::default(), &mut |_| {})
 }
 
 fn blocks(live: &LivePolicy, line: &str) -> bool {

@@ -73,13 +73,13 @@ fn every_kind_of_bucket_outlives_a_reload() {
         let rule = format!("{NO_GET}; rate_over = '1/h'; rate_per = '{per}'");
         let ((file, live), get, mut rates) = (loaded(&[&rule]), case("GET k"), Default::default());
         assert!(matches!(
-            live.current().judge(&get.facts(), &mut rates, &mut |_| {}),
+            live.current().evaluate(&get.facts(), &mut rates, &mut |_| {}),
             Verdict::Forward
         ));
         fs::write(&file, text(&[NO_KEYS]).replace("r0", "new") + &text(&[rule + "; keys = 'k'"]))
             .unwrap();
         live.reload();
-        let verdict = live.current().judge(&get.facts(), &mut rates, &mut |_| {});
+        let verdict = live.current().evaluate(&get.facts(), &mut rates, &mut |_| {});
         assert!(matches!(verdict, Verdict::Block(_)), "{per}");
         assert_eq!(matches(&live), [0, 1]);
     }
@@ -101,10 +101,10 @@ fn a_rehearsal_counts_what_a_log_cannot_decide_apart() {
         "action = 'block'; elements_over = 5; dry_run = true",
         "action = 'block'; rate_over = '1/h'; rate_per = 'connection'",
     ]);
-    let mut rehearsal = Rehearsal::new(&PolicyFile::parse("", &rules).unwrap());
+    let mut rehearsal = PolicySimulator::new(&PolicyFile::parse("", &rules).unwrap());
     for (connection, line) in [(1, "GET k"), (2, "GET k"), (1, "HGETALL h")] {
         let case = case(line);
-        rehearsal.judge(connection, Default::default(), &case.request.view(), &case.client, 0);
+        rehearsal.evaluate(connection, Default::default(), &case.request.view(), &case.client, 0);
     }
     let counts = rehearsal.report().rules.into_iter().map(|rule| (rule.matches, rule.undecided));
     assert_eq!(counts.collect::<Vec<_>>(), [(0, 2), (0, 1), (1, 0)]);

@@ -8,7 +8,7 @@ use crate::clock::Moment;
 use crate::key::{GroupId, Grouper, Naming, escape};
 use crate::sketch::Few;
 use crate::stats::intent::Ttl;
-use crate::stats::{Deadline, Expiry, Group, GroupTotal, Intent, Span, Tally};
+use crate::stats::{Deadline, Expiry, Group, GroupTotal, Intent, KeyTraffic, Span};
 
 /// Keys that live for fewer seconds are locks and rate limits, which nobody rebuilds.
 const SHORTEST_CACHED: u32 = 10;
@@ -26,7 +26,7 @@ pub(super) struct Groups {
 #[derive(Debug, Default)]
 struct Row {
     id: GroupId,
-    tally: Tally,
+    tally: KeyTraffic,
     seen: Span,
     callers: Few,
     missed: Events,
@@ -35,7 +35,7 @@ struct Row {
     without_ttl: Events,
     ttl_only: u64,
     deadlines: Few,
-    earlier_slices: Tally,
+    earlier_slices: KeyTraffic,
 }
 
 #[derive(Debug, Default)]
@@ -150,8 +150,8 @@ impl Groups {
 }
 
 impl Row {
-    fn tally(&self) -> Tally {
-        Tally { misses: self.missed.count, ..self.tally }
+    fn tally(&self) -> KeyTraffic {
+        KeyTraffic { misses: self.missed.count, ..self.tally }
     }
 
     fn to_group(&self, labels: &Labels) -> Group {

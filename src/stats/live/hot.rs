@@ -13,7 +13,7 @@ use crate::clock::Moment;
 use crate::key::GroupId;
 use crate::sketch::{Few, Sketch, Weight};
 use crate::stats::summary::Room;
-use crate::stats::{Counts, HotKey, Span, Tally};
+use crate::stats::{Counts, HotKey, KeyTraffic, Span};
 
 /// For a slice's rows and their names.
 const LEDGER_BYTES: usize = 304 << 10;
@@ -119,7 +119,7 @@ impl Ledger {
         let (requests, bytes_out) = (row.weight.requests, row.weight.bytes - bytes_in);
         HotKey {
             key: self.labels.key(KeyRef { hash: row.hash, name, db, group, node }),
-            tally: Tally { requests, writes, hits, misses, bytes_in, bytes_out },
+            tally: KeyTraffic { requests, writes, hits, misses, bytes_in, bytes_out },
             error: row.error,
             seen,
             since: row.since,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{by_name, merge_callers};
-use super::{Caller, Row, Span, Tally};
+use super::{Caller, KeyTraffic, Row, Span};
 use crate::clock::Moment;
 use crate::command::Command;
 use crate::sketch::Weight;
@@ -80,7 +80,7 @@ impl ValueType {
 pub struct HotKey {
     pub key: Key,
     /// What was certainly seen.
-    pub tally: Tally,
+    pub tally: KeyTraffic,
     /// The true figures are at most this much higher.
     pub error: Weight,
     /// The first and last of the requests in `tally`.

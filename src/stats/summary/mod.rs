@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use distribution::Distribution;
 pub use events::{Heavy, Stall, Stampede};
 pub use keys::{BigKey, Growth, HotKey, Key, ValueType};
-pub use parts::{Caller, Span, Tally, Who};
+pub use parts::{Caller, KeyTraffic, Span, Who};
 pub use traffic::{
     Calls, ClientCounts, CommandCounts, Deadline, Errors, Expiry, Group, NodeCounts, Step,
 };
@@ -68,8 +68,8 @@ impl Counts {
     }
 
     /// All keys. A request counts once for each of its keys.
-    pub fn keys(&self) -> Tally {
-        self.groups.iter().fold(Tally::default(), |sum, group| sum.plus(group.tally))
+    pub fn keys(&self) -> KeyTraffic {
+        self.groups.iter().fold(KeyTraffic::default(), |sum, group| sum.plus(group.tally))
     }
 
     /// The totals, with the latency of all commands together.
@@ -146,7 +146,7 @@ impl Counts {
         self.heavy.sort_by_key(|row| Reverse(row.seen.last));
 
         let rare = keep_top(&mut self.groups, room.groups, |row| row.tally.requests);
-        if let Some(tally) = rare.iter().map(|group| group.tally).reduce(Tally::plus) {
+        if let Some(tally) = rare.iter().map(|group| group.tally).reduce(KeyTraffic::plus) {
             let seen = rare.iter().map(|group| group.seen).fold(Span::default(), Span::with);
             let other = Group { name: Group::OTHER.into(), tally, seen, ..Group::default() };
             merge_rows(&mut self.groups, &[other]);

@@ -52,7 +52,7 @@ impl Span {
 
 /// The traffic of a key or a group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct KeyTraffic {
     pub requests: u64,
     pub writes: u64,
     /// Reads that found something. A read whose reply does not tell is neither a hit nor a miss.
@@ -62,7 +62,7 @@ pub struct Tally {
     pub bytes_out: u64,
 }
 
-impl Tally {
+impl KeyTraffic {
     pub fn reads(&self) -> u64 {
         self.requests.saturating_sub(self.writes)
     }

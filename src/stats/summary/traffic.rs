@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{by_name, merge_callers, merge_few};
-use super::{Caller, Distribution, Row, Span, Tally, Who};
+use super::{Caller, Distribution, KeyTraffic, Row, Span, Who};
 use crate::clock::Moment;
 use crate::command::Command;
 use crate::sketch::Weight;
@@ -115,7 +115,7 @@ impl Row for ClientCounts {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub name: Arc<str>,
-    pub tally: Tally,
+    pub tally: KeyTraffic,
     pub seen: Span,
     pub callers: Vec<Caller>,
     /// Since when it has missed about this often. It can be before the window.
@@ -218,7 +218,7 @@ impl Row for NodeCounts {
 pub struct Step {
     pub span: Span,
     pub calls: Calls,
-    pub keys: Tally,
+    pub keys: KeyTraffic,
     /// In microseconds.
     pub latency: Distribution,
 }

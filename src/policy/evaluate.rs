@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::index::{GROUP, Index, members};
 use super::rule::Shared;
-use super::{Action, ConnectionRates, Definition, Facts, Needs, Rule, Stage, Verdict};
+use super::{Action, ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, Verdict};
 use crate::command::{Command, CommandMap};
 
 /// One whole policy. It never changes: a reload makes another.
@@ -94,16 +94,16 @@ impl Policy {
         self.uses_sizes
     }
 
-    /// True if the index alone shows that [`Policy::judge`] would find no rule.
+    /// True if the index alone shows that [`Policy::evaluate`] would find no rule.
     #[inline(always)]
-    pub fn rules_out(&self, facts: &Facts) -> bool {
+    pub fn rules_out(&self, facts: &RequestContext) -> bool {
         self.groups.iter().all(|group| group.index.candidates(facts) == 0)
     }
 
     /// Has no side effects, and ignores `facts.elements` and `facts.logged_in`.
     ///
     /// `login` and `elements` are for the identity in `facts`, so ask again once that has changed.
-    pub fn needs(&self, facts: &Facts) -> Needs {
+    pub fn needs(&self, facts: &RequestContext) -> Needs {
         let mut needs = Needs::default();
         let is_needy =
             |Group { index, .. }: &Group| index.by_command[facts.command] & index.needy != 0;
@@ -115,9 +115,9 @@ impl Policy {
 
     /// Decides, spends rates, and counts and logs matches. `put_off` gets each dry-run rule of which
     /// all holds but an `elements_over` that `facts` cannot decide.
-    pub fn judge(
+    pub fn evaluate(
         &self,
-        facts: &Facts,
+        facts: &RequestContext,
         rates: &mut ConnectionRates,
         put_off: &mut dyn FnMut(&Arc<Rule>),
     ) -> Verdict {
@@ -128,9 +128,9 @@ impl Policy {
         let mut presumed = None;
         for Group { index, rules } in &self.groups {
             for number in members(index.candidates(facts)) {
-                match rules[number].judge(facts, rates, put_off) {
+                match rules[number].evaluate(facts, rates, put_off) {
                     None => {}
-                    Some(Verdict::Scan(rule)) if rule.definition.is_in_doubt(facts.doubt) => {
+                    Some(Verdict::Scan(rule)) if rule.definition.is_in_doubt(facts.unknown) => {
                         presumed.get_or_insert(Verdict::Scan(rule));
                     }
                     Some(block @ Verdict::Block(_)) => return block,
@@ -144,7 +144,7 @@ impl Policy {
 
 impl Group {
     /// Breaks at a rule that is sure to decide.
-    fn add_needs(&self, facts: &Facts, needs: &mut Needs) -> ControlFlow<()> {
+    fn add_needs(&self, facts: &RequestContext, needs: &mut Needs) -> ControlFlow<()> {
         let index = &self.index;
         let set = index.by_request(index.by_command[facts.command], facts);
         let rule = |number: usize| &self.rules[number].definition;

@@ -10,14 +10,14 @@ use crate::resp::Request;
 
 /// What is known of a request when it is judged.
 #[derive(Clone, Copy, Debug)]
-pub struct Facts<'a> {
+pub struct RequestContext<'a> {
     pub now: Moment,
     pub command: Command,
     /// May be seen in part: see [`Command::sees_all_keys`].
     pub request: Request<'a>,
     pub client: &'a Arc<Client>,
     pub db: u32,
-    pub doubt: Doubt,
+    pub unknown: UnknownIdentity,
     /// The request's [`Command::measure`], if it is known well enough to compare with every limit.
     pub elements: Option<u64>,
     /// False until Redis has accepted the client: no enforced rate that others share is spent before.
@@ -25,10 +25,10 @@ pub struct Facts<'a> {
     pub stage: Stage,
 }
 
-/// What may be other than [`Facts`] says. A condition on it is taken to hold for a rule that
+/// What may be other than [`RequestContext`] says. A condition on it is taken to hold for a rule that
 /// restricts (`block`, or `scan` that falls back to it), and not to hold for any other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Doubt {
+pub struct UnknownIdentity {
     pub db: bool,
     /// The user and the client's name.
     pub client: bool,
@@ -133,7 +133,7 @@ impl Fallback {
 
 /// What is left of a request when its reply has come.
 #[derive(Clone, Copy, Debug)]
-pub struct LateFacts<'a> {
+pub struct CompletedRequest<'a> {
     pub now: Moment,
     pub command: Command,
     /// The first key, shortened.

@@ -10,12 +10,12 @@ use crate::clock::Moment;
 use crate::key::Naming;
 
 #[derive(Clone)]
-pub struct Board {
+pub struct StatsRegistry {
     workers: Arc<[Arc<Mutex<Stats>>]>,
     thresholds: Thresholds,
 }
 
-impl Board {
+impl StatsRegistry {
     pub fn new(workers: usize, thresholds: Thresholds, naming: &Naming, nodes: NodeNames) -> Self {
         let now = Moment::now();
         let stats = |_| Arc::new(Mutex::new(Stats::new(now, thresholds, naming, nodes.clone())));

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use ahash::HashMap;
 
 use super::{
-    ConnectionRates, Doubt, Facts, LateFacts, LivePolicy, PolicyFile, PolicyReport, Rule, Stage,
+    CompletedRequest, ConnectionRates, LivePolicy, PolicyFile, PolicyReport, RequestContext, Rule,
+    Stage, UnknownIdentity,
 };
 use crate::client::Client;
 use crate::clock::Moment;
@@ -19,13 +20,13 @@ use crate::resp::Request;
 const MAX_CONNECTIONS: usize = 1 << 16;
 
 #[derive(Debug)]
-pub struct Rehearsal {
+pub struct PolicySimulator {
     policy: LivePolicy,
     rates: HashMap<u64, ConnectionRates>,
     notes: Vec<String>,
 }
 
-impl Rehearsal {
+impl PolicySimulator {
     pub fn new(file: &PolicyFile) -> Self {
         let (mut file, mut notes) = (file.clone(), Vec::new());
         for rule in &mut file.rules {
@@ -54,7 +55,7 @@ impl Rehearsal {
     }
 
     /// Judges one request. `connection` is any number that tells its connection from the others.
-    pub fn judge(
+    pub fn evaluate(
         &mut self,
         connection: u64,
         now: Moment,
@@ -66,20 +67,20 @@ impl Rehearsal {
         if !policy.watches(command) {
             return;
         }
-        let facts = Facts {
+        let facts = RequestContext {
             now,
             command,
             request: *request,
             client,
             db,
-            doubt: Doubt::default(),
+            unknown: UnknownIdentity::default(),
             elements: None,
             logged_in: true,
             stage: Stage::Whole,
         };
-        let late = LateFacts { now, command, key: None, client, db, elements: None };
+        let late = CompletedRequest { now, command, key: None, client, db, elements: None };
         let mut rates = self.rates.remove(&connection).unwrap_or_default();
-        policy.judge(&facts, &mut rates, &mut |rule: &Arc<Rule>| rule.judge_late(&late));
+        policy.evaluate(&facts, &mut rates, &mut |rule: &Arc<Rule>| rule.evaluate_completed(&late));
         if self.rates.len() >= MAX_CONNECTIONS {
             self.rates.clear();
         }
