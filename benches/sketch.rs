@@ -97,8 +97,15 @@ impl Worker {
             command: self.command,
             intent: Intent::of(self.command, &request),
             handling: Handling::Forwarded,
+            subject: &[],
+            aborted: false,
             bytes_in: request.wire_len() as u64,
-            reply: Some(Reply { shape: self.shape, latency, error_code: None }),
+            reply: Some(Reply {
+                shape: self.shape,
+                latency,
+                held: Duration::ZERO,
+                error_code: None,
+            }),
         };
         let value_bytes = request.arg_len(2).unwrap_or(0) as u64;
         let key = KeyUse {

@@ -4,6 +4,7 @@
 //! commands keeps that in a [`CommandMap`] of its own.
 
 mod keys;
+mod script;
 mod shares;
 mod size;
 mod table;
@@ -12,6 +13,7 @@ use std::fmt;
 use std::ops::Index;
 
 pub use keys::{Key, Keys};
+pub use script::ScriptName;
 pub use shares::Share;
 pub use size::{Ask, Bounds, Collection, Question, SizeChange};
 

@@ -103,11 +103,13 @@ impl Counter {
                 policy.evaluate(peer.connection, self.now, request, &peer.client, head.db);
             }
             peer.learn(command, request);
-            if runs_script(command) && self.script.0 != peer.client {
+            if command.runs_script() && self.script.0 != peer.client {
                 self.script = script_of(&peer.client);
             }
             &peer.client
         };
+        let script = command.script(request);
+        let pattern = request.arg(1).filter(|_| command.name() == "keys");
         let call = Call {
             at: self.now,
             client,
@@ -117,6 +119,8 @@ impl Counter {
             command,
             intent: Intent::of(command, request),
             handling: Handling::Forwarded,
+            subject: script.as_ref().map_or(pattern.unwrap_or_default(), |name| name.as_bytes()),
+            aborted: false,
             bytes_in: request.wire_len() as u64,
             reply: None,
         };
@@ -128,10 +132,6 @@ impl Counter {
         });
         self.stats.record_call(&call);
     }
-}
-
-fn runs_script(command: Command) -> bool {
-    command.name().starts_with("eval") || command.name().starts_with("fcall")
 }
 
 /// A script's commands are its caller's, with `lua` as the library.

@@ -179,7 +179,12 @@ impl Session {
     pub(super) fn record_at_once(&mut self, sent: &Sent, reply: Option<Shape>, turn: &mut Turn) {
         let call = self.intake.describe(sent, Role::Plain, None, &mut self.scratch);
         let latency = self.latency(&call, turn);
-        let reply = reply.map(|shape| Reply { shape, latency, error_code: None });
+        let reply = reply.map(|shape| Reply {
+            shape,
+            latency,
+            held: std::time::Duration::ZERO,
+            error_code: None,
+        });
         let recorder = Recorder { node: self.node, state: &self.state };
         recorder.record(&mut self.scratch, &call, reply, &[], turn);
         self.scratch.shrink();
@@ -250,6 +255,10 @@ fn details(
         _ if refusal.is_some() => {
             details.weight += refusal.as_ref().map_or(0, String::len);
             details.refusal = refusal;
+        }
+        _ if command.runs_script() => details.subject = command.script(request)?.as_bytes().into(),
+        _ if command.name() == "keys" => {
+            details.subject = crate::key::shorten(request.arg(1)?).into()
         }
         Role::Listing => details.listing = Some(Listing::of(command, request)?),
         Role::Subscribe(_) | Role::Unsubscribe(_) if request.count() > 1 => {

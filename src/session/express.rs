@@ -72,7 +72,12 @@ impl Session {
             && let Some(shape) = Shape::of_simple_reply(rest)
             && let Some(call) = self.ledger.pop_call_if(|call| call.role == Role::Plain)
         {
-            let reply = Reply { shape, latency: self.latency(&call, turn), error_code: None };
+            let reply = Reply {
+                shape,
+                latency: self.latency(&call, turn),
+                held: std::time::Duration::ZERO,
+                error_code: None,
+            };
             let recorder = Recorder { node: self.node, state: &self.state };
             recorder.record(&mut self.ledger, &call, Some(reply), &[], turn);
             rest = &rest[shape.bytes as usize..];

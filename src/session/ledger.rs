@@ -71,6 +71,7 @@ pub(super) struct Details {
     /// Takes the place of Redis's answer to the stand-in.
     pub refusal: Option<String>,
     pub listing: Option<Listing>,
+    pub subject: Vec<u8>,
     /// The confirmations still due to a (UN)SUBSCRIBE that names its channels.
     pub confirmations: Option<usize>,
     /// A login with a PING behind it, in case it gets no reply.

@@ -181,7 +181,12 @@ impl Session {
                 if is_queued {
                     return self.enqueue(call, turn);
                 }
-                let reply = Reply { shape, latency: self.latency(&call, turn), error_code: code };
+                let reply = Reply {
+                    shape,
+                    latency: self.latency(&call, turn),
+                    held: std::time::Duration::ZERO,
+                    error_code: code,
+                };
                 self.learn(&call, shape, code, turn);
                 let recorder = Recorder { node: self.node, state: &self.state };
                 recorder.record(&mut self.ledger, &call, Some(reply), &self.reader.parts, turn);
@@ -204,7 +209,8 @@ impl Session {
     ) {
         if let Some(Expected::Call(call)) = self.transaction.pop() {
             self.learn(&call, shape, code, turn);
-            let reply = Reply { shape, latency: None, error_code: code };
+            let reply =
+                Reply { shape, latency: None, held: std::time::Duration::ZERO, error_code: code };
             let recorder = Recorder { node: self.node, state: &self.state };
             recorder.record(&mut self.transaction, &call, Some(reply), &self.reader.parts, turn);
         }

@@ -40,6 +40,8 @@ impl Recorder<'_> {
             command: pending.command,
             intent: pending.intent,
             handling: pending.handling,
+            subject: pending.details.as_ref().map_or(&[], |details| &details.subject),
+            aborted: false,
             bytes_in: pending.bytes_in,
             reply,
         };

@@ -89,7 +89,10 @@ impl Traits {
                 let scripted =
                     command.is_in("scripting") || !command.is_known() || command.name() == "debug";
                 let writes = scripted || command.is_in("write");
-                let is_odd = !command.is_known() || command.has_subcommands();
+                let is_odd = !command.is_known()
+                    || command.has_subcommands()
+                    || command.runs_script()
+                    || command.name() == "keys";
                 Traits { role: role(command), writes, scripted, is_odd }
             })
         });

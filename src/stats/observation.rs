@@ -36,6 +36,10 @@ pub struct Call<'a> {
     pub command: Command,
     pub intent: Intent,
     pub handling: Handling,
+    /// The script's SHA-1 or the function's name, or the pattern of KEYS. Otherwise empty.
+    pub subject: &'a [u8],
+    /// The request was queued in a transaction that never ran, so it changed nothing.
+    pub aborted: bool,
     pub bytes_in: u64,
     /// `None` where it is not known: in a log, under CLIENT REPLY OFF, in a vast pipeline.
     pub reply: Option<Reply<'a>>,
@@ -47,6 +51,8 @@ pub struct Reply<'a> {
     /// From the request's arrival to the reply's end. `None` inside a transaction (EXEC has it),
     /// and for a command that blocks on purpose or waited behind one.
     pub latency: Option<Duration>,
+    /// The part of `latency` that the request spent in keyweir before it was sent, as behind a scan.
+    pub held: Duration,
     /// The first word of an error, such as `WRONGTYPE`. A script can make it anything.
     pub error_code: Option<&'a [u8]>,
 }

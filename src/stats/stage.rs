@@ -78,6 +78,8 @@ impl Stage {
         let request = OwnedRequest::new(&line.split(' ').collect::<Vec<_>>());
         let request = request.view();
         let command = Command::of(&request);
+        let subject = command.script(&request);
+        let pattern = request.arg(1).filter(|_| command.name() == "keys");
         let call = Call {
             at: self.now,
             client: &self.client,
@@ -87,8 +89,15 @@ impl Stage {
             command,
             intent: Intent::of(command, &request),
             handling: self.handling,
+            subject: subject.as_ref().map_or(pattern.unwrap_or_default(), |name| name.as_bytes()),
+            aborted: false,
             bytes_in: request.wire_len() as u64,
-            reply: shape.map(|shape| Reply { shape, latency: Some(self.latency), error_code }),
+            reply: shape.map(|shape| Reply {
+                shape,
+                latency: Some(self.latency),
+                held: Duration::ZERO,
+                error_code,
+            }),
         };
         let keys = command.keys(&request).count() as u64;
         for key in command.keys(&request) {
