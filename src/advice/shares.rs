@@ -30,8 +30,8 @@ pub struct CommandShare {
     pub requests: u64,
 }
 
-impl From<&stats::Who> for Who {
-    fn from(who: &stats::Who) -> Self {
+impl From<&stats::ClientIdentity> for Who {
+    fn from(who: &stats::ClientIdentity) -> Self {
         let told = |text: &String| Some(text).filter(|text| !text.is_empty()).cloned();
         Self {
             name: told(&who.name),

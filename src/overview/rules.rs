@@ -20,7 +20,7 @@ impl Rule {
             db: example.db,
             command: example.command.clone(),
             key: example.key.as_ref().map(|key| naming.key(key)),
-            client: (&stats::Who {
+            client: (&stats::ClientIdentity {
                 name: naming.client(&example.client.name),
                 user: naming.client(&example.client.user),
                 library: naming.client(&example.client.library),

@@ -34,7 +34,7 @@ pub struct Entry<P> {
     pub error: Weight,
     pub name: Vec<u8>,
     /// Its weight in earlier rounds, fading. A key that comes in bursts thus keeps its place.
-    fame: Weight,
+    past_weight: Weight,
     is_tracked: bool,
 }
 
@@ -58,7 +58,7 @@ pub struct Sketch<P> {
     entries: Vec<Entry<P>>,
     free: Vec<u16>,
     cells: Box<[Weight]>,
-    bar: Weight,
+    threshold: Weight,
     /// Requests for tracked keys less those for others, since the last eviction.
     balance: i64,
 }
@@ -70,7 +70,7 @@ impl<P> Default for Sketch<P> {
             entries: Vec::with_capacity(CAPACITY),
             free: Vec::new(),
             cells: vec![Weight::default(); CELLS].into(),
-            bar: Weight::default(),
+            threshold: Weight::default(),
             balance: 0,
         }
     }
@@ -89,7 +89,9 @@ impl<P: Default> Sketch<P> {
             None => {
                 let cell = &mut self.cells[cell_of(hash)];
                 let estimate = cell.plus(weight);
-                if estimate.requests <= self.bar.requests && estimate.bytes <= self.bar.bytes {
+                if estimate.requests <= self.threshold.requests
+                    && estimate.bytes <= self.threshold.bytes
+                {
                     *cell = estimate;
                     return None;
                 }
@@ -143,7 +145,8 @@ impl<P: Default> Sketch<P> {
         // A bar costs a new key its first requests, so there is none while new keys are the
         // exception. Otherwise its margin makes evictions ever rarer as a round goes on.
         let is_crowded = std::mem::take(&mut self.balance) < 0;
-        self.bar = scale.weight(if is_crowded { highest.saturating_add(highest / 4) } else { 0 });
+        self.threshold =
+            scale.weight(if is_crowded { highest.saturating_add(highest / 4) } else { 0 });
     }
 
     /// Starts counting from zero. Keys that stood out stay tracked, and `reset` gets their entries
@@ -153,19 +156,20 @@ impl<P: Default> Sketch<P> {
         self.tracked.clear();
         for place in places {
             let entry = &mut self.entries[usize::from(place)];
-            let Weight { requests, bytes } = entry.fame.plus(entry.weight);
+            let Weight { requests, bytes } = entry.past_weight.plus(entry.weight);
             if requests < 2 || !entry.stands_out() || self.tracked.len() == SURVIVORS {
                 entry.is_tracked = false;
                 self.free.push(place);
                 continue;
             }
             reset(entry);
-            entry.fame = Weight { requests: requests - requests.div_ceil(4), bytes: bytes / 4 * 3 };
+            entry.past_weight =
+                Weight { requests: requests - requests.div_ceil(4), bytes: bytes / 4 * 3 };
             (entry.weight, entry.error) = Default::default();
             self.track(place);
         }
         self.cells.fill(Weight::default());
-        (self.bar, self.balance) = Default::default();
+        (self.threshold, self.balance) = Default::default();
     }
 
     /// The keys that were tracked and used in this round, those most worth keeping first.
@@ -183,7 +187,7 @@ impl<P: Default> Sketch<P> {
     fn ranking(&self) -> (Vec<u16>, Scale) {
         // The entries are read once, and in order: they do not fit the nearest caches.
         let tracked = self.entries.iter().zip(0..).filter(|(entry, _)| entry.is_tracked);
-        let weights = tracked.map(|(entry, place)| (entry.at_most(), entry.fame, place));
+        let weights = tracked.map(|(entry, place)| (entry.at_most(), entry.past_weight, place));
         let weights: Vec<(Weight, Weight, u16)> = weights.collect();
         let total = weights.iter().fold(Weight::default(), |sum, row| sum.plus(row.0));
         let scale = Scale((total.bytes / total.requests.max(1)).max(1));

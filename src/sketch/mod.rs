@@ -1,10 +1,10 @@
 //! Summaries of fixed size for streams of any length.
 
-mod few;
+mod frequent;
 mod heavy_hitters;
 mod weight;
 
-pub use few::Few;
+pub use frequent::FrequentItems;
 pub use heavy_hitters::Sketch;
 pub use weight::Weight;
 

@@ -90,7 +90,7 @@ fn keys_of_a_busier_past_do_not_hide_a_new_one() {
 
 #[test]
 fn few_keeps_the_leaders_exact_and_lets_a_new_one_in() {
-    let mut few = Few::default();
+    let mut few = FrequentItems::default();
     (0..100).for_each(|_| few.add(0));
     (1..50).for_each(|item| few.add(item));
     (0..60).for_each(|_| few.add(77));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::live::{Slice, leaders};
-use super::summary::{Room, merge_rows};
+use super::summary::{RowLimits, merge_rows};
 use super::{
     CommandCounts, Counts, DEFAULT_WINDOW, GroupTotal, LOOK_BACK, Lifetime, SLICE, Snapshot, Span,
     Step, slice_span,
@@ -20,8 +20,8 @@ const FINE_SLICES: usize = (DEFAULT_WINDOW.as_secs() / SLICE.as_secs()) as usize
 const STEPS: usize = (LOOK_BACK.as_secs() / SLICE.as_secs()) as usize;
 const MINUTES: usize = (LOOK_BACK.as_secs() / MINUTE.as_secs()) as usize;
 
-const SLICE_ROOM: Room = Room { by_requests: 0, by_bytes: 0, groups: 300, rows: 50 };
-const MINUTE_ROOM: Room = Room { by_requests: 60, by_bytes: 20, groups: 60, rows: 20 };
+const SLICE_LIMITS: RowLimits = RowLimits { by_requests: 0, by_bytes: 0, groups: 300, rows: 50 };
+const MINUTE_LIMITS: RowLimits = RowLimits { by_requests: 60, by_bytes: 20, groups: 60, rows: 20 };
 
 /// Each list has the oldest first.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +35,7 @@ pub(super) struct History {
 
 impl History {
     pub fn push(&mut self, mut slice: Slice) {
-        tidy(&mut slice.counts, SLICE_ROOM);
+        tidy(&mut slice.counts, SLICE_LIMITS);
         merge_rows(Arc::make_mut(&mut self.commands), &slice.counts.commands);
         if self.steps.len() == STEPS {
             self.steps.pop_front();
@@ -57,9 +57,9 @@ impl History {
                 self.minutes.push_back(Arc::default());
             }
             if let Some(counts) = self.minutes.back_mut().map(Arc::make_mut) {
-                counts.merge(&leaders(&[&slice.ledger], MINUTE_ROOM));
+                counts.merge(&leaders(&[&slice.keys], MINUTE_LIMITS));
                 counts.merge(&slice.counts);
-                counts.trim(MINUTE_ROOM);
+                counts.trim(MINUTE_LIMITS);
             }
         }
         self.minutes.drain(..self.minutes.len().saturating_sub(MINUTES));
@@ -67,10 +67,10 @@ impl History {
 }
 
 /// Adds up the groups that have come to share a name, and trims.
-fn tidy(counts: &mut Counts, room: Room) {
+fn tidy(counts: &mut Counts, limits: RowLimits) {
     let groups = std::mem::take(&mut counts.groups);
     merge_rows(&mut counts.groups, &groups);
-    counts.trim(room);
+    counts.trim(limits);
 }
 
 /// All that a snapshot needs of one worker.
@@ -83,7 +83,7 @@ pub(super) struct Capture {
 
 impl Capture {
     pub fn into_snapshot(mut self, now: Moment, window: Duration, rows: usize) -> Snapshot {
-        tidy(&mut self.running.counts, Snapshot::room(Snapshot::MAX_ROWS));
+        tidy(&mut self.running.counts, Snapshot::limits(Snapshot::MAX_ROWS));
         let mut lifetime =
             Lifetime { commands: self.history.commands.to_vec(), groups: Vec::new() };
         merge_rows(&mut lifetime.commands, &self.running.counts.commands);
@@ -91,14 +91,14 @@ impl Capture {
         let steps = self.history.steps.iter().map(|step| Step::clone(step));
         let shown = |step: &Step| step.calls.requests > 0 && now.since(step.span.last) < LOOK_BACK;
         Snapshot {
-            window: self.counts(now, window, Snapshot::room(rows)),
-            recent: Some(self.counts(now, SLICE, Snapshot::room(0))),
+            window: self.counts(now, window, Snapshot::limits(rows)),
+            recent: Some(self.counts(now, SLICE, Snapshot::limits(0))),
             lifetime,
             series: steps.chain([self.running.counts.step()]).filter(shown).collect(),
         }
     }
 
-    fn counts(&self, now: Moment, window: Duration, room: Room) -> Counts {
+    fn counts(&self, now: Moment, window: Duration, limits: RowLimits) -> Counts {
         let wanted =
             Moment(now.0.saturating_sub(window.as_micros().try_into().unwrap_or(u64::MAX)));
         let from = slice_span(wanted).first.max(self.started);
@@ -108,11 +108,11 @@ impl Capture {
             [&self.running].into_iter().chain(closed).filter(|slice| within(&slice.counts));
         let slices: Vec<_> = slices.collect();
 
-        let mut sum = leaders(&slices.iter().map(|slice| &slice.ledger).collect::<Vec<_>>(), room);
+        let mut sum = leaders(&slices.iter().map(|slice| &slice.keys).collect::<Vec<_>>(), limits);
         let minutes = self.history.minutes.iter().rev().map(Arc::as_ref).filter(|c| within(c));
         slices.iter().map(|slice| &slice.counts).chain(minutes).for_each(|more| sum.merge(more));
         sum.span = sum.span.with(Span { first: from, last: now });
-        sum.trim(room);
+        sum.trim(limits);
         sum
     }
 }

@@ -25,9 +25,9 @@ pub use observation::{Call, Handling, KeyUse, Reply};
 pub use registry::StatsRegistry;
 pub use snapshot::{GroupTotal, Lifetime, Snapshot};
 pub use summary::{
-    BigKey, Caller, Calls, ClientCounts, CommandCounts, Counts, Deadline, Distribution, Errors,
-    Expiry, Group, Growth, Heavy, HotKey, Key, KeyTraffic, NodeCounts, Span, Stall, Stampede, Step,
-    ValueType, Who,
+    BigKey, Caller, Calls, ClientCounts, ClientIdentity, CommandCounts, Counts, Deadline,
+    Distribution, Errors, Expiry, Group, Growth, Heavy, HotKey, Key, KeyTraffic, NodeCounts, Span,
+    Stall, Stampede, Step, ValueType,
 };
 pub(crate) use summary::{Row, merge_rows};
 pub use thresholds::Thresholds;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 
-use super::{Caller, Counts, Key, Snapshot, Who};
+use super::{Caller, ClientIdentity, Counts, Key, Snapshot};
 use crate::key::{MAX_NAME, Naming};
 
 impl Snapshot {
@@ -18,7 +18,7 @@ impl Snapshot {
 
 struct Renamer<'a> {
     naming: &'a Naming,
-    clients: HashMap<Arc<Who>, Arc<Who>>,
+    clients: HashMap<Arc<ClientIdentity>, Arc<ClientIdentity>>,
 }
 
 impl Renamer<'_> {
@@ -68,12 +68,12 @@ impl Renamer<'_> {
         callers.iter_mut().for_each(|caller| self.client(&mut caller.client));
     }
 
-    fn client(&mut self, client: &mut Arc<Who>) {
+    fn client(&mut self, client: &mut Arc<ClientIdentity>) {
         let text = |text: &str| self.naming.client(&unescape(text));
         let shown = self.clients.entry(client.clone()).or_insert_with(|| {
-            let Who { name, user, library, address } = &**client;
+            let ClientIdentity { name, user, library, address } = &**client;
             let (name, user, library) = (text(name), text(user), text(library));
-            Arc::new(Who { name, user, library, address: *address })
+            Arc::new(ClientIdentity { name, user, library, address: *address })
         });
         *client = shown.clone();
     }

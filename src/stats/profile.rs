@@ -21,7 +21,7 @@ pub(super) struct Profile {
 /// How a reply says that there was nothing to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Absence {
-    Untold,
+    Unknown,
     Null,
     Empty,
     Zero,
@@ -36,7 +36,7 @@ pub(super) enum Length {
     /// The reply is some of the elements.
     Part,
     /// The reply is the length: in elements, or for a string in bytes.
-    Told,
+    Returned,
     /// The reply is how many elements were new.
     Adds,
     /// The reply is the elements that were removed, or their number.
@@ -99,7 +99,7 @@ impl Absence {
             Self::Null => Some(reply.is_null()),
             Self::Empty => reply.items().map(|items| items == 0),
             Self::Zero => reply.integer().map(|number| number == 0),
-            Self::Untold => None,
+            Self::Unknown => None,
         }
     }
 }
@@ -111,7 +111,7 @@ fn absence(name: &str) -> Absence {
         }
         "hgetall" | "hkeys" | "hvals" | "smembers" => Absence::Empty,
         "exists" => Absence::Zero,
-        _ => Absence::Untold,
+        _ => Absence::Unknown,
     }
 }
 
@@ -122,7 +122,7 @@ fn length(command: Command, value_type: Option<ValueType>) -> Length {
         | "zrangebylex" | "zrevrangebylex" | "xrange" | "xrevrange" | "sunion" | "sinter"
         | "sdiff" => Length::Part,
         "hlen" | "llen" | "scard" | "zcard" | "xlen" | "lpush" | "rpush" | "lpushx" | "rpushx"
-        | "linsert" | "strlen" | "append" | "setrange" => Length::Told,
+        | "linsert" | "strlen" | "append" | "setrange" => Length::Returned,
         "hset" | "hmset" | "hsetnx" | "sadd" | "zadd" | "xadd" => Length::Adds,
         "hdel" | "srem" | "zrem" | "lrem" | "xdel" | "xtrim" | "lpop" | "rpop" | "spop"
         | "zremrangebyscore" | "zremrangebyrank" | "zremrangebylex" => Length::Removes,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::summary::{CommandCounts, Counts, KeyTraffic, Room, Row, Step, merge_rows};
+use super::summary::{CommandCounts, Counts, KeyTraffic, Row, RowLimits, Step, merge_rows};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -71,14 +71,14 @@ impl Snapshot {
 
     /// Keeps `rows` of each ranking, and at least as many as findings need.
     pub(super) fn trim(&mut self, rows: usize) {
-        self.window.trim(Self::room(rows));
+        self.window.trim(Self::limits(rows));
         if let Some(recent) = &mut self.recent {
-            recent.trim(Self::room(0));
+            recent.trim(Self::limits(0));
         }
     }
 
-    pub(super) fn room(rows: usize) -> Room {
+    pub(super) fn limits(rows: usize) -> RowLimits {
         let rows = rows.clamp(32, Self::MAX_ROWS);
-        Room { by_requests: rows, by_bytes: rows, groups: rows.max(300), rows }
+        RowLimits { by_requests: rows, by_bytes: rows, groups: rows.max(300), rows }
     }
 }

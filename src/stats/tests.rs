@@ -176,7 +176,7 @@ fn clients_beyond_the_limit_count_as_one_and_numbers_are_reused() {
     let mut stage = Stage::default();
     stage.over(1, 600, |stage, at| _ = stage.client(&format!("c{at}")).run("GET k", NULL));
     let crowd = &stage.snapshot().window.clients[0];
-    assert_eq!((&*crowd.client, crowd.calls.requests), (&Who::default(), 88));
+    assert_eq!((&*crowd.client, crowd.calls.requests), (&ClientIdentity::default(), 88));
     stage.wait(5000).run("PING", OK).wait(5000).client("late").run("GET late", NULL);
     assert_eq!(stage.window(0).window.hot_keys[0].callers[0].client.name, "late");
 }

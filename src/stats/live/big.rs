@@ -3,10 +3,10 @@
 use ahash::HashMap;
 
 use super::labels::{KeptKey, Labels};
-use super::{Touch, stretch};
+use super::{KeyAccess, extend_span};
 use crate::command::Command;
 use crate::resp::Shape;
-use crate::sketch::Few;
+use crate::sketch::FrequentItems;
 use crate::stats::profile::{Length, Profile};
 use crate::stats::{BigKey, Growth, KeyUse, Span, ValueType};
 
@@ -30,7 +30,7 @@ impl Size {
         let written = match profile.length {
             _ if !wrote => 0,
             Length::Adds => used.bytes_in,
-            Length::Told if profile.value_type == Some(ValueType::List) => used.bytes_in,
+            Length::Returned if profile.value_type == Some(ValueType::List) => used.bytes_in,
             Length::Removes => 0,
             _ => used.value_bytes,
         };
@@ -48,7 +48,7 @@ struct Row {
     value_type: Option<ValueType>,
     size: Size,
     seen: Span,
-    callers: Few,
+    callers: FrequentItems,
 }
 
 #[derive(Debug, Default)]
@@ -62,21 +62,27 @@ pub(super) struct BigKeys {
 impl BigKeys {
     /// False if neither the value written nor the reply is large enough to rank.
     #[inline]
-    pub fn may_take(&self, used: &KeyUse) -> bool {
+    pub fn may_qualify(&self, used: &KeyUse) -> bool {
         used.value_bytes.max(used.bytes_out) > self.least_bytes
     }
 
-    pub fn record(&mut self, touch: &Touch, command: Command, of: Option<ValueType>, size: Size) {
+    pub fn record(
+        &mut self,
+        access: &KeyAccess,
+        command: Command,
+        of: Option<ValueType>,
+        size: Size,
+    ) {
         if size.bytes <= self.least_bytes && size.elements <= self.least_elements {
             return;
         }
-        let row = self.rows.entry(touch.key.hash).or_insert_with(|| Row {
-            key: KeptKey::new(&touch.key),
+        let row = self.rows.entry(access.key.hash).or_insert_with(|| Row {
+            key: KeptKey::new(&access.key),
             command,
             value_type: of,
             size,
             seen: Span::default(),
-            callers: Few::default(),
+            callers: FrequentItems::default(),
         });
         if (size.elements, size.bytes) >= (row.size.elements, row.size.bytes) {
             (row.command, row.value_type, row.size.estimated) = (command, of, size.estimated);
@@ -86,8 +92,8 @@ impl BigKeys {
         }
         row.size.bytes = row.size.bytes.max(size.bytes);
         row.size.elements = row.size.elements.max(size.elements);
-        stretch(&mut row.seen, touch.at);
-        row.callers.add(touch.caller.0);
+        extend_span(&mut row.seen, access.at);
+        row.callers.add(access.caller.0);
         if self.rows.len() == CAPACITY {
             self.prune();
         }

@@ -9,8 +9,8 @@ use super::labels::Labels;
 use crate::client::Client;
 use crate::command::Command;
 use crate::key::MAX_NAME;
-use crate::sketch::Few;
-use crate::stats::{Call, Calls, ClientCounts, Who};
+use crate::sketch::FrequentItems;
+use crate::stats::{Call, Calls, ClientCounts, ClientIdentity};
 
 /// Clients beyond this many in two slices count as one, which has the number 0.
 const MAX_CLIENTS: usize = 512;
@@ -31,9 +31,9 @@ impl CallerId {
 
 #[derive(Debug, Default)]
 struct Row {
-    who: Arc<Who>,
+    identity: Arc<ClientIdentity>,
     calls: Calls,
-    commands: Few,
+    commands: FrequentItems,
 }
 
 #[derive(Debug)]
@@ -68,15 +68,16 @@ impl Clients {
         let texts = [&client.name, &client.user, &client.library];
         let texts = texts.map(|text| text.get(..MAX_NAME).unwrap_or(text));
         let hash = self.numbers.hasher().hash_one((client.address, texts));
-        let number = self.numbers.get(&hash).copied().unwrap_or_else(|| self.enrol(hash, client));
+        let number =
+            self.numbers.get(&hash).copied().unwrap_or_else(|| self.assign_number(hash, client));
         self.last = Some((client.clone(), number));
         number
     }
 
-    fn enrol(&mut self, hash: u64, client: &Client) -> u16 {
+    fn assign_number(&mut self, hash: u64, client: &Client) -> u16 {
         let next = (self.rows.len() <= MAX_CLIENTS).then_some(self.rows.len() as u16);
         let Some(number) = self.free.pop().or(next) else { return 0 };
-        super::grown_to(&mut self.rows, number.into()).who = Arc::new(client.into());
+        super::grown_to(&mut self.rows, number.into()).identity = Arc::new(client.into());
         self.numbers.insert(hash, number);
         number
     }
@@ -88,13 +89,13 @@ impl Clients {
         row.commands.add(caller.0);
     }
 
-    pub fn names(&self) -> Vec<Arc<Who>> {
-        self.rows.iter().map(|row| row.who.clone()).collect()
+    pub fn names(&self) -> Vec<Arc<ClientIdentity>> {
+        self.rows.iter().map(|row| row.identity.clone()).collect()
     }
 
     pub fn rows(&self, labels: &Labels) -> Vec<ClientCounts> {
         let counts = |row: &Row| ClientCounts {
-            client: row.who.clone(),
+            client: row.identity.clone(),
             calls: row.calls,
             callers: labels.callers(&row.commands),
         };

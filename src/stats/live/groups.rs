@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::labels::Labels;
-use super::{Onset, Touch, grown_to, stretch};
+use super::{KeyAccess, RateStart, extend_span, grown_to};
 use crate::clock::Moment;
 use crate::key::{GroupId, Grouper, Naming, escape};
-use crate::sketch::Few;
+use crate::sketch::FrequentItems;
 use crate::stats::intent::Ttl;
 use crate::stats::{Deadline, Expiry, Group, GroupTotal, Intent, KeyTraffic, Span};
 
@@ -28,13 +28,13 @@ struct Row {
     id: GroupId,
     tally: KeyTraffic,
     seen: Span,
-    callers: Few,
+    callers: FrequentItems,
     missed: Events,
-    missing: Onset,
+    missing: RateStart,
     with_ttl: Events,
     without_ttl: Events,
     ttl_only: u64,
-    deadlines: Few,
+    deadlines: FrequentItems,
     earlier_slices: KeyTraffic,
 }
 
@@ -42,15 +42,15 @@ struct Row {
 struct Events {
     count: u64,
     seen: Span,
-    callers: Few,
+    callers: FrequentItems,
 }
 
 impl Events {
     #[inline]
-    fn record(&mut self, touch: &Touch) {
+    fn record(&mut self, access: &KeyAccess) {
         self.count += 1;
-        stretch(&mut self.seen, touch.at);
-        self.callers.add(touch.caller.0);
+        extend_span(&mut self.seen, access.at);
+        self.callers.add(access.caller.0);
     }
 }
 
@@ -66,17 +66,17 @@ impl Groups {
     }
 
     #[inline]
-    pub fn record(&mut self, touch: &Touch) {
-        let row = grown_to(&mut self.rows, touch.key.group.index());
-        row.id = touch.key.group;
+    pub fn record(&mut self, access: &KeyAccess) {
+        let row = grown_to(&mut self.rows, access.key.group.index());
+        row.id = access.key.group;
         row.tally.requests += 1;
-        row.tally.writes += u64::from(touch.used.write);
-        row.tally.bytes_in += touch.used.bytes_in;
-        row.tally.bytes_out += touch.used.bytes_out;
-        stretch(&mut row.seen, touch.at);
-        row.callers.add(touch.caller.0);
-        match touch.miss {
-            Some(true) => row.missed.record(touch),
+        row.tally.writes += u64::from(access.used.write);
+        row.tally.bytes_in += access.used.bytes_in;
+        row.tally.bytes_out += access.used.bytes_out;
+        extend_span(&mut row.seen, access.at);
+        row.callers.add(access.caller.0);
+        match access.miss {
+            Some(true) => row.missed.record(access),
             Some(false) => row.tally.hits += 1,
             None => {}
         }
@@ -84,20 +84,20 @@ impl Groups {
 
     /// Follows [`Groups::record`] for a write that took effect.
     #[inline]
-    pub fn record_write(&mut self, touch: &Touch, intent: &Intent) {
-        let row = &mut self.rows[touch.key.group.index()];
+    pub fn record_write(&mut self, access: &KeyAccess, intent: &Intent) {
+        let row = &mut self.rows[access.key.group.index()];
         let deadline = match intent.ttl {
             Ttl::Kept => return,
-            Ttl::Cleared => return row.without_ttl.record(touch),
-            Ttl::Seconds(seconds) => second(touch.at).saturating_add(seconds),
+            Ttl::Cleared => return row.without_ttl.record(access),
+            Ttl::Seconds(seconds) => second(access.at).saturating_add(seconds),
             Ttl::Until(deadline) => deadline,
         };
-        row.with_ttl.record(touch);
+        row.with_ttl.record(access);
         row.ttl_only += u64::from(!intent.replaces);
-        let bit = touch.key.hash.wrapping_add(u64::from(deadline) * 0x9e37_79b1);
+        let bit = access.key.hash.wrapping_add(u64::from(deadline) * 0x9e37_79b1);
         let (word, mask) =
             (&mut self.deadlines_seen[(bit >> 6) as usize % DEADLINE_WORDS], 1 << (bit % 64));
-        if *word & mask == 0 && deadline.saturating_sub(second(touch.at)) >= SHORTEST_CACHED {
+        if *word & mask == 0 && deadline.saturating_sub(second(access.at)) >= SHORTEST_CACHED {
             *word |= mask;
             row.deadlines.add(deadline);
         }

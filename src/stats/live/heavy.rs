@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::clients::CallerId;
 use super::labels::{KeptKey, Labels};
 use super::lengths::elements_in;
-use super::{Touch, latency, stretch};
+use super::{KeyAccess, extend_span, latency};
 use crate::clock::Moment;
 use crate::stats::profile::{Cost, Profile};
 use crate::stats::{Call, Handling, Heavy, Reply, Span, Stall, Thresholds};
@@ -53,7 +53,7 @@ impl HeavyOperations {
 
     /// A quick test that nearly every call fails: neither heavy by its reply, nor slow.
     #[inline]
-    pub fn may_take(&self, call: &Call, profile: &Profile) -> bool {
+    pub fn may_qualify(&self, call: &Call, profile: &Profile) -> bool {
         let is_long = |reply: &Reply| reply.shape.bytes >= self.big_elements;
         bytes(call) >= self.heavy_bytes
             || call.reply.as_ref().is_some_and(is_long)
@@ -85,13 +85,13 @@ impl HeavyOperations {
         &mut self,
         call: &Call,
         profile: &Profile,
-        touch: &Touch,
+        access: &KeyAccess,
         elements: Option<u64>,
     ) {
-        let size = Some((elements, touch.used.bytes_in + touch.used.bytes_out));
+        let size = Some((elements, access.used.bytes_in + access.used.bytes_out));
         if self.is_heavy(call, profile, elements.or_else(|| returned(call))) && size > self.noted {
             self.noted = size;
-            self.key.set(&touch.key);
+            self.key.set(&access.key);
         }
     }
 
@@ -139,7 +139,7 @@ impl HeavyOperations {
         }
         row.cost = row.cost.max(cost);
         row.count += 1;
-        stretch(&mut row.seen, call.at);
+        extend_span(&mut row.seen, call.at);
         row.bytes_in = row.bytes_in.max(call.bytes_in);
         row.bytes_out = row.bytes_out.max(call.reply.map(|reply| reply.shape.bytes));
         row.elements = row.elements.max(elements);

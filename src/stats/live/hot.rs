@@ -8,15 +8,15 @@ use std::cmp::Reverse;
 use ahash::{HashMap, HashSet};
 
 use super::labels::{KeyRef, Labels};
-use super::{Onset, Touch, stretch};
+use super::{KeyAccess, RateStart, extend_span};
 use crate::clock::Moment;
 use crate::key::GroupId;
-use crate::sketch::{Few, Sketch, Weight};
-use crate::stats::summary::Room;
+use crate::sketch::{FrequentItems, Sketch, Weight};
+use crate::stats::summary::RowLimits;
 use crate::stats::{Counts, HotKey, KeyTraffic, Span};
 
 /// For a slice's rows and their names.
-const LEDGER_BYTES: usize = 304 << 10;
+const SLICE_BYTES: usize = 304 << 10;
 /// So many are kept even if none stands out.
 const LEAST_ROWS: usize = 64;
 
@@ -28,7 +28,7 @@ struct Uses {
     misses: u64,
     bytes_in: u64,
     seen: Span,
-    callers: Few,
+    callers: FrequentItems,
     db: u32,
     group: GroupId,
     node: u16,
@@ -37,20 +37,20 @@ struct Uses {
 #[derive(Debug, Default)]
 pub(super) struct KeyCounts {
     uses: Uses,
-    onset: Onset,
+    rate_start: RateStart,
 }
 
 impl KeyCounts {
     #[inline]
-    pub fn record(&mut self, touch: &Touch) {
+    pub fn record(&mut self, access: &KeyAccess) {
         let uses = &mut self.uses;
-        uses.writes += u64::from(touch.used.write);
-        uses.hits += u64::from(touch.miss == Some(false));
-        uses.misses += u64::from(touch.miss == Some(true));
-        uses.bytes_in += touch.used.bytes_in;
-        stretch(&mut uses.seen, touch.at);
-        uses.callers.add(touch.caller.0);
-        (uses.db, uses.group, uses.node) = (touch.key.db, touch.key.group, touch.key.node);
+        uses.writes += u64::from(access.used.write);
+        uses.hits += u64::from(access.miss == Some(false));
+        uses.misses += u64::from(access.miss == Some(true));
+        uses.bytes_in += access.used.bytes_in;
+        extend_span(&mut uses.seen, access.at);
+        uses.callers.add(access.caller.0);
+        (uses.db, uses.group, uses.node) = (access.key.db, access.key.group, access.key.node);
     }
 
     /// As of the last request in this slice.
@@ -59,8 +59,8 @@ impl KeyCounts {
     }
 
     pub fn next_slice(&mut self, requests: u64, gap: bool) {
-        let onset = self.onset.next(requests, self.uses.seen.first, gap);
-        *self = Self { uses: Uses::default(), onset };
+        let rate_start = self.rate_start.next(requests, self.uses.seen.first, gap);
+        *self = Self { uses: Uses::default(), rate_start };
     }
 }
 
@@ -77,7 +77,7 @@ struct Row {
 
 /// The keys of a closed slice.
 #[derive(Debug)]
-pub(in crate::stats) struct Ledger {
+pub(in crate::stats) struct SliceKeys {
     rows: Vec<Row>,
     names: Vec<u8>,
     /// The most that any other key can have had.
@@ -85,11 +85,11 @@ pub(in crate::stats) struct Ledger {
     labels: Labels,
 }
 
-impl Ledger {
+impl SliceKeys {
     pub(super) fn new(sketch: &Sketch<KeyCounts>, labels: Labels) -> Self {
         let (mut kept, mut name_bytes, mut floor) = (Vec::new(), 0, sketch.floor());
         for entry in sketch.entries() {
-            let fits = kept.len() * size_of::<Row>() + name_bytes < LEDGER_BYTES;
+            let fits = kept.len() * size_of::<Row>() + name_bytes < SLICE_BYTES;
             if kept.len() < LEAST_ROWS || fits && entry.stands_out() {
                 name_bytes += entry.name.len();
                 kept.push(entry);
@@ -99,13 +99,13 @@ impl Ledger {
         }
         let mut names = Vec::with_capacity(name_bytes);
         let rows = kept.iter().map(|entry| {
-            let (KeyCounts { uses, onset }, start) = (&entry.payload, names.len() as u32);
+            let (KeyCounts { uses, rate_start }, start) = (&entry.payload, names.len() as u32);
             names.extend_from_slice(&entry.name);
             Row {
                 hash: entry.hash,
                 weight: entry.weight,
                 error: entry.error,
-                since: onset.since(entry.weight.requests, uses.seen.first),
+                since: rate_start.since(entry.weight.requests, uses.seen.first),
                 uses: *uses,
                 name: start..names.len() as u32,
             }
@@ -113,7 +113,7 @@ impl Ledger {
         Self { rows: rows.collect(), names, floor, labels }
     }
 
-    fn spell_out(&self, row: &Row) -> HotKey {
+    fn to_hot_key(&self, row: &Row) -> HotKey {
         let Uses { writes, hits, misses, bytes_in, seen, callers, db, group, node } = row.uses;
         let name = &self.names[row.name.start as usize..row.name.end as usize];
         let (requests, bytes_out) = (row.weight.requests, row.weight.bytes - bytes_in);
@@ -129,8 +129,8 @@ impl Ledger {
 }
 
 /// The leading keys of one worker's ledgers, newest first, as counts that hold nothing else.
-pub(in crate::stats) fn leaders(ledgers: &[&Ledger], room: Room) -> Counts {
-    let rows = ledgers.iter().flat_map(|ledger| &ledger.rows);
+pub(in crate::stats) fn leaders(slices: &[&SliceKeys], limits: RowLimits) -> Counts {
+    let rows = slices.iter().flat_map(|keys| &keys.rows);
     // Single precision is enough to choose by, and halves the largest table of a snapshot.
     let mut sums: HashMap<u64, [f32; 2]> = HashMap::default();
     for row in rows {
@@ -141,7 +141,7 @@ pub(in crate::stats) fn leaders(ledgers: &[&Ledger], room: Room) -> Counts {
     let mut sums: Vec<_> = sums.into_iter().collect();
     let mut chosen = HashSet::default();
     // With runners-up, whom their error may yet carry past the leaders.
-    let counts = [room.by_requests, room.by_bytes].map(|count| count + count.min(100));
+    let counts = [limits.by_requests, limits.by_bytes].map(|count| count + count.min(100));
     for (measure, count) in counts.into_iter().enumerate() {
         if count < sums.len() {
             sums.select_nth_unstable_by_key(count, |(_, sum)| Reverse(sum[measure].to_bits()));
@@ -151,12 +151,12 @@ pub(in crate::stats) fn leaders(ledgers: &[&Ledger], room: Room) -> Counts {
     drop(sums);
 
     let (mut counts, mut floor) = (Counts::default(), Weight::default());
-    for ledger in ledgers {
-        let mut slice = Counts { floor: ledger.floor, ..Counts::default() };
-        let mut others = ledger.floor;
-        for row in &ledger.rows {
+    for keys in slices {
+        let mut slice = Counts { floor: keys.floor, ..Counts::default() };
+        let mut others = keys.floor;
+        for row in &keys.rows {
             if chosen.contains(&row.hash) {
-                slice.hot_keys.push(ledger.spell_out(row));
+                slice.hot_keys.push(keys.to_hot_key(row));
             } else {
                 others = others.max(row.weight.plus(row.error));
             }

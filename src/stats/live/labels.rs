@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::clients::CallerId;
 use crate::key::{GroupId, escape};
-use crate::sketch::Few;
-use crate::stats::{Caller, Key, Who};
+use crate::sketch::FrequentItems;
+use crate::stats::{Caller, ClientIdentity, Key};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KeyRef<'a> {
@@ -50,7 +50,7 @@ impl KeptKey {
 /// The names of one slice's clients, groups and nodes, by their numbers.
 #[derive(Debug)]
 pub(super) struct Labels {
-    pub clients: Vec<Arc<Who>>,
+    pub clients: Vec<Arc<ClientIdentity>>,
     pub groups: Vec<Option<Arc<str>>>,
     pub nodes: Vec<Option<Arc<str>>>,
 }
@@ -70,11 +70,11 @@ impl Labels {
         self.groups.get(index).cloned().flatten().unwrap_or_default()
     }
 
-    pub fn client(&self, caller: CallerId) -> Arc<Who> {
+    pub fn client(&self, caller: CallerId) -> Arc<ClientIdentity> {
         self.clients.get(caller.client()).cloned().unwrap_or_default()
     }
 
-    pub fn callers(&self, few: &Few) -> Vec<Caller> {
+    pub fn callers(&self, few: &FrequentItems) -> Vec<Caller> {
         let caller = |(id, requests)| {
             let id = CallerId(id);
             Caller { client: self.client(id), command: id.command(), requests }

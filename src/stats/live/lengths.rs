@@ -3,7 +3,7 @@
 //! That is how a set that was filled one SADD at a time is known to be big, a list to be growing,
 //! and a DEL to have freed a lot. In doubt a length is forgotten.
 
-use super::Touch;
+use super::KeyAccess;
 use super::big::Size;
 use crate::clock::Moment;
 use crate::resp::Shape;
@@ -48,18 +48,18 @@ impl Lengths {
         &mut self,
         call: &Call,
         profile: &Profile,
-        touch: &Touch,
+        access: &KeyAccess,
         size: &mut Size,
     ) -> Option<u64> {
-        let (hash, part) = (touch.key.hash, touch.used.part);
+        let (hash, part) = (access.key.hash, access.used.part);
         self.0.resize(SLOTS, Known::default());
         let places = [hash as usize % SLOTS, (hash >> 32) as usize % SLOTS];
         let [first, second] = places.map(|place| {
             let Known { hash: held, length, span, .. } = self.0[place];
-            (held != hash, touch.at.since(span.last) <= LOOK_BACK, length)
+            (held != hash, access.at.since(span.last) <= LOOK_BACK, length)
         });
         let slot = &mut self.0[places[usize::from(second < first)]];
-        if touch.at.since(slot.span.last) > LOOK_BACK {
+        if access.at.since(slot.span.last) > LOOK_BACK {
             *slot = Known::default();
         }
         let mut known = if slot.hash == hash { *slot } else { Known { hash, ..Known::default() } };
@@ -73,7 +73,7 @@ impl Lengths {
                 let is_news = |&read: &u64| profile.length == Length::Whole || read > known.length;
                 handled.filter(is_news).map(|read| (read, false))
             }
-            Length::Told => count.map(|length| (length, false)),
+            Length::Returned => count.map(|length| (length, false)),
             Length::Adds if call.intent.obscures_length => sum(0),
             Length::Adds => {
                 let is_entry = profile.value_type == Some(ValueType::Stream) && part.is_some();
@@ -99,7 +99,7 @@ impl Lengths {
             // A first request that adds them all shows what the key holds at the least.
             known.estimated = estimated && (known.length > 0 || Some(length) != handled);
             known.in_bytes = in_bytes;
-            known.set(length, touch.at);
+            known.set(length, access.at);
             if slot.hash == hash || length > 0 && slot.length < length.max(NOTABLE) {
                 *slot = known;
             }

@@ -22,7 +22,7 @@ use commands::Commands;
 use groups::Groups;
 use heavy::HeavyOperations;
 use hot::KeyCounts;
-pub(super) use hot::{Ledger, leaders};
+pub(super) use hot::{SliceKeys, leaders};
 use labels::{KeyRef, Labels};
 use lengths::Lengths;
 use stampedes::Stampedes;
@@ -38,7 +38,7 @@ use crate::sketch::{Sketch, Weight};
 #[derive(Debug)]
 pub(super) struct Slice {
     pub counts: Counts,
-    pub ledger: Ledger,
+    pub keys: SliceKeys,
 }
 
 pub(super) struct Live {
@@ -58,7 +58,7 @@ pub(super) struct Live {
 }
 
 /// One use of a key, with what every table wants to know of it.
-struct Touch<'a> {
+struct KeyAccess<'a> {
     at: Moment,
     key: KeyRef<'a>,
     caller: CallerId,
@@ -105,7 +105,7 @@ impl Live {
         let group = known.map_or_else(|| self.groups.of(used.name), |entry| entry.payload.group());
         // A refusal is an error too.
         let ran = error.is_none();
-        let touch = Touch {
+        let access = KeyAccess {
             at: call.at,
             key: KeyRef { hash, name: used.name, db: call.db, group, node: call.node },
             caller: self.clients.caller(call),
@@ -113,38 +113,38 @@ impl Live {
             miss: used.part.as_ref().filter(|_| ran).and_then(|part| profile.absence.is_miss(part)),
         };
         if let Some(entry) = entry {
-            entry.payload.record(&touch);
+            entry.payload.record(&access);
         }
-        self.groups.record(&touch);
+        self.groups.record(&access);
 
         // SET with NX or XX answers null if it wrote nothing.
         let wrote = used.write && ran && !used.part.is_some_and(|part| part.is_null());
         if wrote {
-            self.groups.record_write(&touch, &call.intent);
+            self.groups.record_write(&access, &call.intent);
         }
-        if touch.miss == Some(true) {
-            self.stampedes.record_miss(&touch);
+        if access.miss == Some(true) {
+            self.stampedes.record_miss(&access);
         } else if wrote && call.intent.replaces {
-            self.stampedes.record_write(&touch);
+            self.stampedes.record_write(&access);
         }
 
         let mut elements = None;
-        if ran && (profile.length != Length::Unchanged || self.big.may_take(used)) {
-            elements = self.record_size(call, &touch, wrote);
+        if ran && (profile.length != Length::Unchanged || self.big.may_qualify(used)) {
+            elements = self.record_size(call, &access, wrote);
         }
-        if elements.is_some() || self.heavy.may_take(call, profile) {
-            self.heavy.note_key(call, profile, &touch, elements);
+        if elements.is_some() || self.heavy.may_qualify(call, profile) {
+            self.heavy.note_key(call, profile, &access, elements);
         }
     }
 
     /// Returns the elements of the key that the call read, wrote or freed.
     #[inline(never)]
-    fn record_size(&mut self, call: &Call, touch: &Touch, wrote: bool) -> Option<u64> {
+    fn record_size(&mut self, call: &Call, access: &KeyAccess, wrote: bool) -> Option<u64> {
         let profile = &self.profiles[call.command];
-        let mut size = Size::of_bytes(profile, touch.used, wrote);
+        let mut size = Size::of_bytes(profile, access.used, wrote);
         let has_length = profile.length != Length::Unchanged;
-        let elements = has_length.then(|| self.lengths.record(call, profile, touch, &mut size));
-        self.big.record(touch, call.command, profile.value_type, size);
+        let elements = has_length.then(|| self.lengths.record(call, profile, access, &mut size));
+        self.big.record(access, call.command, profile.value_type, size);
         elements.flatten()
     }
 
@@ -154,7 +154,7 @@ impl Live {
         let caller = self.clients.caller(call);
         self.clients.record(caller, call);
         self.commands.record(call);
-        if self.heavy.has_key() || self.heavy.may_take(call, profile) {
+        if self.heavy.has_key() || self.heavy.may_qualify(call, profile) {
             self.heavy.record(call, profile, caller);
             if profile.cost == Cost::Keyspace && call.command.is_in("write") {
                 self.lengths = Lengths::default();
@@ -187,7 +187,7 @@ impl Live {
             stampedes: self.stampedes.rows(&labels),
             ..Counts::default()
         };
-        Slice { counts, ledger: Ledger::new(&self.hot, labels) }
+        Slice { counts, keys: SliceKeys::new(&self.hot, labels) }
     }
 
     /// Each group's counts since the start. A name can come more than once.
@@ -233,13 +233,13 @@ fn grown_to<T: Default>(rows: &mut Vec<T>, index: usize) -> &mut T {
 
 /// Since when something has been about as frequent as it is in the running slice.
 #[derive(Clone, Copy, Debug, Default)]
-struct Onset {
+struct RateStart {
     since: Moment,
     /// The count of the slice before.
     before: u64,
 }
 
-impl Onset {
+impl RateStart {
     /// `first` is when the first of this slice's `count` happened.
     fn since(self, count: u64, first: Moment) -> Moment {
         if count / 4 >= self.before { first } else { self.since }
@@ -252,7 +252,7 @@ impl Onset {
 
 /// Stretches `span` to a moment that is no earlier than those before it.
 #[inline]
-fn stretch(span: &mut Span, at: Moment) {
+fn extend_span(span: &mut Span, at: Moment) {
     if span.first == Moment(0) {
         span.first = at;
     }

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use super::labels::{KeptKey, Labels};
-use super::{Touch, stretch};
+use super::{KeyAccess, extend_span};
 use crate::clock::Moment;
-use crate::sketch::Few;
+use crate::sketch::FrequentItems;
 use crate::stats::{Span, Stampede, Thresholds};
 
 const SLOTS: usize = 1024;
@@ -33,7 +33,7 @@ struct Row {
     misses: u32,
     writes: u32,
     seen: Span,
-    callers: Few,
+    callers: FrequentItems,
 }
 
 #[derive(Debug)]
@@ -53,54 +53,54 @@ impl Stampedes {
         }
     }
 
-    pub fn record_miss(&mut self, touch: &Touch) {
-        let run = &mut self.runs[touch.key.hash as usize % SLOTS];
-        let age = touch.at.since(run.last_miss);
-        if run.hash == touch.key.hash && run.writes == 0 && age <= AT_ONCE {
-            (run.misses, run.last_miss) = (run.misses.saturating_add(1), touch.at);
+    pub fn record_miss(&mut self, access: &KeyAccess) {
+        let run = &mut self.runs[access.key.hash as usize % SLOTS];
+        let age = access.at.since(run.last_miss);
+        if run.hash == access.key.hash && run.writes == 0 && age <= AT_ONCE {
+            (run.misses, run.last_miss) = (run.misses.saturating_add(1), access.at);
             return;
         }
         // A flood of misses on other keys must not wash a run away.
         let patience = if run.misses >= self.least { REBUILD } else { AT_ONCE };
-        if run.hash == touch.key.hash || run.misses < 2 || age > patience {
-            *run = Run { hash: touch.key.hash, last_miss: touch.at, misses: 1, writes: 0 };
+        if run.hash == access.key.hash || run.misses < 2 || age > patience {
+            *run = Run { hash: access.key.hash, last_miss: access.at, misses: 1, writes: 0 };
         }
     }
 
     #[inline]
-    pub fn record_write(&mut self, touch: &Touch) {
-        let run = &mut self.runs[touch.key.hash as usize % SLOTS];
-        if run.hash != touch.key.hash {
+    pub fn record_write(&mut self, access: &KeyAccess) {
+        let run = &mut self.runs[access.key.hash as usize % SLOTS];
+        if run.hash != access.key.hash {
             return;
         }
         run.writes = run.writes.saturating_add(1);
         // More writes than misses are not all owed to them.
         if (self.least..=run.misses).contains(&run.writes)
-            && touch.at.since(run.last_miss) <= REBUILD
+            && access.at.since(run.last_miss) <= REBUILD
         {
             let run = *run;
-            self.report(touch, run);
+            self.report(access, run);
         }
     }
 
     #[cold]
-    fn report(&mut self, touch: &Touch, run: Run) {
+    fn report(&mut self, access: &KeyAccess, run: Run) {
         if self.rows.len() < CAPACITY && self.rows.iter().all(|row| row.key.hash != run.hash) {
-            let (key, seen) = (KeptKey::new(&touch.key), Span::at(run.last_miss));
+            let (key, seen) = (KeptKey::new(&access.key), Span::at(run.last_miss));
             self.rows.push(Row {
                 key,
                 count: 0,
                 misses: 0,
                 writes: 0,
                 seen,
-                callers: Few::default(),
+                callers: FrequentItems::default(),
             });
         }
         if let Some(row) = self.rows.iter_mut().find(|row| row.key.hash == run.hash) {
             row.count += u64::from(run.writes == self.least);
             (row.misses, row.writes) = (row.misses.max(run.misses), row.writes.max(run.writes));
-            stretch(&mut row.seen, touch.at);
-            row.callers.add(touch.caller.0);
+            extend_span(&mut row.seen, access.at);
+            row.callers.add(access.caller.0);
         }
     }
 

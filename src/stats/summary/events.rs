@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{by_name, merge_callers};
-use super::{Caller, Key, Row, Span, Who};
+use super::{Caller, ClientIdentity, Key, Row, Span};
 use crate::command::Command;
 use crate::stats::Handling;
 
@@ -19,7 +19,7 @@ pub struct Heavy {
     pub db: u32,
     /// The command's largest key, or else its first.
     pub key: Option<Key>,
-    pub client: Arc<Who>,
+    pub client: Arc<ClientIdentity>,
     pub handling: Handling,
     pub count: u64,
     pub seen: Span,

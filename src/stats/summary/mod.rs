@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use distribution::Distribution;
 pub use events::{Heavy, Stall, Stampede};
 pub use keys::{BigKey, Growth, HotKey, Key, ValueType};
-pub use parts::{Caller, KeyTraffic, Span, Who};
+pub use parts::{Caller, ClientIdentity, KeyTraffic, Span};
 pub use traffic::{
     Calls, ClientCounts, CommandCounts, Deadline, Errors, Expiry, Group, NodeCounts, Step,
 };
@@ -53,7 +53,7 @@ pub struct Counts {
 
 /// How many rows of each kind to keep.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Room {
+pub(super) struct RowLimits {
     pub by_requests: usize,
     pub by_bytes: usize,
     pub groups: usize,
@@ -126,26 +126,26 @@ impl Counts {
     }
 
     /// Sorts every list, and drops what there is no room for.
-    pub(super) fn trim(&mut self, room: Room) {
+    pub(super) fn trim(&mut self, limits: RowLimits) {
         let dropped = keep_leaders(
             &mut self.hot_keys,
-            (room.by_requests, |row| row.likely().requests),
-            (room.by_bytes, |row| row.likely().bytes),
+            (limits.by_requests, |row| row.likely().requests),
+            (limits.by_bytes, |row| row.likely().bytes),
         );
         self.floor = dropped.iter().map(HotKey::at_most).fold(self.floor, Weight::max);
         keep_leaders(
             &mut self.big_keys,
-            (room.rows, |row| row.bytes.unwrap_or(0)),
-            (room.rows, |row| row.elements.unwrap_or(0)),
+            (limits.rows, |row| row.bytes.unwrap_or(0)),
+            (limits.rows, |row| row.elements.unwrap_or(0)),
         );
         keep_leaders(
             &mut self.heavy,
-            (room.rows / 2, Heavy::weight),
-            (room.rows.div_ceil(2), |row| row.seen.last.0),
+            (limits.rows / 2, Heavy::weight),
+            (limits.rows.div_ceil(2), |row| row.seen.last.0),
         );
         self.heavy.sort_by_key(|row| Reverse(row.seen.last));
 
-        let rare = keep_top(&mut self.groups, room.groups, |row| row.tally.requests);
+        let rare = keep_top(&mut self.groups, limits.groups, |row| row.tally.requests);
         if let Some(tally) = rare.iter().map(|group| group.tally).reduce(KeyTraffic::plus) {
             let seen = rare.iter().map(|group| group.seen).fold(Span::default(), Span::with);
             let other = Group { name: Group::OTHER.into(), tally, seen, ..Group::default() };
@@ -154,9 +154,9 @@ impl Counts {
         }
         keep_top(&mut self.commands, usize::MAX, |row| row.calls.requests);
         keep_top(&mut self.nodes, usize::MAX, |row| row.load.requests);
-        keep_top(&mut self.clients, room.rows, |row| row.calls.requests);
-        keep_top(&mut self.stalls, room.rows, |row| row.span.duration());
-        keep_top(&mut self.stampedes, room.rows, |row| row.writes);
+        keep_top(&mut self.clients, limits.rows, |row| row.calls.requests);
+        keep_top(&mut self.stalls, limits.rows, |row| row.span.duration());
+        keep_top(&mut self.stampedes, limits.rows, |row| row.writes);
     }
 }
 

@@ -91,14 +91,14 @@ impl KeyTraffic {
 /// A client, as escaped text. What it has not told is empty. The default stands for the clients
 /// for which there was no room.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Who {
+pub struct ClientIdentity {
     pub name: String,
     pub user: String,
     pub library: String,
     pub address: Option<IpAddr>,
 }
 
-impl From<&Client> for Who {
+impl From<&Client> for ClientIdentity {
     fn from(client: &Client) -> Self {
         let text = |bytes: &[u8]| escape(&shorten(bytes));
         Self {
@@ -111,7 +111,7 @@ impl From<&Client> for Who {
 }
 
 /// The most telling thing about the client, and its address: `billing at 10.0.0.7`.
-impl fmt::Display for Who {
+impl fmt::Display for ClientIdentity {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let user = if self.user == "default" { "" } else { &self.user };
         let label = [&self.name, user, &self.library].into_iter().find(|text| !text.is_empty());
@@ -127,7 +127,7 @@ impl fmt::Display for Who {
 /// One client's use of one command. Lists of callers hold the busiest few, the busiest first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
-    pub client: Arc<Who>,
+    pub client: Arc<ClientIdentity>,
     #[serde(with = "by_name")]
     pub command: Command,
     pub requests: u64,

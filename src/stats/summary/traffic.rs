@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{by_name, merge_callers, merge_few};
-use super::{Caller, Distribution, KeyTraffic, Row, Span, Who};
+use super::{Caller, ClientIdentity, Distribution, KeyTraffic, Row, Span};
 use crate::clock::Moment;
 use crate::command::Command;
 use crate::sketch::Weight;
@@ -94,7 +94,7 @@ impl Row for CommandCounts {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClientCounts {
-    pub client: Arc<Who>,
+    pub client: Arc<ClientIdentity>,
     pub calls: Calls,
     /// Its busiest commands.
     pub callers: Vec<Caller>,

@@ -3,12 +3,12 @@
 /// Exact for up to four distinct items. A fifth wears the rarest down until it can take its place,
 /// so counts are never too high, and the leaders keep theirs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Few {
+pub struct FrequentItems {
     items: [u32; 4],
     counts: [u32; 4],
 }
 
-impl Few {
+impl FrequentItems {
     #[inline]
     pub fn add(&mut self, item: u32) {
         match self.items.iter().position(|&known| known == item) {
