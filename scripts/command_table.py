@@ -3,7 +3,8 @@
 
 Usage: scripts/command_table.py REDIS_8_SERVER VALKEY_9_SERVER REDIS_6_SERVER > src/command/table.txt
 
-Where servers disagree about a command, the first one given wins.
+Where servers disagree about a command, the first one given wins. The commands of JSON, time
+series and the probabilistic types come from module_commands.txt.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 # Commands whose key specs are incomplete, or that an option's value can mislead.
@@ -81,13 +83,28 @@ def rows(entries: list[Any]) -> Iterator[tuple[str, str]]:
         name, arity, flags = entry[0].lower(), entry[1], entry[2]
         categories = {category.lstrip("@") for category in entry[6]}
         categories |= {"write"} if "write" in flags else {"read"} if "readonly" in flags else set()
+        # The server gives vector sets no category, so a rule could not name them together.
+        categories |= {"vectorset"} if "module" in flags and name.startswith("v") else set()
         keys = KEYS_BY_OPTION.get(name) or " ".join(key_specs(entry))
         yield name, f"{name} {arity} {','.join(sorted(categories)) or '-'} {keys}".rstrip()
         yield from rows(entry[9] if len(entry) > 9 else [])
 
 
+def module_rows() -> Iterator[tuple[str, str]]:
+    for line in Path(__file__).with_name("module_commands.txt").read_text().splitlines():
+        if not line or line.startswith("#"):
+            continue
+        name, listed, *specs = line.split()
+        categories = sorted(listed.split(","))
+        first = f"{'w' if 'write' in categories else 'r'}:range:1:1:1"
+        keys = "" if specs == ["-"] else " ".join(specs) or first
+        # The arity is -1, "any", because older versions of these modules declare none.
+        yield name, f"{name} -1 {','.join(categories)} {keys}".rstrip()
+
+
 def main() -> None:
     table = {"sentinel": "sentinel -2 admin,dangerous,slow"}  # only a Sentinel lists it
+    table |= dict(module_rows())
     for server in sys.argv[1:]:
         table = dict(rows(commands(server))) | table
     print("# Made by scripts/command_table.py. Columns: name, arity, ACL categories, key specs.")

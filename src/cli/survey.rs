@@ -16,7 +16,6 @@ use crate::config::{Settings, UpstreamTlsFlags, at_least_one};
 use crate::key::{Naming, escape};
 use crate::net::{Address, Connector};
 use crate::report;
-use crate::stats::ValueType;
 use crate::survey::{self, Event, Login, Page, Plan, Tally};
 
 /// The password has no flag, since anyone on the host can read a command line.
@@ -84,7 +83,7 @@ pub struct Args {
 /// Redis takes any name, and then matches nothing. A module's type always has nine characters.
 fn type_name(text: &str) -> Result<String> {
     let lower = text.to_ascii_lowercase();
-    if ValueType::named(&lower).is_some() {
+    if survey::has_length(&lower) {
         return Ok(lower);
     }
     ensure!(text.len() == 9, "expected string, list, set, zset, hash, stream, or a module's type");

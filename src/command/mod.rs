@@ -1,7 +1,8 @@
 //! Which command a request is, and which of its arguments are keys.
 //!
-//! Commands are data: `table.txt` comes from real servers. A module that knows more about some
-//! commands keeps that in a [`CommandMap`] of its own.
+//! Commands are data. `scripts/command_table.py` makes `table.txt` from what real servers say, and
+//! adds the commands of Redis 8's built-in modules, such as JSON.GET. Code that knows more about
+//! some commands keeps that in a [`CommandMap`] of its own.
 
 mod keys;
 mod script;
@@ -72,6 +73,11 @@ impl Command {
 
     pub fn is_known(self) -> bool {
         self.index() != TABLE.unknown().index
+    }
+
+    /// Whether it belongs to one of the modules that the table lists, as JSON.GET and VSIM do.
+    pub fn is_from_module(self) -> bool {
+        self.name().contains('.') || self.is_in("vectorset")
     }
 
     #[inline]

@@ -1,4 +1,8 @@
-//! How many elements a request would return, free or add to, and what Redis must be asked to know.
+//! How many elements a request would return, free or add to.
+//!
+//! That depends on what Redis holds, and this module does no I/O. [`Command::measure`] puts a
+//! [`Question`] to its caller for each length that it needs. The caller answers with [`Bounds`],
+//! which are wide if it does not know the exact number.
 
 use std::sync::LazyLock;
 
@@ -12,6 +16,8 @@ pub enum Collection {
     Set,
     SortedSet,
     Stream,
+    Array,
+    VectorSet,
 }
 
 impl Collection {
@@ -23,6 +29,8 @@ impl Collection {
             b"set" => Some(Self::Set),
             b"zset" => Some(Self::SortedSet),
             b"stream" => Some(Self::Stream),
+            b"array" => Some(Self::Array),
+            b"vectorset" => Some(Self::VectorSet),
             _ => None,
         }
     }
@@ -35,6 +43,9 @@ impl Collection {
             Self::Set => "SCARD",
             Self::SortedSet => "ZCARD",
             Self::Stream => "XLEN",
+            // ARLEN would count the gaps of a sparse array too.
+            Self::Array => "ARCOUNT",
+            Self::VectorSet => "VCARD",
         }
     }
 }
@@ -135,18 +146,20 @@ enum Order {
 }
 
 static MEASURES: LazyLock<CommandMap<Option<Measure>>> = LazyLock::new(|| {
-    use Collection::{Hash, List, Set, SortedSet, Stream};
+    use Collection::{Array, Hash, List, Set, SortedSet, Stream, VectorSet};
     let sorted = |by, reverse| Measure::SortedRange { by, reverse };
     CommandMap::new(|command| {
         Some(match command.name() {
             "keys" => Measure::KeyCount,
             "hgetall" | "hkeys" | "hvals" => Measure::Whole(Hash),
             "smembers" => Measure::Whole(Set),
-            "hset" | "hmset" | "hsetnx" => Measure::Growth(Hash),
+            "hset" | "hmset" | "hsetnx" | "hsetex" => Measure::Growth(Hash),
             "sadd" => Measure::Growth(Set),
             "lpush" | "rpush" | "lpushx" | "rpushx" | "linsert" => Measure::Growth(List),
             "zadd" | "geoadd" => Measure::Growth(SortedSet),
             "xadd" => Measure::Growth(Stream),
+            "arset" | "armset" | "arinsert" => Measure::Growth(Array),
+            "vadd" => Measure::Growth(VectorSet),
             "del" | "unlink" => Measure::Freed,
             "sunion" | "sunionstore" => Measure::Union(Some(Set)),
             "sinter" | "sinterstore" | "sintercard" => Measure::Intersection(Some(Set)),
@@ -175,8 +188,8 @@ impl Command {
         MEASURES[self].is_some()
     }
 
-    /// The elements that the request would return, free or add to, given an `answer` to each
-    /// question that this takes. `None` for a request that Redis would refuse for its form.
+    /// The elements that the request would return, free or add to. `answer` is called for each
+    /// length that this depends on. `None` if the request is malformed, so Redis would refuse it.
     pub fn measure<'a>(
         self,
         request: &Request<'a>,
@@ -220,13 +233,13 @@ impl Command {
         }
     }
 
-    /// The length of the command's key, if the reply gives it away.
+    /// The length of the command's key, if the reply shows it.
     pub fn length_in_reply(self, reply: &Shape) -> Option<u64> {
         match self.name() {
             "hgetall" if reply.kind == b'*' => reply.items().map(|items| items / 2),
             "hgetall" | "hkeys" | "hvals" | "smembers" => reply.items(),
-            "hlen" | "llen" | "scard" | "zcard" | "xlen" | "lpush" | "rpush" | "lpushx"
-            | "rpushx" | "linsert" => u64::try_from(reply.integer()?).ok(),
+            "hlen" | "llen" | "scard" | "zcard" | "xlen" | "arcount" | "vcard" | "lpush"
+            | "rpush" | "lpushx" | "rpushx" | "linsert" => u64::try_from(reply.integer()?).ok(),
             _ => None,
         }
     }
@@ -235,7 +248,8 @@ impl Command {
     pub fn size_change(self) -> SizeChange {
         static CHANGES: LazyLock<CommandMap<SizeChange>> = LazyLock::new(|| {
             CommandMap::new(|command| match (MEASURES[command], command.name()) {
-                (Some(Measure::Growth(Collection::Stream)), _) => SizeChange::Shrinks,
+                // XADD can trim, and HSETEX deletes the fields whose expiry is in the past.
+                (_, "xadd" | "hsetex") => SizeChange::Shrinks,
                 (Some(Measure::Growth(_)), _) => SizeChange::Grows,
                 (_, "rename" | "renamenx" | "copy" | "move" | "sort") => SizeChange::Any,
                 (_, name) if name.contains("store") || name.starts_with("georadius") => {

@@ -30,6 +30,9 @@ fn a_measure_is_the_part_that_the_command_would_return() {
         ("SUNIONSTORE out a b", Some(200)),
         ("SINTER a b", Some(100)),
         ("DEL a b c", Some(300)),
+        ("HSETEX k EX 5 FIELDS 1 f v", Some(100)),
+        ("ARINSERT k v", Some(100)),
+        ("VADD k VALUES 1 0.5 e", Some(100)),
         ("GET k", None),
     ] {
         let request = request(line);
@@ -44,6 +47,8 @@ fn shares_add_up_to_the_request() {
     for (line, values) in [
         ("SET k value EX 5", &[5][..]),
         ("MSET a 1 bb 4444 c 22", &[1, 4, 2]),
+        ("MSETEX 2 a 1 b 22 PX 50000", &[1, 2]),
+        ("JSON.MSET a $ 333 b $ 4444", &[3, 4]),
         ("DEL a b", &[0, 0]),
     ] {
         let (request, mut shares) = (request(line), Vec::new());

@@ -12,6 +12,7 @@ use crate::units::{Count, Size};
 
 /// A group is meant to expire if its keys with a TTL outnumber the others by this much.
 const USUALLY: u64 = 4;
+const FOR_OTHER_TYPES: &str = "Split it into several smaller keys, and delete it with UNLINK.";
 
 pub(super) fn of(tally: &Tally) -> Vec<Finding> {
     let families = || tally.families.iter().map(|(&id, family)| (id, family));
@@ -59,12 +60,15 @@ fn big_key(tally: &Tally, id: GroupId, oversized: &Oversized) -> Option<(u64, Fi
     let entry = oversized.largest.as_ref()?;
     let sample = &entry.sample;
     let (length, type_name) = (sample.length?, sample.kind.as_deref()?);
-    let value_type = ValueType::named(type_name)?;
-    let (kind, mut evidence) = if value_type == ValueType::String {
+    let (kind, mut evidence) = if type_name == "string" {
         (Kind::BigString, format!("A string of {}", Size(length)))
     } else {
         let memory = sample.memory.map(|bytes| format!(" in {}", Size(bytes))).unwrap_or_default();
-        (Kind::BigCollection, format!("A {type_name} of {} elements{memory}", Count(length)))
+        let article = if type_name == "array" { "An" } else { "A" };
+        (
+            Kind::BigCollection,
+            format!("{article} {type_name} of {} elements{memory}", Count(length)),
+        )
     };
     evidence += if sample.expiry == Some(None) { ", with no TTL." } else { "." };
     if oversized.keys > 1 {
@@ -72,6 +76,7 @@ fn big_key(tally: &Tally, id: GroupId, oversized: &Oversized) -> Option<(u64, Fi
         evidence += &format!(" It is the largest of {keys} such keys in {group}.");
     }
     let key = tally.naming.key(&sample.name);
-    let found = Finding::new(kind, &key, evidence, advice::for_big_key(value_type));
+    let advice = ValueType::named(type_name).map_or(FOR_OTHER_TYPES, advice::for_big_key);
+    let found = Finding::new(kind, &key, evidence, advice);
     Some((length, Finding { severity: Severity::Notice, db: Some(entry.db), ..found }))
 }

@@ -23,8 +23,8 @@ pub use prometheus::to_prometheus;
 pub use tally::Tally;
 
 use crate::clock::Moment;
+use crate::command::Collection;
 use crate::net::Connector;
-use crate::stats::ValueType;
 
 /// What to walk, and how.
 pub struct Plan {
@@ -92,12 +92,17 @@ impl Sample {
     }
 
     fn module_type(&self) -> Option<&str> {
-        self.kind.as_deref().filter(|kind| ValueType::named(kind).is_none())
+        self.kind.as_deref().filter(|kind| !has_length(kind))
     }
 
     fn bytes(&self) -> Option<u64> {
         self.memory.or(self.string_length())
     }
+}
+
+/// Whether `kind`, as TYPE names it, is a string or a collection whose elements can be counted.
+pub fn has_length(kind: &str) -> bool {
+    kind == "string" || Collection::from_type(kind.as_bytes()).is_some()
 }
 
 /// Starts to walk every shard that `seed` knows of. The events end when all are done, and dropping

@@ -299,3 +299,24 @@ fn it_leaves_idle_times_alone_where_the_server_can() {
         (before.0, before.1 + i64::from(server().version < (7, 2)))
     );
 }
+
+#[test]
+fn arrays_and_vector_sets_have_a_length() {
+    let redis = Redis::start();
+    redis.fill_set("tags", 1);
+    let replies = redis.client().pipeline([
+        "ARMSET sparse 0 a 7 b 900 c",
+        "VADD near VALUES 2 1 0 a",
+        "VADD near VALUES 2 0 1 b",
+    ]);
+    let has_both = !server().is_valkey && server().version >= (8, 8);
+    assert!(!has_both || replies == [3, 1, 1], "{replies:?}");
+
+    let report = survey(&redis.address(), &["--json"]).json();
+    let rows = &report["big_keys_by_elements"];
+    let all = [("sparse", 3), ("near", 2), ("tags", 1)];
+    for (key, elements) in &all[if has_both { 0 } else { 2 }..] {
+        assert_eq!(row(rows, "key", key)["elements"], *elements);
+    }
+    assert!(!report["notes"].to_string().contains("module type"));
+}
