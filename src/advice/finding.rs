@@ -1,70 +1,66 @@
 //! What a finding is. It is also a row of the API, so its field names are a promise to users.
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::ClientShare;
 use crate::clock::Moment;
 use crate::stats::{Caller, Key};
 
-/// In the order in which findings of one severity are listed: those that hold up everyone first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    KeysCommand,
-    WholeRead,
-    BigDelete,
-    MissFlood,
-    Stampede,
-    HotReads,
-    HotWrites,
-    HotBytes,
-    SkewedNode,
-    Avalanche,
-    MissingTtl,
-    GrowingKey,
-    BigCollection,
-    BigString,
+macro_rules! kinds {
+    ($($kind:ident $name:literal,)*) => {
+        /// Findings of one severity are listed in this order. Those that delay every client come
+        /// first.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind { $(#[serde(rename = $name)] $kind),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+            /// The names in the API, in the order of [`Kind::ALL`].
+            pub const NAMES: &[&str] = &[$($name),*];
+        }
+    };
+}
+
+kinds! {
+    UpstreamStalled "upstream-stalled",
+    KeysCommand "keys-command",
+    WholeRead "whole-collection-read",
+    BigDelete "big-delete",
+    SlowCommand "slow-command",
+    ExternalStall "external-stall",
+    MissFlood "miss-flood",
+    Stampede "stampede",
+    HotReads "hot-key-reads",
+    HotWrites "hot-key-writes",
+    HotBytes "hot-key-bytes",
+    SkewedNode "skewed-node",
+    Avalanche "expiry-avalanche",
+    MissingTtl "missing-ttl",
+    GrowingKey "growing-key",
+    BigCollection "big-collection",
+    BigString "big-string",
 }
 
 impl Kind {
-    /// The name in the API.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::KeysCommand => "keys-command",
-            Self::WholeRead => "whole-collection-read",
-            Self::BigDelete => "big-delete",
-            Self::MissFlood => "miss-flood",
-            Self::Stampede => "stampede",
-            Self::HotReads => "hot-key-reads",
-            Self::HotWrites => "hot-key-writes",
-            Self::HotBytes => "hot-key-bytes",
-            Self::SkewedNode => "skewed-node",
-            Self::Avalanche => "expiry-avalanche",
-            Self::MissingTtl => "missing-ttl",
-            Self::GrowingKey => "growing-key",
-            Self::BigCollection => "big-collection",
-            Self::BigString => "big-string",
-        }
-    }
-}
-
-impl Serialize for Kind {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
+        Self::NAMES[self as usize]
     }
 }
 
 /// The worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// It hurts now.
+    /// There is evidence that it does harm now.
     Critical,
-    /// It hurt earlier in the window, or it will.
+    /// It did harm earlier in the window, or is likely to do harm.
     Warning,
-    /// A hazard that does no harm yet.
+    /// It is worth knowing, and does no harm yet.
     Notice,
 }
 
 impl Severity {
+    pub const ALL: [Self; 3] = [Self::Critical, Self::Warning, Self::Notice];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Critical => "critical",
@@ -85,13 +81,17 @@ impl Serialize for Severity {
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
-    /// The key, group, command or node.
+    /// The key, group, script, command or server.
     pub subject: String,
     pub db: Option<u32>,
     pub evidence: String,
     pub advice: String,
     /// A policy rule that would help, ready to paste.
     pub rule: Option<String>,
+    /// The name of the enforced rule that already acts on these requests.
+    pub handled_by: Option<String>,
+    /// Sentences on what the policy does about it, and what still reaches Redis.
+    pub handling: Option<String>,
     pub since: Option<Moment>,
     pub clients: Vec<ClientShare>,
 }
@@ -107,6 +107,8 @@ impl Finding {
             evidence,
             advice: advice.to_owned(),
             rule: None,
+            handled_by: None,
+            handling: None,
             since: None,
             clients: Vec::new(),
         }

@@ -4,17 +4,22 @@
 //! they show no name that the snapshot hides. `docs/findings.md` states each condition.
 
 mod caching;
+mod context;
 mod finding;
 mod heavy;
 mod hot;
+mod mute;
 mod rule;
 mod shares;
 mod size;
+mod stalls;
 
 use ahash::HashSet;
 
 pub use caching::{FOR_AVALANCHE, FOR_MISSING_TTL};
+pub use context::Context;
 pub use finding::{Finding, Kind, Severity};
+pub use mute::Mute;
 pub use shares::{ClientShare, CommandShare, Who};
 pub use size::for_big_key;
 
@@ -28,6 +33,15 @@ const SUSTAINED: u64 = 5;
 
 /// Everything worth acting on, the worst first.
 pub fn findings(snapshot: &Snapshot, thresholds: &Thresholds) -> Vec<Finding> {
+    findings_in(snapshot, thresholds, &Context::default())
+}
+
+/// Everything worth acting on, the worst first.
+pub fn findings_in(
+    snapshot: &Snapshot,
+    thresholds: &Thresholds,
+    context: &Context,
+) -> Vec<Finding> {
     let window = &snapshot.window;
     let present = snapshot.recent.as_ref().map_or(Moment(0), |recent| recent.span.first);
     let scene = |counts| Scene { counts, thresholds, present };
@@ -45,6 +59,8 @@ pub fn findings(snapshot: &Snapshot, thresholds: &Thresholds) -> Vec<Finding> {
     all.extend(caching::stampedes(scene(window)));
     all.extend(caching::expiries(scene(window)));
     all.extend(size::findings(scene(window)));
+    all.extend(stalls::upstream(context));
+    all.retain(|finding| !context.mutes(finding.kind, &finding.subject));
 
     // Stable, so each kind keeps its own order.
     all.sort_by_key(|finding| (finding.severity, finding.kind));

@@ -21,6 +21,7 @@ pub use reload::keep_fresh;
 pub use values::{LogFormat, LogLevel, Threads, at_least_one};
 
 use self::values::Secret;
+use crate::advice::Mute;
 use crate::glob::Glob;
 use crate::key;
 use crate::net::{Address, ConnectOptions, TlsFiles};
@@ -70,13 +71,15 @@ pub struct Settings {
     key_names: key::Style,
     #[serde(deserialize_with = "values::globs")]
     groups: Vec<Glob>,
-    #[serde(deserialize_with = "values::secret_globs")]
+    #[serde(deserialize_with = "values::checked_globs")]
     secret_keys: Vec<Glob>,
     mask_secret: Option<Secret>,
 
     #[serde(with = "ScanTable")]
     pub scan: ScanLimits,
     pub findings: Thresholds,
+    #[serde(deserialize_with = "values::mutes")]
+    pub mute: Vec<Mute>,
     pub cluster: topology::Settings,
 }
 
@@ -126,6 +129,7 @@ impl Default for Settings {
             mask_secret: None,
             scan: ScanLimits::default(),
             findings: Thresholds::default(),
+            mute: Vec::new(),
             cluster: topology::Settings::default(),
         }
     }
@@ -235,6 +239,9 @@ fn with_advice(message: &str) -> String {
             "rules belong in the file that --policy names".to_owned()
         }
         Some(name) => format!("did you mean `{name}`?"),
+        None if message.contains("`miss-flood`") => {
+            "[mute] takes the kinds of finding, which docs/findings.md lists".to_owned()
+        }
         None => {
             "docs/operations.md lists the settings, which go above the first [table]".to_owned()
         }

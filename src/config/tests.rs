@@ -48,7 +48,10 @@ fn the_example_file_and_the_manual_have_every_setting() {
             assert!(MANUAL.contains(&format!("`{name}`")), "the manual lacks {name}");
             continue;
         };
-        assert_eq!(BTreeSet::from_iter(table.keys().cloned()), keys_of(&format!("[{name}]")));
+        let (shown, all) =
+            (BTreeSet::from_iter(table.keys().cloned()), keys_of(&format!("[{name}]")));
+        // The fields of [mute] are the kinds of finding, of which the example needs only a few.
+        assert!(if name == "mute" { shown.is_subset(&all) } else { shown == all }, "[{name}]");
         assert!(MANUAL.contains(&format!("`[{name}]`")), "the manual lacks [{name}]");
     }
 }
@@ -83,6 +86,8 @@ fn a_file_as_people_type_it_means_the_same() {
         "\u{feff}admin = 'A:1 '\r\n\r\nlog_format = 'JSON'\r\nkey_names='Plain'\r\ngroups='x*'";
     assert_eq!(meaning(typed), meaning(clean));
     assert_ne!(meaning(clean), meaning(""));
+    assert_eq!(meaning("[mute]\nMiss_Flood = 'a:*'"), meaning("mute.miss-flood = ['a:*']"));
+    assert_eq!(parse("mute.miss-flood = ['a:*', 'b']").unwrap().mute.len(), 2);
 }
 
 #[test]
@@ -121,6 +126,11 @@ fn an_error_names_file_line_and_cause_but_no_secret() {
         ("scan.memory = 256", "256 B is not between 1 KiB and 1 TiB"),
         ("scan.page = 0", "0 is not between"),
         ("scan.concurrent = 0", "from 1 up"),
+        ("mute.miss-flod = 'a:*'", "did you mean `miss-flood`?"),
+        ("mute.subject = 'a:*'", "[mute] takes the kinds of finding"),
+        ("mute.stampede = 'a:*, b:*'", "the comma is part of it"),
+        ("mute.stampede = true", "a string or a list of strings"),
+        ("mute = ['miss-flood']", "a [mute] table"),
         ("[[rule]]", "rules belong in the file that --policy names"),
         (&too_many, "at most 500"),
     ] {

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use crate::advice::{Kind, Mute};
 use crate::glob::Glob;
 use crate::key::Naming;
 use crate::net::Address;
@@ -105,8 +106,9 @@ pub fn globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D::Error>
     Ok(globs)
 }
 
-/// A glob that quietly matched nothing would publish the keys that it was to hide.
-pub fn secret_globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D::Error> {
+/// For globs whose failure to match would go unnoticed. In `secret_keys`, such a glob would
+/// publish the keys that it was meant to hide.
+pub fn checked_globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D::Error> {
     let globs = globs(input)?;
     match globs.iter().find_map(|glob| Some((glob, glob_pitfall(glob)?))) {
         None => Ok(globs),
@@ -115,6 +117,44 @@ pub fn secret_globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D:
              write `?` in its place"
         ))),
     }
+}
+
+/// The `[mute]` table. Each field is a kind of finding, and lists the subjects to leave out.
+pub fn mutes<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Mute>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct Field(#[serde(deserialize_with = "kind")] Kind);
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct Subjects(#[serde(deserialize_with = "checked_globs")] Vec<Glob>);
+
+    struct Table;
+
+    impl<'de> Visitor<'de> for Table {
+        type Value = Vec<Mute>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+            formatter.write_str(r#"a [mute] table with lines such as miss-flood = ["denied:*"]"#)
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Vec<Mute>, A::Error> {
+            let mut mutes = Vec::new();
+            while let Some((Field(kind), Subjects(globs))) = fields.next_entry()? {
+                mutes.extend(globs.into_iter().map(|subject| Mute { kind, subject }));
+            }
+            Ok(mutes)
+        }
+    }
+
+    input.deserialize_map(Table)
+}
+
+/// In any letter case, and also with the underscores that the other settings have.
+fn kind<'de, D: Deserializer<'de>>(input: D) -> Result<Kind, D::Error> {
+    let written = String::deserialize(input)?;
+    let name = written.to_lowercase().replace('_', "-");
+    let kind = Kind::ALL.iter().find(|kind| kind.as_str() == name);
+    kind.copied().ok_or_else(|| D::Error::unknown_field(&written, Kind::NAMES))
 }
 
 pub fn admin<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Address>, D::Error> {

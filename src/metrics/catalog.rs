@@ -68,6 +68,12 @@ catalog! {
     PolicyReloadFailures COUNTER "policy_reload_failures_total" [] "Reloads that were rejected.";
 
     UpstreamUp GAUGE "upstream_up" [] "Whether the last attempt to connect to Redis succeeded.";
+    UpstreamStalled GAUGE "upstream_stalled" []
+        "1 while Redis has stopped answering the requests that it was sent.";
+    OldestRequest GAUGE "upstream_oldest_request_seconds" []
+        "How long the oldest request has waited for Redis, without those that block on purpose.";
+    InFlight GAUGE "upstream_requests_in_flight" []
+        "Requests that were sent to Redis and have no reply yet.";
     UpstreamConnections GAUGE "upstream_connections" [] "Open connections to Redis.";
     UpstreamConnectErrors COUNTER "upstream_connect_errors_total" []
         "Failed attempts to connect to Redis for a client.";
@@ -78,6 +84,11 @@ catalog! {
     ProtocolErrors COUNTER "protocol_errors_total" [] "Connections closed for malformed RESP.";
     OpaqueConnections COUNTER "opaque_connections_total" []
         "Connections whose replies could no longer be matched to requests, as after MONITOR.";
+    RefusedWaits COUNTER "refused_waits_total" []
+        "WAIT and WAITAOF requests that were refused because of --multiplex.";
+    StuckWorkers GAUGE "stuck_workers" [] "Worker threads that have stopped serving their clients.";
+    DroppedLogLines COUNTER "log_lines_dropped_total" []
+        "Log lines that were dropped because stderr did not take them in time.";
 
     BuildInfo GAUGE "build_info" [version] "1, with keyweir's version.";
     StartTime GAUGE "process_start_time_seconds" [] "When keyweir started, since the Unix epoch.";

@@ -73,7 +73,15 @@ impl Families {
 
     pub fn health(&mut self, health: &Health) {
         self.count(Name::UpstreamUp, &[], health.upstream_up.load(Relaxed));
+        let is_stalled = health.upstream_stalled_since.load(Relaxed) != 0;
+        self.count(Name::UpstreamStalled, &[], is_stalled);
+        let oldest = health.upstream_oldest_request_micros.load(Relaxed);
+        self.value(Name::OldestRequest, &[], oldest as f64 / 1e6);
         for (name, figure) in [
+            (Name::InFlight, &health.upstream_requests_in_flight),
+            (Name::RefusedWaits, &health.refused_waits_total),
+            (Name::StuckWorkers, &health.stuck_workers),
+            (Name::DroppedLogLines, &health.log_lines_dropped_total),
             (Name::UpstreamConnections, &health.upstream_connections),
             (Name::UpstreamConnectErrors, &health.upstream_connect_errors_total),
             (Name::ClientConnections, &health.client_connections),

@@ -42,6 +42,8 @@ pub(crate) fn incident(name: &str) -> Overview {
             since: Some(NOON),
             clients: key.clients.clone(),
             db: Some(0),
+            handled_by: None,
+            handling: None,
         }],
         big_keys: vec![BigKey { key: name.to_owned(), bytes: Some(512_000), ..BigKey::default() }],
         groups: vec![Group { group: name.to_owned(), requests: Some(9), ..Group::default() }],
