@@ -18,6 +18,7 @@ pub mod net;
 pub mod overview;
 pub mod page;
 pub mod policy;
+pub mod process;
 pub mod proxy;
 pub mod rate;
 pub mod replay;
