@@ -55,7 +55,8 @@ impl Worker {
     /// fail over on that, but would take an error reply as final.
     pub async fn serve(self: Rc<Self>, client: Stream, address: Option<IpAddr>, node: Arc<Node>) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let session = Session::new(address, node.id, self.multiplex);
+        let mut session = Session::new(address, node.id, self.multiplex);
+        session.set_process(crate::process::look_up(&client));
         let connection = Connection::new(session, client, Arc::clone(&node), &self, waker.clone());
         let id = Rc::as_ptr(&connection).addr();
         self.wakers.borrow_mut().insert(id, waker);

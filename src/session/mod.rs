@@ -95,6 +95,10 @@ impl Session {
         }
     }
 
+    pub fn set_process(&mut self, process: crate::process::ProcessLookup) {
+        std::sync::Arc::make_mut(&mut self.state.client).process = process;
+    }
+
     /// How many replies the upstream has been asked for.
     pub fn asked(&self) -> u64 {
         self.ledger.asked()

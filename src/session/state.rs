@@ -106,6 +106,7 @@ impl State {
     fn reset(&mut self) {
         let mut fresh = Self::new(self.client.address);
         Arc::make_mut(&mut fresh.client).library.clone_from(&self.client.library);
+        Arc::make_mut(&mut fresh.client).process.clone_from(&self.client.process);
         fresh.subscriptions.ever_sharded = self.subscriptions.ever_sharded;
         *self = fresh;
     }
