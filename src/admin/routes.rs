@@ -24,6 +24,7 @@ use super::{access, api};
 use crate::metrics::{self, Exporter};
 use crate::overview::Sources;
 use crate::page;
+use crate::stats::Health;
 
 const API: &str = "/api/v1/";
 
@@ -70,7 +71,7 @@ impl Shared {
 pub(super) fn router(shared: Arc<Shared>, on_loopback: bool) -> Router {
     let api = get(move |shared, request| api(shared, request, on_loopback));
     Router::new()
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .route(API, api.clone())
@@ -80,7 +81,19 @@ pub(super) fn router(shared: Arc<Shared>, on_loopback: bool) -> Router {
         .with_state(shared)
 }
 
-/// Says nothing about Redis: its outage must not also take every app out of service.
+/// Fails only for what a restart of keyweir would cure.
+async fn alive(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    liveness(&shared.sources.health)
+}
+
+fn liveness(health: &Health) -> (StatusCode, &'static str) {
+    match health.stuck_workers.load(Relaxed) {
+        0 => (StatusCode::OK, "ok\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "a worker thread is stuck\n"),
+    }
+}
+
+/// Does not depend on Redis, because an outage of Redis must not also take every app out of service.
 async fn ready(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     if shared.closing.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "closing\n")
@@ -127,4 +140,17 @@ async fn guard(response: Response) -> impl IntoResponse {
         (CACHE_CONTROL, "no-store"),
     ];
     (headers, response)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_worker_fails_the_liveness_probe_and_a_stalled_redis_does_not() {
+        let health = Health { upstream_stalled_since: 1.into(), ..Health::default() };
+        assert_eq!(liveness(&health).0, StatusCode::OK);
+        health.stuck_workers.store(1, Relaxed);
+        assert_eq!(liveness(&health).0, StatusCode::SERVICE_UNAVAILABLE);
+    }
 }

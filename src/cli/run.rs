@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracing::{error, info};
 
+use super::logging::Log;
 use crate::admin::Admin;
 use crate::clock::Moment;
 use crate::config::{self, Flags, LogFormat, Settings};
@@ -25,18 +26,20 @@ use crate::topology::{Endpoint, Sides, Topology};
 
 pub fn run(flags: Flags) -> Result<ExitCode> {
     let settings = flags.into_settings()?;
-    super::logging::start(settings.log_format, settings.log_level);
+    let health = Arc::new(Health::default());
+    let log = Log::start(settings.log_format, settings.log_level, Arc::clone(&health))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match runtime.block_on(serve(&settings)) {
-        Err(cause) if settings.log_format == LogFormat::Json => {
-            error!("{cause:#}");
-            Ok(ExitCode::FAILURE)
-        }
-        other => other.map(|()| ExitCode::SUCCESS),
+    let outcome = runtime.block_on(serve(&settings, health));
+    match &outcome {
+        Ok(()) => {}
+        Err(cause) if settings.log_format == LogFormat::Json => error!("{cause:#}"),
+        Err(cause) => log.push(format!("error: {cause:#}\n").into_bytes()),
     }
+    log.finish();
+    Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn serve(settings: &Settings) -> Result<()> {
+async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
     let signals = StopSignals::catch()?;
     let naming = Naming::new(&settings.naming());
     let policy = settings.policy.as_ref().map(|path| LivePolicy::load(path, naming.clone()));
@@ -48,7 +51,6 @@ async fn serve(settings: &Settings) -> Result<()> {
     let connector = connector(settings, &listener).await?;
     config::keep_fresh(Arc::clone(&policy), acceptor.tls.clone(), connector.tls().cloned())?;
 
-    let health = Arc::new(Health::default());
     let upstream = Arc::new(Node::new(0, connector, Arc::clone(&health)));
     let (opener, entrances) = unbounded_channel();
     let topology = Arc::new(topology(settings, &listener, Arc::clone(&upstream), opener.clone()));
@@ -66,11 +68,12 @@ async fn serve(settings: &Settings) -> Result<()> {
             port => info!("admin on http://{port}"),
         }
     }
+    let listen = address.clone();
     let gate = Gate::new(pool, Arc::clone(&health), settings.max_clients.get());
     opener.send((listener, Arc::clone(&upstream)))?;
     tokio::spawn(upstream.keep_checking());
     let (upstream, started) = (settings.upstream.clone(), Moment::now());
-    let sources = Sources { stats, health, policy, naming, upstream, started };
+    let sources = Sources { stats, health, policy, naming, listen, upstream, started };
     let admin = Admin::start(admin_listeners, sources)?;
     gate.run(entrances, signals, settings.grace_period.0, || admin.set_closing()).await;
     Ok(())

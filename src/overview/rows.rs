@@ -187,10 +187,19 @@ pub struct Keyspace {
 pub struct Proxy {
     /// The admin address that was asked. `None` in a proxy's answer about itself.
     pub address: Option<String>,
+    /// The name of the proxy's host. In Kubernetes, that is the name of its pod.
+    #[serde(default)]
+    pub host: Option<String>,
     pub version: String,
     pub started: Moment,
     pub upstream: String,
     pub upstream_up: bool,
+    /// Since when Redis has left requests unanswered. `None` while it answers.
+    #[serde(default)]
+    pub upstream_stalled_since: Option<Moment>,
+    /// Where clients connect to.
+    #[serde(default)]
+    pub listen: Option<String>,
     pub client_connections: u64,
     pub upstream_connections: u64,
     /// `None` without a policy.

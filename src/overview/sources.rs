@@ -23,6 +23,7 @@ pub struct Sources {
     pub policy: Arc<LivePolicy>,
     /// As the network may see names.
     pub naming: Naming,
+    pub listen: Address,
     pub upstream: Address,
     pub started: Moment,
 }
@@ -49,28 +50,50 @@ impl Sources {
         static INSTANCE: LazyLock<u64> =
             LazyLock::new(|| ahash::RandomState::new().hash_one(Moment::now()));
         let policy = self.policy.report();
+        let masked = naming.style() != Style::Plain;
+        let stalled_since = self.health.upstream_stalled_since.load(Relaxed);
         ProxySnapshot {
             version: Snapshot::VERSION,
             instance: format!("{:016x}", *INSTANCE),
-            masked: naming.style() != Style::Plain,
+            masked,
             sample_name: naming.key(SAMPLE_KEY),
             proxy: Proxy {
                 address: None,
+                host: host_name(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 started: self.started,
                 upstream: self.upstream.to_string(),
                 upstream_up: self.health.upstream_up.load(Relaxed),
+                upstream_stalled_since: (stalled_since > 0).then_some(Moment(stalled_since)),
+                listen: Some(self.listen.to_string()),
                 client_connections: self.health.client_connections.load(Relaxed),
                 upstream_connections: self.health.upstream_connections.load(Relaxed),
                 policy_hash: policy.hash.clone(),
                 policy_last_reload_successful: policy.last_reload_successful,
-                policy_error: policy.last_error.as_ref().map(|error| escape(error.as_bytes())),
+                policy_error: policy.last_error.as_ref().map(|error| policy_error(error, masked)),
             },
             thresholds: *self.stats.thresholds(),
             rules: Rule::list(&policy, naming),
             counts: self.stats.snapshot(window, rows, naming),
         }
     }
+}
+
+/// `None` on a system without `/proc`.
+fn host_name() -> Option<String> {
+    let name = std::fs::read("/proc/sys/kernel/hostname").ok()?;
+    Some(escape(name.trim_ascii()))
+}
+
+/// An error starts with `FILE:LINE: `. The rest may quote any part of the file, such as a key, so
+/// a reader who gets masked names is told only the place.
+fn policy_error(error: &str, masked: bool) -> String {
+    let error = escape(error.as_bytes());
+    if !masked {
+        return error;
+    }
+    let place = error.split_once(": ").map_or("the policy file", |(place, _)| place);
+    format!("{place}: the error is hidden because it may quote a key; see keyweir's log")
 }
 
 impl ProxySnapshot {

@@ -62,22 +62,48 @@ pub fn miss_share(hits: Option<u64>, misses: Option<u64>) -> Option<f64> {
 
 pub fn totals(traffic: &Traffic) -> String {
     if traffic.requests == 0 {
-        return "No requests.".to_owned();
+        return "No request was answered.".to_owned();
     }
     let readings = GAUGES.map(|gauge| format!("{} {}", gauge.name, gauge.reading(traffic)));
     readings.join("   ")
 }
 
+/// Such as `10.0.0.7:9380 (shop-1)`. A proxy that describes itself has no address.
+fn proxy_name(proxy: &Proxy) -> String {
+    match (&proxy.address, &proxy.host) {
+        (Some(address), Some(host)) => format!("{address} ({host})"),
+        (Some(address), None) => address.clone(),
+        (None, _) => "keyweir".to_owned(),
+    }
+}
+
+/// Says that Redis has stopped answering, in one sentence however many proxies see it.
+pub fn stall(overview: &Overview) -> Option<String> {
+    let proxies = overview.proxies.iter();
+    let stalled = Vec::from_iter(proxies.filter_map(|it| Some((it.upstream_stalled_since?, it))));
+    let (since, first) = stalled.iter().min_by_key(|(since, _)| *since)?;
+    let (_, time) = figure::date_and_time(*since);
+    let place = match (stalled.len(), overview.proxies.len()) {
+        (_, 1) => String::new(),
+        (1, _) => format!(" at {}", proxy_name(first)),
+        (some, all) => format!(" at {some} of {all} proxies"),
+    };
+    Some(format!(
+        "Redis at {} has not answered since {time} UTC. Requests are waiting{place}, and are not \
+         counted until they end.",
+        first.upstream
+    ))
+}
+
 /// What makes the figures incomplete, or needs attention apart from any key.
 pub fn warnings(overview: &Overview) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(stall(overview));
     for silent in &overview.unanswered {
         let (address, error) = (&silent.address, &silent.error);
         warnings.push(format!("{address} did not answer, so its traffic is missing: {error}"));
     }
     for proxy in &overview.proxies {
-        let Proxy { address, upstream, .. } = proxy;
-        let name = address.as_deref().unwrap_or("keyweir");
+        let (name, upstream) = (proxy_name(proxy), &proxy.upstream);
         if !proxy.upstream_up {
             warnings.push(format!("{name} cannot reach Redis at {upstream}."));
         }
@@ -99,7 +125,9 @@ pub fn notes(overview: &Overview) -> Vec<String> {
 
 pub fn no_findings(overview: &Overview) -> &'static str {
     let is_idle = overview.traffic.as_ref().is_some_and(|traffic| traffic.requests == 0);
-    if is_idle && !overview.proxies.is_empty() {
+    if stall(overview).is_some() {
+        "None in the requests that Redis answered before it stalled."
+    } else if is_idle && !overview.proxies.is_empty() {
         "None, and no traffic: do the clients connect to keyweir's --listen address?"
     } else {
         "None: nothing here passes a threshold."

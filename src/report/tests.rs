@@ -179,3 +179,25 @@ fn figures_keep_a_little_apart_from_nothing() {
     assert_eq!(figure::span(7384.0), "2h 3m");
     assert_eq!(figure::date_and_time(Moment(u64::MAX)).0, "9999-12-31");
 }
+
+#[test]
+fn a_stalled_redis_is_announced_and_never_taken_for_a_lack_of_traffic() {
+    let healthy =
+        Proxy { upstream: "redis:6379".to_owned(), upstream_up: true, ..Proxy::default() };
+    let stalled = Proxy {
+        address: Some("10.0.0.7:9380".to_owned()),
+        host: Some("shop-1".to_owned()),
+        upstream_stalled_since: Some(NOON),
+        ..healthy.clone()
+    };
+    for (proxies, place) in [
+        (vec![stalled.clone()], "waiting,"),
+        (vec![healthy.clone(), stalled.clone()], "at 10.0.0.7:9380 (shop-1),"),
+        (vec![healthy, stalled.clone(), stalled], "at 2 of 3 proxies,"),
+    ] {
+        let idle = Overview { traffic: Some(Traffic::default()), proxies, ..Overview::default() };
+        let text = text(&idle).replace('\n', " ");
+        assert!(text.contains("Redis at redis:6379 has not answered since 12:00:00 UTC"), "{text}");
+        assert!(text.contains(place) && !text.contains("no traffic"), "{text}");
+    }
+}

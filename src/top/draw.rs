@@ -43,10 +43,12 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
 }
 
 fn status(state: &State) -> Line<'static> {
+    let is_stalled = state.overview.as_ref().and_then(summary::stall).is_some();
     let (word, colour) = match state {
         State { is_paused: true, .. } => ("paused", Color::Yellow),
         State { error: Some(_), .. } => ("disconnected", Color::Red),
         State { overview: None, .. } => ("connecting", Color::Yellow),
+        _ if is_stalled => ("Redis stalled", Color::Red),
         _ => ("live", Color::Green),
     };
     let scope = state.overview.as_ref().and_then(|overview| {

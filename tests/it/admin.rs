@@ -148,6 +148,18 @@ fn only_a_local_request_to_a_loopback_listener_sees_plain_names() {
 }
 
 #[test]
+fn a_policy_error_is_quoted_only_to_those_who_see_plain_names() {
+    const SECRET: &str = "ann@example.com";
+    let redis = Redis::start();
+    let proxy = Keyweir::with_policy(&redis, "");
+    let policy = format!("[[rule]]\nname = 'a'\naction = 'cart:{SECRET}'");
+    std::fs::write(proxy.path("policy.toml"), policy).unwrap();
+    eventually("the error", || proxy.api("rules")["policy_error"].to_string().contains(SECRET));
+    let shown = everything_at(&proxy.admin.address(), "example.net");
+    assert!(shown.contains("policy.toml:3") && !shown.contains(SECRET), "{shown}");
+}
+
+#[test]
 fn no_password_or_value_shows_anywhere() {
     const MARKER: &str = "swordfish";
     let redis = Redis::start();

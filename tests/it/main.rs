@@ -14,6 +14,7 @@ mod extremes;
 mod findings;
 mod fleet;
 mod lifecycle;
+mod logging;
 mod main_job;
 mod manual;
 mod metrics;

@@ -48,9 +48,10 @@ fn with_room_for(threads: u64, args: &str) -> Finished {
 fn a_thread_that_the_system_refuses_is_an_error_that_names_it() {
     let run = "run --upstream 127.0.0.1:0 --listen 127.0.0.1:0 --admin 127.0.0.1:0";
     for (room, args, thread) in [
-        (0, run, "reload"),
-        (1, run, "worker-0"),
-        (2, run, "admin"),
+        (0, run, "log"),
+        (1, run, "reload"),
+        (2, run, "worker-0"),
+        (3, run, "admin"),
         (0, "report --admin localhost:0", "dns"),
         (0, "analyze", "reader"),
     ] {
