@@ -1,4 +1,4 @@
-//! Who may see plain key names: only someone on this machine who asked for this machine.
+//! Decides who may see plain key names: only a client on this host whose request names this host.
 //!
 //! A loopback listener is not enough. A web page can point its own name at 127.0.0.1 (DNS
 //! rebinding), and a reverse proxy on this host relays the whole network.
@@ -15,14 +15,15 @@ const RELAYED: [&str; 5] = ["forwarded", "via", "x-forwarded-for", "x-forwarded-
 /// Whether the request names no host but this one, and shows no sign of having been relayed.
 pub(super) fn is_local(request: &Parts) -> bool {
     let headers = &request.headers;
-    let local_header = |host: &[u8]| Authority::try_from(host).is_ok_and(|host| is_this(&host));
+    let local_header =
+        |host: &[u8]| Authority::try_from(host).is_ok_and(|host| is_this_host(&host));
     headers.contains_key(HOST)
         && headers.get_all(HOST).iter().all(|host| local_header(host.as_bytes()))
-        && request.uri.authority().is_none_or(is_this)
+        && request.uri.authority().is_none_or(is_this_host)
         && !RELAYED.iter().any(|name| headers.contains_key(*name))
 }
 
-fn is_this(authority: &Authority) -> bool {
+fn is_this_host(authority: &Authority) -> bool {
     let host = authority.host();
     host.eq_ignore_ascii_case("localhost")
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())

@@ -1,42 +1,42 @@
-//! Answers the API's questions in JSON.
+//! Builds the JSON body of each API endpoint from a fresh snapshot.
 
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
-use super::question::{Audience, Question, Topic};
+use super::request::{ApiRequest, Audience, Endpoint};
 use crate::overview::{ProxySnapshot, Sources, Tables};
 
-pub(super) fn answer(sources: &Sources, question: Question) -> serde_json::Result<Vec<u8>> {
-    let Question { topic, window, limit, audience } = question;
+pub(super) fn answer(sources: &Sources, request: ApiRequest) -> serde_json::Result<Vec<u8>> {
+    let ApiRequest { endpoint, window, limit, audience } = request;
     let naming = match audience {
         Audience::Local => sources.naming.local(),
         Audience::Network => sources.naming.clone(),
         Audience::Masked => sources.naming.masked(),
     };
-    let ranks_keys = !matches!(topic, Topic::Findings | Topic::Rules | Topic::Commands);
+    let ranks_keys = !matches!(endpoint, Endpoint::Findings | Endpoint::Rules | Endpoint::Commands);
     let snapshot = &sources.snapshot(window, if ranks_keys { limit } else { 1 }, &naming);
     let tables = Tables::new(&snapshot.counts, limit);
-    match topic {
-        Topic::HotKeysByRequests => list(snapshot, "keys", &tables.hot_keys_by_requests()),
-        Topic::HotKeysByBytes => list(snapshot, "keys", &tables.hot_keys_by_bytes()),
-        Topic::BigKeysByBytes => list(snapshot, "keys", &tables.big_keys_by_bytes()),
-        Topic::BigKeysByElements => list(snapshot, "keys", &tables.big_keys_by_elements()),
-        Topic::Groups => list(snapshot, "groups", &tables.groups()),
-        Topic::Findings => {
+    match endpoint {
+        Endpoint::HotKeysByRequests => list(snapshot, "keys", &tables.hot_keys_by_requests()),
+        Endpoint::HotKeysByBytes => list(snapshot, "keys", &tables.hot_keys_by_bytes()),
+        Endpoint::BigKeysByBytes => list(snapshot, "keys", &tables.big_keys_by_bytes()),
+        Endpoint::BigKeysByElements => list(snapshot, "keys", &tables.big_keys_by_elements()),
+        Endpoint::Groups => list(snapshot, "groups", &tables.groups()),
+        Endpoint::Findings => {
             let mut findings = tables.findings(&snapshot.thresholds);
             findings.truncate(limit);
             list(snapshot, "findings", &findings)
         }
-        Topic::Commands => list(snapshot, "commands", &tables.commands()),
-        Topic::Clients => list(snapshot, "clients", &tables.clients()),
-        Topic::Heavy => list(snapshot, "heavy", &tables.heavy()),
-        Topic::Rules => serde_json::to_vec(&serde_json::json!({
+        Endpoint::Commands => list(snapshot, "commands", &tables.commands()),
+        Endpoint::Clients => list(snapshot, "clients", &tables.clients()),
+        Endpoint::Heavy => list(snapshot, "heavy", &tables.heavy()),
+        Endpoint::Rules => serde_json::to_vec(&serde_json::json!({
             "policy_hash": snapshot.proxy.policy_hash,
             "policy_error": snapshot.proxy.policy_error,
             "rules": Vec::from_iter(snapshot.rules.iter().take(limit)),
         })),
-        Topic::Overview => serde_json::to_vec(&snapshot.overview(limit)),
-        Topic::Snapshot => serde_json::to_vec(snapshot),
+        Endpoint::Overview => serde_json::to_vec(&snapshot.overview(limit)),
+        Endpoint::Snapshot => serde_json::to_vec(snapshot),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Accepts admin connections, and bounds what they can hold.
 //!
-//! Each carries one request and has a deadline. When all places are taken the deadlines shrink:
-//! otherwise a few idle connections would fail the liveness probe, and take the proxy down.
+//! Each connection carries one request and has a deadline. When the limit on connections is reached,
+//! the deadlines become shorter. Otherwise a few idle connections could block the liveness probe,
+//! and the proxy would be restarted.
 
 use std::io;
 use std::sync::Arc;
@@ -24,23 +25,23 @@ use crate::net::{Accepted, Acceptor, Listener};
 const MAX_CONNECTIONS: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
-/// The same two limits while others wait for a place.
-const CROWDED_REQUEST_TIMEOUT: Duration = Duration::from_millis(100);
-const CROWDED_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same two limits while new connections are waiting.
+const BUSY_REQUEST_TIMEOUT: Duration = Duration::from_millis(100);
+const BUSY_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 /// Room for the cookies that a browser sends to every port of `localhost`.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 const PAUSE: Duration = Duration::from_millis(20);
 
 struct Connection {
     opened: Instant,
-    has_asked: Arc<AtomicBool>,
+    has_request: Arc<AtomicBool>,
     task: JoinHandle<()>,
 }
 
 impl Connection {
-    fn must_give_way(&self) -> bool {
-        let asked = self.has_asked.load(Relaxed);
-        let limit = if asked { CROWDED_CONNECTION_TIMEOUT } else { CROWDED_REQUEST_TIMEOUT };
+    fn is_evictable(&self) -> bool {
+        let has_request = self.has_request.load(Relaxed);
+        let limit = if has_request { BUSY_CONNECTION_TIMEOUT } else { BUSY_REQUEST_TIMEOUT };
         self.opened.elapsed() > limit
     }
 }
@@ -57,9 +58,9 @@ pub(super) async fn serve(listener: Listener, router: Router) -> io::Result<()> 
             continue;
         };
         make_room(&mut open).await;
-        let has_asked = Arc::default();
-        let task = tokio::spawn(answer(accepted, router.clone(), Arc::clone(&has_asked)));
-        open.push(Connection { opened: Instant::now(), has_asked, task });
+        let has_request = Arc::default();
+        let task = tokio::spawn(serve_one(accepted, router.clone(), Arc::clone(&has_request)));
+        open.push(Connection { opened: Instant::now(), has_request, task });
     }
 }
 
@@ -69,20 +70,20 @@ async fn make_room(open: &mut Vec<Connection>) {
         if open.len() < MAX_CONNECTIONS {
             return;
         }
-        match open.iter().position(Connection::must_give_way) {
+        match open.iter().position(Connection::is_evictable) {
             Some(oldest) => open.remove(oldest).task.abort(),
             None => sleep(PAUSE).await,
         }
     }
 }
 
-async fn answer(accepted: Accepted, router: Router, has_asked: Arc<AtomicBool>) {
+async fn serve_one(accepted: Accepted, router: Router, has_request: Arc<AtomicBool>) {
     let plain =
         Acceptor { tls: None, handshake_timeout: REQUEST_TIMEOUT, keepalive: CONNECTION_TIMEOUT };
     let Ok(stream) = plain.open(accepted).await else { return };
     let router = TowerToHyperService::new(router);
     let service = service_fn(|request| {
-        has_asked.store(true, Relaxed);
+        has_request.store(true, Relaxed);
         router.call(request)
     });
     let connection = http1::Builder::new()
@@ -92,6 +93,6 @@ async fn answer(accepted: Accepted, router: Router, has_asked: Arc<AtomicBool>) 
         .header_read_timeout(REQUEST_TIMEOUT)
         .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    // A peer that stalls, leaves or talks nonsense is no news for the log.
+    // It is not worth a log line when a peer stalls, leaves or sends invalid HTTP.
     let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }

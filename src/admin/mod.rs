@@ -1,15 +1,16 @@
 //! The read-only HTTP port: metrics, probes, the API and the page.
 //!
-//! It runs on a thread of its own, so a reader never delays a request by more than the moment for
-//! which a snapshot holds a worker's lock.
+//! The port is served by a thread of its own. An HTTP client can therefore delay Redis traffic only
+//! for the short time in which a snapshot holds a worker's lock. `connections` limits the number of
+//! HTTP connections, `single_flight` their CPU time, and `budget` their memory.
 
 mod access;
 mod api;
+mod budget;
 mod connections;
-mod question;
+mod request;
 mod routes;
-mod turns;
-mod unsent;
+mod single_flight;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,15 +22,15 @@ use tracing::error;
 use crate::net::Listener;
 use crate::overview::Sources;
 use crate::threads;
-use routes::Shared;
+use routes::AdminState;
 
 /// A handle on the admin thread, which ends with the process.
-pub struct Admin(Arc<Shared>);
+pub struct Admin(Arc<AdminState>);
 
 impl Admin {
-    /// `/readyz` says yes from here on, so call this once the proxy's own listener is bound.
+    /// `/readyz` succeeds as soon as this returns, so call it after the proxy's own listener is bound.
     pub fn start(listeners: Vec<Listener>, sources: Sources) -> Result<Self> {
-        let shared = Arc::new(Shared::new(sources)?);
+        let shared = Arc::new(AdminState::new(sources)?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut serving = JoinSet::new();
         for listener in listeners {
@@ -50,7 +51,7 @@ impl Admin {
         Ok(Self(shared))
     }
 
-    /// Makes `/readyz` say no: the proxy takes no more clients.
+    /// Makes `/readyz` fail, because the proxy accepts no more clients.
     pub fn set_closing(&self) {
         self.0.closing.store(true, Relaxed);
     }

@@ -17,9 +17,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use bytes::Bytes;
 
-use super::question::{Audience, Question, Refusal};
-use super::turns::Turns;
-use super::unsent::Unsent;
+use super::budget::ResponseBudget;
+use super::request::{ApiError, ApiRequest, Audience};
+use super::single_flight::SingleFlight;
 use super::{access, api};
 use crate::metrics::{self, Exporter};
 use crate::overview::Sources;
@@ -29,60 +29,60 @@ use crate::stats::Health;
 const API: &str = "/api/v1/";
 
 /// What all listeners have in common.
-pub(super) struct Shared {
+pub(super) struct AdminState {
     pub closing: AtomicBool,
     sources: Arc<Sources>,
     exporter: Exporter,
-    turns: Turns<Wanted, Result<Bytes, Refusal>>,
-    unsent: Unsent,
+    flights: SingleFlight<Resource, Result<Bytes, ApiError>>,
+    budget: ResponseBudget,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Wanted {
+enum Resource {
     Metrics,
-    Api(Question),
+    Api(ApiRequest),
 }
 
-impl Shared {
+impl AdminState {
     pub fn new(sources: Sources) -> prometheus::Result<Self> {
         let sources = Arc::new(sources);
         let exporter = Exporter::new(Arc::clone(&sources))?;
-        let (turns, unsent) = (Turns::new(), Unsent::default());
-        Ok(Self { closing: AtomicBool::new(false), sources, exporter, turns, unsent })
+        let (flights, budget) = (SingleFlight::new(), ResponseBudget::default());
+        Ok(Self { closing: AtomicBool::new(false), sources, exporter, flights, budget })
     }
 
-    async fn answer(&self, wanted: Wanted) -> Result<Bytes, Refusal> {
+    async fn answer(&self, resource: Resource) -> Result<Bytes, ApiError> {
         let failed = |cause: &dyn Display| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string());
-        let make = || match wanted {
-            // Never refused: a stalled reader of the API must not blind the alerts.
-            Wanted::Metrics => self.exporter.scrape().map(Vec::from).map_err(|e| failed(&e)),
-            Wanted::Api(question) if self.unsent.has_room() => {
-                api::answer(&self.sources, question).map_err(|e| failed(&e))
+        let make = || match resource {
+            // A scrape is never refused, or one slow client of the API could silence all alerts.
+            Resource::Metrics => self.exporter.scrape().map(Vec::from).map_err(|e| failed(&e)),
+            Resource::Api(request) if self.budget.has_room() => {
+                api::answer(&self.sources, request).map_err(|e| failed(&e))
             }
-            Wanted::Api(_) => {
+            Resource::Api(_) => {
                 let message = "earlier answers are still being read; try again shortly";
                 Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()))
             }
         };
-        self.turns.answer(wanted, || Ok(self.unsent.hold(make()?))).await
+        self.flights.run(resource, || Ok(self.budget.charge(make()?))).await
     }
 }
 
-pub(super) fn router(shared: Arc<Shared>, on_loopback: bool) -> Router {
+pub(super) fn router(shared: Arc<AdminState>, on_loopback: bool) -> Router {
     let api = get(move |shared, request| api(shared, request, on_loopback));
     Router::new()
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .route(API, api.clone())
-        .route(&format!("{API}{{topic}}"), api)
+        .route(&format!("{API}{{endpoint}}"), api)
         .fallback_service(get(asset))
-        .layer(map_response(guard))
+        .layer(map_response(add_security_headers))
         .with_state(shared)
 }
 
 /// Fails only for what a restart of keyweir would cure.
-async fn alive(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+async fn alive(State(shared): State<Arc<AdminState>>) -> impl IntoResponse {
     liveness(&shared.sources.health)
 }
 
@@ -94,7 +94,7 @@ fn liveness(health: &Health) -> (StatusCode, &'static str) {
 }
 
 /// Does not depend on Redis, because an outage of Redis must not also take every app out of service.
-async fn ready(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+async fn ready(State(shared): State<Arc<AdminState>>) -> impl IntoResponse {
     if shared.closing.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "closing\n")
     } else {
@@ -102,38 +102,40 @@ async fn ready(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     }
 }
 
-async fn scrape(State(shared): State<Arc<Shared>>) -> Response {
-    respond(metrics::CONTENT_TYPE, shared.answer(Wanted::Metrics).await)
+async fn scrape(State(shared): State<Arc<AdminState>>) -> Response {
+    respond(metrics::CONTENT_TYPE, shared.answer(Resource::Metrics).await)
 }
 
-async fn api(State(shared): State<Arc<Shared>>, request: Parts, on_loopback: bool) -> Response {
-    let is_local = on_loopback && access::is_local(&request);
+async fn api(State(shared): State<Arc<AdminState>>, parts: Parts, on_loopback: bool) -> Response {
+    let is_local = on_loopback && access::is_local(&parts);
     let audience = if is_local { Audience::Local } else { Audience::Network };
-    let name = request.uri.path().strip_prefix(API).unwrap_or_default();
-    match Question::parse(name, &request.uri, audience) {
-        Ok(question) => respond("application/json", shared.answer(Wanted::Api(question)).await),
-        Err(refusal) => refuse(refusal),
+    let name = parts.uri.path().strip_prefix(API).unwrap_or_default();
+    match ApiRequest::parse(name, &parts.uri, audience) {
+        Ok(request) => respond("application/json", shared.answer(Resource::Api(request)).await),
+        Err(error) => error_response(error),
     }
 }
 
 async fn asset(uri: Uri) -> Response {
     let Some(asset) = page::asset(uri.path()) else {
         let message = "no such path; there are /, /metrics, /healthz, /readyz and /api/v1/";
-        return refuse((StatusCode::NOT_FOUND, message.to_owned()));
+        return error_response((StatusCode::NOT_FOUND, message.to_owned()));
     };
     ([(CONTENT_TYPE, asset.content_type)], asset.body).into_response()
 }
 
-fn respond(content_type: &'static str, answer: Result<Bytes, Refusal>) -> Response {
-    answer.map_or_else(refuse, |body| ([(CONTENT_TYPE, content_type)], body).into_response())
+fn respond(content_type: &'static str, answer: Result<Bytes, ApiError>) -> Response {
+    answer
+        .map_or_else(error_response, |body| ([(CONTENT_TYPE, content_type)], body).into_response())
 }
 
-fn refuse((status, message): Refusal) -> Response {
+fn error_response((status, message): ApiError) -> Response {
     (status, Json(serde_json::json!({ "error": message }))).into_response()
 }
 
-/// Keeps a browser from running, guessing at or storing anything that holds a key's name.
-async fn guard(response: Response) -> impl IntoResponse {
+/// A response may hold key names. These headers stop a browser from running it as a script,
+/// guessing its type or caching it.
+async fn add_security_headers(response: Response) -> impl IntoResponse {
     let headers = [
         (CONTENT_SECURITY_POLICY, page::CONTENT_SECURITY_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -1,4 +1,4 @@
-//! What a request to the API asks for, or why it cannot be answered.
+//! Parses the path and the query of a request to the API. Each error says what to change.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::units::Period;
 const DEFAULT_LIMIT: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Topic {
+pub(super) enum Endpoint {
     HotKeysByRequests,
     HotKeysByBytes,
     BigKeysByBytes,
@@ -26,31 +26,32 @@ pub(super) enum Topic {
     Snapshot,
 }
 
-/// The path under `/api/v1/`, and the value of `by` if it takes one. A path's default is first.
-const TOPICS: [(&str, Option<&str>, Topic); 12] = [
-    ("hot-keys", Some("requests"), Topic::HotKeysByRequests),
-    ("hot-keys", Some("bytes"), Topic::HotKeysByBytes),
-    ("big-keys", Some("bytes"), Topic::BigKeysByBytes),
-    ("big-keys", Some("elements"), Topic::BigKeysByElements),
-    ("groups", None, Topic::Groups),
-    ("findings", None, Topic::Findings),
-    ("rules", None, Topic::Rules),
-    ("commands", None, Topic::Commands),
-    ("clients", None, Topic::Clients),
-    ("heavy", None, Topic::Heavy),
-    ("overview", None, Topic::Overview),
-    ("snapshot", None, Topic::Snapshot),
+/// The path under `/api/v1/`, and the value of `by` if it takes one. Of the entries for one path,
+/// the first is the default.
+const ENDPOINTS: [(&str, Option<&str>, Endpoint); 12] = [
+    ("hot-keys", Some("requests"), Endpoint::HotKeysByRequests),
+    ("hot-keys", Some("bytes"), Endpoint::HotKeysByBytes),
+    ("big-keys", Some("bytes"), Endpoint::BigKeysByBytes),
+    ("big-keys", Some("elements"), Endpoint::BigKeysByElements),
+    ("groups", None, Endpoint::Groups),
+    ("findings", None, Endpoint::Findings),
+    ("rules", None, Endpoint::Rules),
+    ("commands", None, Endpoint::Commands),
+    ("clients", None, Endpoint::Clients),
+    ("heavy", None, Endpoint::Heavy),
+    ("overview", None, Endpoint::Overview),
+    ("snapshot", None, Endpoint::Snapshot),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Question {
-    pub topic: Topic,
+pub(super) struct ApiRequest {
+    pub endpoint: Endpoint,
     pub window: Duration,
     pub limit: usize,
     pub audience: Audience,
 }
 
-/// Which names an answer shows.
+/// Who reads the response, which decides whether key names are masked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Audience {
     Local,
@@ -60,36 +61,38 @@ pub(super) enum Audience {
 }
 
 /// A status, and a sentence that says what to change.
-pub(super) type Refusal = (StatusCode, String);
+pub(super) type ApiError = (StatusCode, String);
 
-impl Question {
-    /// `name` is the path under `/api/v1/`, and `audience` the most that the asker may see.
-    pub fn parse(name: &str, uri: &Uri, audience: Audience) -> Result<Self, Refusal> {
-        let Some(&(.., topic)) = TOPICS.iter().find(|(path, ..)| *path == name) else {
-            let mut paths = Vec::from(TOPICS.map(|(path, ..)| path));
+impl ApiRequest {
+    /// `name` is the path under `/api/v1/`, and `audience` is the most that the client may see.
+    pub fn parse(name: &str, uri: &Uri, audience: Audience) -> Result<Self, ApiError> {
+        let Some(&(.., endpoint)) = ENDPOINTS.iter().find(|(path, ..)| *path == name) else {
+            let mut paths = Vec::from(ENDPOINTS.map(|(path, ..)| path));
             paths.dedup();
             let message = format!("no such path; /api/v1/ has {}", paths.join(", "));
             return Err((StatusCode::NOT_FOUND, message));
         };
-        // Heavy operations are rare events, and whoever asks comes minutes later.
-        let window = if topic == Topic::Heavy { LOOK_BACK } else { DEFAULT_WINDOW };
-        let is_whole =
-            matches!(topic, Topic::Snapshot | Topic::Findings | Topic::Rules | Topic::Commands);
+        // Heavy operations are rare events, and people often look for them minutes later.
+        let window = if endpoint == Endpoint::Heavy { LOOK_BACK } else { DEFAULT_WINDOW };
+        let is_whole = matches!(
+            endpoint,
+            Endpoint::Snapshot | Endpoint::Findings | Endpoint::Rules | Endpoint::Commands
+        );
         let limit = if is_whole { Snapshot::MAX_ROWS } else { DEFAULT_LIMIT };
-        let mut question = Self { topic, window, limit, audience };
+        let mut request = Self { endpoint, window, limit, audience };
 
         let bad = |message| (StatusCode::BAD_REQUEST, message);
         let Query(parameters) = Query::<Vec<(String, String)>>::try_from_uri(uri)
             .map_err(|rejection| bad(rejection.body_text()))?;
         for (parameter, value) in parameters {
-            question.set(name, &parameter, value.trim()).map_err(bad)?;
+            request.set(name, &parameter, value.trim()).map_err(bad)?;
         }
-        Ok(question)
+        Ok(request)
     }
 
     fn set(&mut self, path: &str, parameter: &str, value: &str) -> Result<(), String> {
         match parameter {
-            "by" => self.topic = ranking(path, value)?,
+            "by" => self.endpoint = ranking(path, value)?,
             "window" => self.window = window(value)?,
             "limit" => match value.parse::<usize>() {
                 Ok(limit @ 1..) => self.limit = limit.min(Snapshot::MAX_ROWS),
@@ -103,11 +106,11 @@ impl Question {
     }
 }
 
-fn ranking(path: &str, wanted: &str) -> Result<Topic, String> {
-    let of_path = TOPICS.iter().filter(|(own, ..)| *own == path);
-    let choices = Vec::from_iter(of_path.filter_map(|&(_, by, topic)| Some((by?, topic))));
+fn ranking(path: &str, wanted: &str) -> Result<Endpoint, String> {
+    let of_path = ENDPOINTS.iter().filter(|(own, ..)| *own == path);
+    let choices = Vec::from_iter(of_path.filter_map(|&(_, by, endpoint)| Some((by?, endpoint))));
     match (choices.iter().find(|(by, _)| by.eq_ignore_ascii_case(wanted)), &choices[..]) {
-        (Some(&(_, topic)), _) => Ok(topic),
+        (Some(&(_, endpoint)), _) => Ok(endpoint),
         (None, [(one, _), (other, _)]) => {
             Err(format!("by: {path} are ranked by {one} or {other}, not by {wanted:?}"))
         }
@@ -127,15 +130,15 @@ fn window(text: &str) -> Result<Duration, String> {
 mod tests {
     use super::*;
 
-    fn parse(request: &str) -> Result<Question, Refusal> {
-        let uri: Uri = format!("/{request}").parse().unwrap();
-        Question::parse(&uri.path()[1..], &uri, Audience::Network)
+    fn parse(path: &str) -> Result<ApiRequest, ApiError> {
+        let uri: Uri = format!("/{path}").parse().unwrap();
+        ApiRequest::parse(&uri.path()[1..], &uri, Audience::Network)
     }
 
     #[test]
-    fn each_way_to_write_a_question_means_the_same() {
+    fn each_way_to_write_a_request_means_the_same() {
         let clean = parse("hot-keys?by=bytes&window=5m&limit=1000").unwrap();
-        assert_eq!((clean.topic, clean.window.as_secs()), (Topic::HotKeysByBytes, 300));
+        assert_eq!((clean.endpoint, clean.window.as_secs()), (Endpoint::HotKeysByBytes, 300));
         for request in [
             "hot-keys?limit=5000&window=300&by=BYTES",
             "hot-keys?by=bytes&window=5M&limit=1000&",
