@@ -23,7 +23,7 @@ pub(super) fn answer(sources: &Sources, request: ApiRequest) -> serde_json::Resu
         Endpoint::BigKeysByElements => list(snapshot, "keys", &tables.big_keys_by_elements()),
         Endpoint::Groups => list(snapshot, "groups", &tables.groups()),
         Endpoint::Findings => {
-            let mut findings = tables.findings(&snapshot.thresholds);
+            let mut findings = snapshot.findings();
             findings.truncate(limit);
             list(snapshot, "findings", &findings)
         }

@@ -73,7 +73,8 @@ async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
     opener.send((listener, Arc::clone(&upstream)))?;
     tokio::spawn(upstream.keep_checking());
     let (upstream, started) = (settings.upstream.clone(), Moment::now());
-    let sources = Sources { stats, health, policy, naming, listen, upstream, started };
+    let mutes = settings.mute.to_vec();
+    let sources = Sources { stats, health, policy, mutes, naming, listen, upstream, started };
     let admin = Admin::start(admin_listeners, sources)?;
     gate.run(entrances, signals, settings.grace_period.0, || admin.set_closing()).await;
     Ok(())

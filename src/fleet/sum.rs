@@ -36,6 +36,7 @@ impl Sum {
             Some(total) => {
                 self.thresholds_differ |= total.thresholds != snapshot.thresholds;
                 total.counts.merge(&snapshot.counts);
+                total.context.merge(&snapshot.context);
                 merge_rows(&mut total.rules, &snapshot.rules);
             }
         }

@@ -14,6 +14,7 @@ fn snapshot(instance: &str) -> ProxySnapshot {
         sample_name: String::new(),
         proxy: Proxy::default(),
         thresholds: Thresholds::default(),
+        context: Default::default(),
         rules: Vec::new(),
         counts: Stage::default().run("KEYS *", array(1)).run("SETEX k 60 v", OK).snapshot(),
     }

@@ -17,6 +17,7 @@ pub use rows::{
 pub use sources::{ProxySnapshot, Sources};
 pub use tables::Tables;
 
+use crate::advice::{self, Context};
 pub use crate::advice::{ClientShare, CommandShare, Finding, Who};
 use crate::stats::{Snapshot, Thresholds};
 
@@ -54,10 +55,15 @@ pub struct Overview {
 impl Overview {
     /// With at most `limit` rows in each ranking. `masked`, `rules` and `proxies` are the caller's.
     pub fn new(snapshot: &Snapshot, thresholds: &Thresholds, limit: usize) -> Self {
-        let tables = Tables::new(snapshot, limit);
+        let findings = advice::findings_in(snapshot, thresholds, &Context::default());
+        Self::from_tables(Tables::new(snapshot, limit), findings)
+    }
+
+    /// The findings are never cut to the tables' limit, because each may be the one that matters.
+    pub fn from_tables(tables: Tables, findings: Vec<Finding>) -> Self {
         Self {
             traffic: Some(tables.traffic()),
-            findings: tables.findings(thresholds),
+            findings,
             hot_keys: tables.hot_keys_by_requests(),
             hot_keys_by_bytes: tables.hot_keys_by_bytes(),
             big_keys: tables.big_keys_by_bytes(),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Overview, Proxy, Rule};
+use super::{Overview, Proxy, Rule, Tables};
+use crate::advice::{self, Context, Finding, Mute};
 use crate::clock::Moment;
 use crate::key::{Naming, Style, escape};
 use crate::net::Address;
@@ -21,7 +22,8 @@ pub struct Sources {
     pub stats: StatsRegistry,
     pub health: Arc<Health>,
     pub policy: Arc<LivePolicy>,
-    /// As the network may see names.
+    pub mutes: Vec<Mute>,
+    /// Shows names as the network may see them.
     pub naming: Naming,
     pub listen: Address,
     pub upstream: Address,
@@ -40,6 +42,8 @@ pub struct ProxySnapshot {
     pub sample_name: String,
     pub proxy: Proxy,
     pub thresholds: Thresholds,
+    #[serde(default)]
+    pub context: Context,
     pub rules: Vec<Rule>,
     pub counts: Snapshot,
 }
@@ -50,6 +54,8 @@ impl Sources {
         static INSTANCE: LazyLock<u64> =
             LazyLock::new(|| ahash::RandomState::new().hash_one(Moment::now()));
         let policy = self.policy.report();
+        let upstream = self.upstream.to_string();
+        let context = Context::of_proxy(&self.health, &upstream, &policy, &self.mutes, naming);
         let masked = naming.style() != Style::Plain;
         let stalled_since = self.health.upstream_stalled_since.load(Relaxed);
         ProxySnapshot {
@@ -62,7 +68,7 @@ impl Sources {
                 host: host_name(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 started: self.started,
-                upstream: self.upstream.to_string(),
+                upstream,
                 upstream_up: self.health.upstream_up.load(Relaxed),
                 upstream_stalled_since: (stalled_since > 0).then_some(Moment(stalled_since)),
                 listen: Some(self.listen.to_string()),
@@ -73,6 +79,7 @@ impl Sources {
                 policy_error: policy.last_error.as_ref().map(|error| policy_error(error, masked)),
             },
             thresholds: *self.stats.thresholds(),
+            context,
             rules: Rule::list(&policy, naming),
             counts: self.stats.snapshot(window, rows, naming),
         }
@@ -97,12 +104,16 @@ fn policy_error(error: &str, masked: bool) -> String {
 }
 
 impl ProxySnapshot {
+    pub fn findings(&self) -> Vec<Finding> {
+        advice::findings_in(&self.counts, &self.thresholds, &self.context)
+    }
+
     pub fn overview(&self, limit: usize) -> Overview {
         Overview {
             masked: self.masked,
             rules: self.rules.clone(),
             proxies: vec![self.proxy.clone()],
-            ..Overview::new(&self.counts, &self.thresholds, limit)
+            ..Overview::from_tables(Tables::new(&self.counts, limit), self.findings())
         }
     }
 }

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::rows::{BigKey, Client, Command, Group, Heavy, HotKey, Percentiles, Traffic};
-use crate::advice::{self, ClientShare, CommandShare, Finding};
+use crate::advice::{ClientShare, CommandShare};
 use crate::sketch::Weight;
-use crate::stats::{self, Counts, Distribution, Handling, Snapshot, Step, Thresholds};
+use crate::stats::{self, Counts, Distribution, Handling, Snapshot, Step};
 
 /// The lists of one snapshot, each cut to `limit` rows.
 #[derive(Clone, Copy, Debug)]
@@ -153,11 +153,6 @@ impl<'a> Tables<'a> {
             bytes_out: heavy.bytes_out,
             elements: heavy.elements,
         })
-    }
-
-    /// All of them, whatever the limit: they are few, and each may be the one that matters.
-    pub fn findings(self, thresholds: &Thresholds) -> Vec<Finding> {
-        advice::findings(self.snapshot, thresholds)
     }
 
     pub fn traffic(self) -> Traffic {

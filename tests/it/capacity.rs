@@ -32,6 +32,7 @@ fn clients_beyond_max_clients_are_told_so_and_logged_once() {
     for _ in 0..20 {
         expect_refused(&proxy, "max_clients allows 2");
     }
+    proxy.process.wait_for_log("refusing new clients");
     assert!((1..5).contains(&proxy.process.log().matches("refusing new clients").count()));
     proxy.expect_metric("keyweir_client_connections", &[], 2.0);
     assert_eq!(first.run("PING"), "PONG");

@@ -18,6 +18,7 @@ fn keyweir_is_ready_while_redis_is_down_and_follows_it_up_and_down() {
         client.send("PING");
         assert_eq!(client.read_until_closed(), b"");
     }
+    proxy.process.wait_for_log(&cause);
     assert_eq!(proxy.process.log().matches(&cause).count(), 1);
     assert_eq!(proxy.get("/readyz").status, 200);
 
