@@ -95,7 +95,7 @@ fn draw_charts(frame: &mut Frame, overview: &Overview, area: Rect) {
 /// spike survives, and an idle stretch, which has no step, is empty.
 pub(super) fn bars(gauge: &Gauge, series: &[Traffic], window: &Traffic, count: u16) -> Vec<u64> {
     let start = series.first().map_or(window.start, |first| first.start.min(window.start));
-    let stretch = summary::end(window).since(start) / count.max(1).into();
+    let stretch = summary::end(window).since(start) / u32::from(count.max(1));
     let bar = |index: u32| {
         let (from, to) = (start + stretch * index, start + stretch * (index + 1));
         // The rates of a step that has just begun are noise.
