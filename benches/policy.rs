@@ -40,7 +40,7 @@ fn main() -> Result<(), Rejected> {
 fn measure(criterion: &mut Criterion, name: &str, policy: &LivePolicy) {
     let (policy, mut rates) = (policy.current(), ConnectionRates::default());
     let request = OwnedRequest::new(&["GET", "user:1234:profile"]);
-    let facts = RequestContext {
+    let context = RequestContext {
         now: Moment::now(),
         command: Command::of(&request.view()),
         request: request.view(),
@@ -53,9 +53,10 @@ fn measure(criterion: &mut Criterion, name: &str, policy: &LivePolicy) {
     };
     criterion.bench_function(&format!("policy/{name}"), |bencher| {
         bencher.iter(|| {
-            let facts = black_box(&facts);
-            let decide = || (policy.needs(facts), policy.evaluate(facts, &mut rates, &mut |_| {}));
-            policy.watches(facts.command).then(decide)
+            let context = black_box(&context);
+            let decide =
+                || (policy.needs(context), policy.evaluate(context, &mut rates, &mut |_| {}));
+            policy.watches(context.command).then(decide)
         });
     });
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::client::Client;
 use crate::command::Command;
-use crate::policy::{Action, Case, Explanation, Finding, PolicyFile};
+use crate::policy::{Action, Case, Explanation, PolicyFile, StepResult};
 use crate::resp::{OwnedRequest, split_inline};
 use crate::units::Size;
 
@@ -82,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
-    match explanation.decider {
+    match explanation.deciding_rule {
         None => writeln!(out, "forward: no enforced rule matches")?,
         Some(rule) => {
             let effect = match rule.action {
@@ -98,16 +98,16 @@ fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
     let Some(width) = widths.max() else { return Ok(()) };
     writeln!(out)?;
     for step in &explanation.steps {
-        let (finding, hint) = match step.finding {
-            Finding::Miss => ("no match".to_owned(), ""),
-            Finding::UnknownSize => ("no match yet".to_owned(), " (try --elements)"),
-            Finding::WithinRate => ("no match yet".to_owned(), " (try --over-rate)"),
-            Finding::Match if step.rule.dry_run => {
+        let (result, hint) = match step.result {
+            StepResult::NoMatch => ("no match".to_owned(), ""),
+            StepResult::UnknownSize => ("no match yet".to_owned(), " (try --elements)"),
+            StepResult::WithinRate => ("no match yet".to_owned(), " (try --over-rate)"),
+            StepResult::Match if step.rule.dry_run => {
                 (format!("dry run, would {}", step.rule.action.as_str()), "")
             }
-            Finding::Match => ("matches".to_owned(), ""),
+            StepResult::Match => ("matches".to_owned(), ""),
         };
-        writeln!(out, "  {:width$}  {finding}: {}{hint}", step.rule.name, step.reason)?;
+        writeln!(out, "  {:width$}  {result}: {}{hint}", step.rule.name, step.reason)?;
     }
     Ok(())
 }

@@ -30,19 +30,19 @@ pub struct Case {
 pub struct Explanation<'a> {
     pub steps: Vec<Step<'a>>,
     /// The enforced rule that matched.
-    pub decider: Option<&'a Definition>,
+    pub deciding_rule: Option<&'a Definition>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Step<'a> {
     pub rule: &'a Definition,
-    pub finding: Finding,
+    pub result: StepResult,
     pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
-    Miss,
+pub enum StepResult {
+    NoMatch,
     /// All else holds, but the case gives no size.
     UnknownSize,
     /// All else holds, but the case is within the rate.
@@ -61,18 +61,18 @@ impl Case {
         rules: &'a [Definition],
         decides: impl Fn(&Definition) -> bool,
     ) -> Explanation<'a> {
-        let (facts, mut steps) = (self.facts(), Vec::new());
+        let (context, mut steps) = (self.context(), Vec::new());
         for rule in rules {
-            let (finding, reason) = self.examine(rule, &facts);
-            steps.push(Step { rule, finding, reason });
-            if finding == Finding::Match && decides(rule) {
-                return Explanation { steps, decider: Some(rule) };
+            let (result, reason) = self.examine(rule, &context);
+            steps.push(Step { rule, result, reason });
+            if result == StepResult::Match && decides(rule) {
+                return Explanation { steps, deciding_rule: Some(rule) };
             }
         }
-        Explanation { steps, decider: None }
+        Explanation { steps, deciding_rule: None }
     }
 
-    pub(super) fn facts(&self) -> RequestContext<'_> {
+    pub(super) fn context(&self) -> RequestContext<'_> {
         let size = usize::try_from(self.value_size.unwrap_or(0)).unwrap_or(usize::MAX);
         let request = self.request.view().with_arg_of(size);
         let command = Command::of(&request);
@@ -91,18 +91,18 @@ impl Case {
         }
     }
 
-    fn examine(&self, rule: &Definition, facts: &RequestContext) -> (Finding, String) {
-        if let Some(condition) = rule.miss(facts) {
-            return (Finding::Miss, why_not(rule, condition, facts));
+    fn examine(&self, rule: &Definition, context: &RequestContext) -> (StepResult, String) {
+        if let Some(condition) = rule.failed_condition(context) {
+            return (StepResult::NoMatch, why_not(rule, condition, context));
         }
-        let mut reasons = why(rule, facts);
-        match (rule.elements_over, facts.elements) {
+        let mut reasons = why(rule, context);
+        match (rule.elements_over, context.elements) {
             (None, _) => {}
             (Some(limit), None) => {
-                return (Finding::UnknownSize, format!("it would match above {limit} elements"));
+                return (StepResult::UnknownSize, format!("it would match above {limit} elements"));
             }
             (Some(limit), Some(found)) if found <= limit => {
-                return (Finding::Miss, format!("{found} elements are not over {limit}"));
+                return (StepResult::NoMatch, format!("{found} elements are not over {limit}"));
             }
             (Some(limit), Some(found)) => {
                 reasons.push(format!("{found} elements are over {limit}"))
@@ -111,18 +111,18 @@ impl Case {
         match rule.rate_over {
             Some((rate, _)) if self.over_rate => reasons.push(format!("the rate is over {rate}")),
             Some((rate, _)) => {
-                return (Finding::WithinRate, format!("it would match above {rate}"));
+                return (StepResult::WithinRate, format!("it would match above {rate}"));
             }
             None => {}
         }
-        (Finding::Match, reasons.join("; "))
+        (StepResult::Match, reasons.join("; "))
     }
 }
 
-fn command_name(facts: &RequestContext) -> String {
-    match facts.request.arg(0) {
-        Some(name) if !facts.command.is_known() => escape(&name.to_ascii_uppercase()),
-        _ => facts.command.to_string(),
+fn command_name(context: &RequestContext) -> String {
+    match context.request.arg(0) {
+        Some(name) if !context.command.is_known() => escape(&name.to_ascii_uppercase()),
+        _ => context.command.to_string(),
     }
 }
 
@@ -135,40 +135,40 @@ fn globs(globs: &[Glob]) -> String {
 }
 
 /// The conditions that hold, other than size and rate.
-fn why(rule: &Definition, facts: &RequestContext) -> Vec<String> {
-    let (when, client) = (&rule.conditions, facts.client);
+fn why(rule: &Definition, context: &RequestContext) -> Vec<String> {
+    let (when, client) = (&rule.conditions, context.client);
     let matched = |what, name: &[u8], among: &[Glob]| {
         let glob = among.iter().find(|glob| glob.matches(name))?;
         Some(format!("{what} \"{}\" matches {glob:?}", escape(name)))
     };
-    let largest = facts.request.largest_arg();
+    let largest = context.request.largest_arg();
     let reasons = [
-        Some(format!("it covers {}", command_name(facts))),
-        rule.matching_keys(facts).next().and_then(|key| matched("key", key, &when.keys)),
+        Some(format!("it covers {}", command_name(context))),
+        rule.matching_keys(context).next().and_then(|key| matched("key", key, &when.keys)),
         when.value_over.map(|limit| format!("{largest} bytes are over {limit}")),
         client
             .address
             .filter(|_| !when.client_addresses.is_empty())
             .map(|ip| format!("it covers {ip}")),
-        (!when.databases.is_empty()).then(|| format!("it covers database {}", facts.db)),
+        (!when.databases.is_empty()).then(|| format!("it covers database {}", context.db)),
         matched("user", &client.user, &when.users),
         matched("client name", &client.name, &when.client_names),
     ];
     reasons.into_iter().flatten().collect()
 }
 
-fn why_not(rule: &Definition, condition: Condition, facts: &RequestContext) -> String {
-    let (when, client) = (&rule.conditions, facts.client);
+fn why_not(rule: &Definition, condition: Condition, context: &RequestContext) -> String {
+    let (when, client) = (&rule.conditions, context.client);
     let unmatched =
         |what, name, among| format!("{what} \"{}\" does not match {}", escape(name), globs(among));
     match condition {
-        Condition::Commands if when.commands.has(facts.command) => {
+        Condition::Commands if when.commands.has(context.command) => {
             "the number of arguments is wrong, which Redis will say".to_owned()
         }
-        Condition::Commands => format!("it does not cover {}", command_name(facts)),
+        Condition::Commands => format!("it does not cover {}", command_name(context)),
         Condition::Keys => {
-            let is_stray = |key: &&[u8]| !when.keys.iter().any(|glob| glob.matches(key));
-            match subjects(facts).find(is_stray) {
+            let is_unmatched = |key: &&[u8]| !when.keys.iter().any(|glob| glob.matches(key));
+            match subjects(context).find(is_unmatched) {
                 Some(key) => unmatched("key", key, &when.keys),
                 None => format!("no key matches {}", globs(&when.keys)),
             }
@@ -180,7 +180,7 @@ fn why_not(rule: &Definition, condition: Condition, facts: &RequestContext) -> S
             format!("the client's address is not in {}", list(&when.client_addresses))
         }
         Condition::Databases => {
-            format!("database {} is not among {}", facts.db, list(&when.databases))
+            format!("database {} is not among {}", context.db, list(&when.databases))
         }
         Condition::Users => unmatched("user", &client.user, &when.users),
         Condition::ClientNames => unmatched("client name", &client.name, &when.client_names),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::diagnostic::{Mistake, closest};
+use super::diagnostic::{Problem, closest};
 use crate::command::{Command, CommandMap};
 use crate::resp::Request;
 
@@ -35,7 +35,7 @@ impl Unlisted {
 }
 
 impl Selector {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
         let text = text.trim().to_ascii_lowercase();
         if let Some(category) = text.strip_prefix('@') {
             return Self::category(category);
@@ -51,7 +51,7 @@ impl Selector {
         let parent = Command::named(first);
         let has_arguments = parent.is_some_and(has_subject) && !name.contains(',');
         if name.contains([',', '*', '?']) && (marked.is_some() || !has_arguments) {
-            return Err(Mistake::new(format!("{text:?} is not one command")).help(
+            return Err(Problem::new(format!("{text:?} is not one command")).help(
                 r#"list them, as in ["HGETALL", "SMEMBERS"], or name a category such as "@hash""#,
             ));
         }
@@ -67,18 +67,18 @@ impl Selector {
         }
     }
 
-    fn category(name: &str) -> Result<Self, Mistake> {
+    fn category(name: &str) -> Result<Self, Problem> {
         let known: BTreeSet<_> =
             Command::all().flat_map(Command::categories).chain(["all"]).collect();
         if known.contains(name) {
             return Ok(Self::Category(name.to_owned()));
         }
         let known: Vec<_> = known.iter().map(|name| format!("@{name}")).collect();
-        Err(Mistake::unknown("ACL category", &format!("@{name}"), &known))
+        Err(Problem::unknown("ACL category", &format!("@{name}"), &known))
     }
 
     /// Whether it takes in commands of every purpose.
-    pub fn is_sweeping(&self) -> bool {
+    pub fn is_broad(&self) -> bool {
         matches!(self, Self::Category(name) if matches!(name.as_str(), "all" | "fast" | "slow"))
     }
 
@@ -101,7 +101,7 @@ impl fmt::Display for Selector {
     }
 }
 
-fn unknown_command(name: &str, parent: Option<Command>) -> Mistake {
+fn unknown_command(name: &str, parent: Option<Command>) -> Problem {
     let known: Vec<_> = Command::all().filter(|c| c.is_known()).map(|c| c.to_string()).collect();
     let help = match (parent, closest(name, &known)) {
         (Some(parent), _) if !parent.has_subcommands() => {
@@ -116,7 +116,7 @@ fn unknown_command(name: &str, parent: Option<Command>) -> Mistake {
             name.escape_debug()
         ),
     };
-    Mistake::new(format!("unknown command {name:?}")).help(help)
+    Problem::new(format!("unknown command {name:?}")).help(help)
 }
 
 /// Whether `keys` has something to match: a key, or the pattern of KEYS.

@@ -51,36 +51,36 @@ impl Conditions {
 
 impl Definition {
     /// The first condition that fails.
-    pub(super) fn miss(&self, facts: &RequestContext) -> Option<Condition> {
-        self.request_miss(facts).or_else(|| self.identity_miss(facts))
+    pub(super) fn failed_condition(&self, context: &RequestContext) -> Option<Condition> {
+        self.failed_request_condition(context).or_else(|| self.failed_identity_condition(context))
     }
 
     /// The first to fail of the conditions that no earlier request can change.
-    pub(super) fn request_miss(&self, facts: &RequestContext) -> Option<Condition> {
+    pub(super) fn failed_request_condition(&self, context: &RequestContext) -> Option<Condition> {
         let Conditions { commands, value_over, client_addresses, .. } = &self.conditions;
-        let RequestContext { command, request, .. } = facts;
-        let is_near =
-            |net: &IpNet| facts.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
+        let RequestContext { command, request, .. } = context;
+        let has_client =
+            |net: &IpNet| context.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
         // A rewrite would turn Redis's error for a wrong number of arguments into another.
-        let is_sound = !self.action.is_rewrite() || command.accepts(request.count());
-        if !(is_sound && (commands.has(*command) || commands.unlisted(request).is_some())) {
+        let is_valid = !self.action.is_rewrite() || command.accepts(request.count());
+        if !(is_valid && (commands.has(*command) || commands.unlisted(request).is_some())) {
             Some(Condition::Commands)
-        } else if !self.keys_hold(facts) {
+        } else if !self.keys_hold(context) {
             Some(Condition::Keys)
         } else if value_over.is_some_and(|limit| request.largest_arg() as u64 <= limit) {
             Some(Condition::ValueOver)
-        } else if !(client_addresses.is_empty() || client_addresses.iter().any(is_near)) {
+        } else if !(client_addresses.is_empty() || client_addresses.iter().any(has_client)) {
             Some(Condition::ClientAddresses)
         } else {
             None
         }
     }
 
-    pub(super) fn identity_miss(&self, facts: &RequestContext) -> Option<Condition> {
+    pub(super) fn failed_identity_condition(&self, context: &RequestContext) -> Option<Condition> {
         let Conditions { databases, users, client_names, .. } = &self.conditions;
-        let RequestContext { client, unknown, .. } = facts;
-        let fails = |in_doubt, holds: bool| if in_doubt { !self.restricts() } else { !holds };
-        if !databases.is_empty() && fails(unknown.db, databases.contains(&facts.db)) {
+        let RequestContext { client, unknown, .. } = context;
+        let fails = |is_unknown, holds: bool| if is_unknown { !self.can_refuse() } else { !holds };
+        if !databases.is_empty() && fails(unknown.db, databases.contains(&context.db)) {
             Some(Condition::Databases)
         } else if !users.is_empty() && fails(unknown.client, any_matches(users, &client.user)) {
             Some(Condition::Users)
@@ -94,52 +94,54 @@ impl Definition {
     }
 
     /// Whether a condition on the database, the user or the client's name cannot be told.
-    pub(super) fn is_in_doubt(&self, unknown: UnknownIdentity) -> bool {
+    pub(super) fn depends_on_unknown(&self, unknown: UnknownIdentity) -> bool {
         let Conditions { databases, users, client_names, .. } = &self.conditions;
         (unknown.db && !databases.is_empty())
             || (unknown.client && !(users.is_empty() && client_names.is_empty()))
     }
 
-    fn keys_hold(&self, facts: &RequestContext) -> bool {
+    fn keys_hold(&self, context: &RequestContext) -> bool {
         let globs = &self.conditions.keys;
         if globs.is_empty() {
             return true;
         }
         let sees_all =
-            || facts.stage == Stage::Whole || facts.command.sees_all_keys(&facts.request);
+            || context.stage == Stage::Whole || context.command.sees_all_keys(&context.request);
         if self.action == Action::Allow {
-            let mut keys = self.subjects(facts).peekable();
+            let mut keys = self.subjects(context).peekable();
             return keys.peek().is_some() && keys.all(|key| any_matches(globs, key)) && sees_all();
         }
-        self.matching_keys(facts).next().is_some()
-            || (facts.stage == Stage::End && self.restricts() && !sees_all())
+        self.matching_keys(context).next().is_some()
+            || (context.stage == Stage::End && self.can_refuse() && !sees_all())
     }
 
     /// The request's keys that the rule is about.
     pub(super) fn matching_keys<'a>(
         &self,
-        facts: &RequestContext<'a>,
+        context: &RequestContext<'a>,
     ) -> impl Iterator<Item = &'a [u8]> {
         let globs = &self.conditions.keys;
-        self.subjects(facts).filter(|key| globs.is_empty() || any_matches(globs, key))
+        self.subjects(context).filter(|key| globs.is_empty() || any_matches(globs, key))
     }
 
     /// Nothing says where a module's command has its keys; nearly all have one, right after the
     /// name. That is assumed only of a command that the rule names.
-    fn subjects<'a>(&self, facts: &RequestContext<'a>) -> impl Iterator<Item = &'a [u8]> {
-        let unlisted = self.conditions.commands.unlisted(&facts.request);
-        let assumed = unlisted.filter(|_| !facts.command.has_keys());
-        subjects(facts).chain(assumed.and_then(|name| facts.request.arg(name.words.len())))
+    fn subjects<'a>(&self, context: &RequestContext<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let unlisted = self.conditions.commands.unlisted(&context.request);
+        let assumed = unlisted.filter(|_| !context.command.has_keys());
+        subjects(context).chain(assumed.and_then(|name| context.request.arg(name.words.len())))
     }
 }
 
 /// What `keys` is matched against: the request's keys, or the pattern of KEYS.
 #[inline]
-pub(super) fn subjects<'a>(facts: &RequestContext<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+pub(super) fn subjects<'a>(
+    context: &RequestContext<'a>,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     static KEYS: LazyLock<Option<Command>> = LazyLock::new(|| Command::named("keys"));
-    let is_keys = !facts.command.has_keys() && Some(facts.command) == *KEYS;
-    let pattern = if is_keys { facts.request.arg(1) } else { None };
-    facts.command.keys(&facts.request).map(|key| key.name).chain(pattern)
+    let is_keys = !context.command.has_keys() && Some(context.command) == *KEYS;
+    let pattern = if is_keys { context.request.arg(1) } else { None };
+    context.command.keys(&context.request).map(|key| key.name).chain(pattern)
 }
 
 fn any_matches(globs: &[Glob], text: &[u8]) -> bool {

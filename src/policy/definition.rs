@@ -70,7 +70,7 @@ pub struct Definition {
 
 impl Definition {
     /// Whether the rule can refuse a request, so that a condition in doubt is taken to hold.
-    pub(super) fn restricts(&self) -> bool {
+    pub(super) fn can_refuse(&self) -> bool {
         self.action == Action::Block || self.falls_back_to_block
     }
 
@@ -93,7 +93,7 @@ impl Definition {
     }
 
     /// A key's bucket belongs to its database.
-    pub(super) fn asks_identity(&self) -> bool {
+    pub(super) fn uses_identity(&self) -> bool {
         let Conditions { databases, users, client_names, .. } = &self.conditions;
         !(databases.is_empty() && users.is_empty() && client_names.is_empty())
             || self.rate_per() == Some(RatePer::Key)

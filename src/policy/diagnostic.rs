@@ -9,12 +9,12 @@ const MAX_SHOWN: usize = 20;
 
 /// What is wrong, and how to put it right.
 #[derive(Clone, Debug)]
-pub(super) struct Mistake {
+pub(super) struct Problem {
     text: String,
     help: Option<String>,
 }
 
-impl Mistake {
+impl Problem {
     pub fn new(text: impl ToString) -> Self {
         Self { text: text.to_string(), help: None }
     }
@@ -45,7 +45,7 @@ pub(crate) fn closest<'a, S: AsRef<str>>(found: &str, known: &'a [S]) -> Option<
 struct Diagnostic {
     is_error: bool,
     span: Range<usize>,
-    mistake: Mistake,
+    problem: Problem,
 }
 
 /// All that was found in one file.
@@ -61,12 +61,12 @@ impl Diagnostics {
         Self { path: path.to_owned(), source: source.to_owned(), found: Vec::new() }
     }
 
-    pub fn error(&mut self, span: Range<usize>, mistake: Mistake) {
-        self.found.push(Diagnostic { is_error: true, span, mistake });
+    pub fn error(&mut self, span: Range<usize>, problem: Problem) {
+        self.found.push(Diagnostic { is_error: true, span, problem });
     }
 
-    pub fn warning(&mut self, span: Range<usize>, mistake: Mistake) {
-        self.found.push(Diagnostic { is_error: false, span, mistake });
+    pub fn warning(&mut self, span: Range<usize>, problem: Problem) {
+        self.found.push(Diagnostic { is_error: false, span, problem });
     }
 
     pub fn has_errors(&self) -> bool {
@@ -91,8 +91,8 @@ impl Diagnostics {
             let level = if one.is_error { Level::ERROR } else { Level::WARNING };
             let mark = AnnotationKind::Primary.span(one.span.clone());
             let snippet = Snippet::source(&self.source).path(&self.path).annotation(mark);
-            let help = one.mistake.help.iter().map(|help| Level::HELP.message(help));
-            let title = level.primary_title(&one.mistake.text);
+            let help = one.problem.help.iter().map(|help| Level::HELP.message(help));
+            let title = level.primary_title(&one.problem.text);
             Renderer::plain().render(&[title.element(snippet).elements(help)]) + "\n\n"
         };
         let mut text: String = self.shown().into_iter().map(render).collect();
@@ -104,11 +104,11 @@ impl Diagnostics {
 
     /// One line each, for a log.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.shown().into_iter().map(|Diagnostic { span, mistake, .. }| {
+        self.shown().into_iter().map(|Diagnostic { span, problem, .. }| {
             let line =
                 1 + self.source.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            let help = mistake.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-            format!("{}:{line}: {}{help}", self.path, mistake.text).replace(char::is_control, " ")
+            let help = problem.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+            format!("{}:{line}: {}{help}", self.path, problem.text).replace(char::is_control, " ")
         })
     }
 

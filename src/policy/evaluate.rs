@@ -3,15 +3,15 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::index::{GROUP, Index, members};
-use super::rule::Shared;
+use super::index::{CHUNK_LEN, Index, members};
+use super::rule::SharedState;
 use super::{Action, ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, Verdict};
 use crate::command::{Command, CommandMap};
 
 /// One whole policy. It never changes: a reload makes another.
 #[derive(Debug)]
 pub struct Policy {
-    groups: Vec<Group>,
+    chunks: Vec<RuleChunk>,
     watched: CommandMap<bool>,
     enforced: CommandMap<bool>,
     element_limits: Vec<u64>,
@@ -21,7 +21,7 @@ pub struct Policy {
 }
 
 #[derive(Debug)]
-struct Group {
+struct RuleChunk {
     index: Index,
     rules: Vec<Arc<Rule>>,
 }
@@ -37,15 +37,15 @@ impl Policy {
     pub(super) fn new(
         definitions: &[Definition],
         hash: Option<String>,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedState>,
         previous: Option<&Self>,
     ) -> Self {
         let rule = |definition: &Definition| {
             let mut earlier = previous.into_iter().flat_map(Self::rules);
-            let namesake = earlier.find(|rule| rule.definition.name == definition.name);
-            Arc::new(Rule::new(definition.clone(), shared, namesake))
+            let same_name = earlier.find(|rule| rule.definition.name == definition.name);
+            Arc::new(Rule::new(definition.clone(), shared, same_name))
         };
-        let group = |definitions| Group {
+        let chunk = |definitions| RuleChunk {
             index: Index::new(definitions),
             rules: definitions.iter().map(rule).collect(),
         };
@@ -57,7 +57,7 @@ impl Policy {
         element_limits.sort_unstable();
         element_limits.dedup();
         Self {
-            groups: definitions.chunks(GROUP).map(group).collect(),
+            chunks: definitions.chunks(CHUNK_LEN).map(chunk).collect(),
             watched: CommandMap::new(|command| covering(command).next().is_some()),
             enforced: CommandMap::new(|command| {
                 covering(command).any(|rule| !rule.dry_run && rule.action != Action::Allow)
@@ -69,7 +69,7 @@ impl Policy {
     }
 
     pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.groups.iter().flat_map(|group| &group.rules).map(Arc::as_ref)
+        self.chunks.iter().flat_map(|chunk| &chunk.rules).map(Arc::as_ref)
     }
 
     /// Whether any rule could match the command. Constant time.
@@ -96,62 +96,65 @@ impl Policy {
 
     /// True if the index alone shows that [`Policy::evaluate`] would find no rule.
     #[inline(always)]
-    pub fn rules_out(&self, facts: &RequestContext) -> bool {
-        self.groups.iter().all(|group| group.index.candidates(facts) == 0)
+    pub fn rules_out(&self, context: &RequestContext) -> bool {
+        self.chunks.iter().all(|chunk| chunk.index.candidates(context) == 0)
     }
 
-    /// Has no side effects, and ignores `facts.elements` and `facts.logged_in`.
+    /// Has no side effects, and ignores `context.elements` and `context.logged_in`.
     ///
-    /// `login` and `elements` are for the identity in `facts`, so ask again once that has changed.
-    pub fn needs(&self, facts: &RequestContext) -> Needs {
+    /// `login` and `elements` are for the identity in `context`, so ask again once that has changed.
+    pub fn needs(&self, context: &RequestContext) -> Needs {
         let mut needs = Needs::default();
-        let is_needy =
-            |Group { index, .. }: &Group| index.by_command[facts.command] & index.needy != 0;
-        if self.groups.iter().any(is_needy) {
-            let _ = self.groups.iter().try_for_each(|group| group.add_needs(facts, &mut needs));
+        let has_needs = |RuleChunk { index, .. }: &RuleChunk| {
+            index.by_command[context.command] & index.with_needs != 0
+        };
+        if self.chunks.iter().any(has_needs) {
+            let _ = self.chunks.iter().try_for_each(|chunk| chunk.add_needs(context, &mut needs));
         }
         needs
     }
 
-    /// Decides, spends rates, and counts and logs matches. `put_off` gets each dry-run rule of which
-    /// all holds but an `elements_over` that `facts` cannot decide.
+    /// Decides, spends rates, and counts and logs matches. `deferred_rules` gets each dry-run rule of which
+    /// all holds but an `elements_over` that `context` cannot decide.
     pub fn evaluate(
         &self,
-        facts: &RequestContext,
+        context: &RequestContext,
         rates: &mut ConnectionRates,
-        put_off: &mut dyn FnMut(&Arc<Rule>),
+        deferred_rules: &mut dyn FnMut(&Arc<Rule>),
     ) -> Verdict {
-        if facts.stage == Stage::Start {
+        if context.stage == Stage::Start {
             rates.start_large_request();
         }
         // A scan that may be meant for someone else must not shield the request from a later block.
-        let mut presumed = None;
-        for Group { index, rules } in &self.groups {
-            for number in members(index.candidates(facts)) {
-                match rules[number].evaluate(facts, rates, put_off) {
+        let mut uncertain_scan = None;
+        for RuleChunk { index, rules } in &self.chunks {
+            for number in members(index.candidates(context)) {
+                match rules[number].evaluate(context, rates, deferred_rules) {
                     None => {}
-                    Some(Verdict::Scan(rule)) if rule.definition.is_in_doubt(facts.unknown) => {
-                        presumed.get_or_insert(Verdict::Scan(rule));
+                    Some(Verdict::Scan(rule))
+                        if rule.definition.depends_on_unknown(context.unknown) =>
+                    {
+                        uncertain_scan.get_or_insert(Verdict::Scan(rule));
                     }
                     Some(block @ Verdict::Block(_)) => return block,
-                    Some(verdict) => return presumed.unwrap_or(verdict),
+                    Some(verdict) => return uncertain_scan.unwrap_or(verdict),
                 }
             }
         }
-        presumed.unwrap_or(Verdict::Forward)
+        uncertain_scan.unwrap_or(Verdict::Forward)
     }
 }
 
-impl Group {
+impl RuleChunk {
     /// Breaks at a rule that is sure to decide.
-    fn add_needs(&self, facts: &RequestContext, needs: &mut Needs) -> ControlFlow<()> {
+    fn add_needs(&self, context: &RequestContext, needs: &mut Needs) -> ControlFlow<()> {
         let index = &self.index;
-        let set = index.by_request(index.by_command[facts.command], facts);
+        let set = index.by_request(index.by_command[context.command], context);
         let rule = |number: usize| &self.rules[number].definition;
         let (mut reached, mut flow) = (set, ControlFlow::Continue(()));
-        for number in members(index.by_identity(set & index.enforced, facts)) {
+        for number in members(index.by_identity(set & index.enforced, context)) {
             let rule = rule(number);
-            if rule.miss(facts).is_some() {
+            if rule.failed_condition(context).is_some() {
                 continue;
             }
             needs.login |= rule.shares_rate();
@@ -162,8 +165,9 @@ impl Group {
                 break;
             }
         }
-        let mut asking = members(reached & index.asking_identity);
-        needs.identity |= asking.any(|number| rule(number).request_miss(facts).is_none());
+        let mut asking = members(reached & index.using_identity);
+        needs.identity |=
+            asking.any(|number| rule(number).failed_request_condition(context).is_none());
         flow
     }
 }

@@ -19,7 +19,7 @@ use crate::key::MAX_NAME;
 pub(super) type RuleSet = u128;
 
 /// How many rules one index takes.
-pub(super) const GROUP: usize = RuleSet::BITS as usize;
+pub(super) const CHUNK_LEN: usize = RuleSet::BITS as usize;
 
 /// How many bytes of each part of a glob are looked at.
 const DEPTH: usize = 64;
@@ -33,7 +33,7 @@ pub(super) fn members(mut set: RuleSet) -> impl Iterator<Item = usize> {
     })
 }
 
-fn those(rules: &[Definition], holds: impl Fn(&Definition) -> bool) -> RuleSet {
+fn rules_where(rules: &[Definition], holds: impl Fn(&Definition) -> bool) -> RuleSet {
     rules.iter().rev().fold(0, |set, rule| set << 1 | RuleSet::from(holds(rule)))
 }
 
@@ -42,14 +42,14 @@ pub(super) struct Index {
     pub by_command: CommandMap<RuleSet>,
     pub enforced: RuleSet,
     /// The rules that [`super::Needs`] is about.
-    pub needy: RuleSet,
-    pub asking_identity: RuleSet,
+    pub with_needs: RuleSet,
+    pub using_identity: RuleSet,
     has_one_key: CommandMap<bool>,
-    keys: Names,
-    users: Names,
-    client_names: Names,
-    databases: Sieve,
-    addresses: Sieve,
+    keys: NameFilter,
+    users: NameFilter,
+    client_names: NameFilter,
+    databases: ByteFilter,
+    addresses: ByteFilter,
     /// The rules with `value_over`, and the least of their limits.
     values: (RuleSet, u64),
 }
@@ -59,21 +59,21 @@ impl Index {
         let limits = rules.iter().filter_map(|rule| rule.conditions.value_over);
         Self {
             by_command: CommandMap::new(|command| {
-                those(rules, |rule| rule.conditions.commands.may_have(command))
+                rules_where(rules, |rule| rule.conditions.commands.may_have(command))
             }),
-            enforced: those(rules, |rule| !rule.dry_run),
-            needy: those(rules, |rule| {
-                rule.asks_identity() || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
+            enforced: rules_where(rules, |rule| !rule.dry_run),
+            with_needs: rules_where(rules, |rule| {
+                rule.uses_identity() || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
             }),
-            asking_identity: those(rules, Definition::asks_identity),
+            using_identity: rules_where(rules, Definition::uses_identity),
             has_one_key: CommandMap::new(has_one_key),
-            keys: Names::new(rules, |when| &when.keys),
-            users: Names::new(rules, |when| &when.users),
-            client_names: Names::new(rules, |when| &when.client_names),
-            databases: Sieve::new(rules, |when| &when.databases, |&db| exactly([db as u8])),
-            addresses: Sieve::new(rules, |when| &when.client_addresses, octet_ranges),
+            keys: NameFilter::new(rules, |when| &when.keys),
+            users: NameFilter::new(rules, |when| &when.users),
+            client_names: NameFilter::new(rules, |when| &when.client_names),
+            databases: ByteFilter::new(rules, |when| &when.databases, |&db| exactly([db as u8])),
+            addresses: ByteFilter::new(rules, |when| &when.client_addresses, octet_ranges),
             values: (
-                those(rules, |rule| rule.conditions.value_over.is_some()),
+                rules_where(rules, |rule| rule.conditions.value_over.is_some()),
                 limits.min().unwrap_or(0),
             ),
         }
@@ -81,47 +81,47 @@ impl Index {
 
     /// The rules that may match.
     #[inline(always)]
-    pub fn candidates(&self, facts: &RequestContext) -> RuleSet {
-        self.by_request(self.by_identity(self.by_command[facts.command], facts), facts)
+    pub fn candidates(&self, context: &RequestContext) -> RuleSet {
+        self.by_request(self.by_identity(self.by_command[context.command], context), context)
     }
 
-    /// Drops rules for which [`Definition::request_miss`] would find something.
+    /// Drops rules for which [`Definition::failed_request_condition`] would find something.
     #[inline(always)]
-    pub fn by_request(&self, mut set: RuleSet, facts: &RequestContext) -> RuleSet {
-        if facts.request.largest_arg() as u64 <= self.values.1 {
+    pub fn by_request(&self, mut set: RuleSet, context: &RequestContext) -> RuleSet {
+        if context.request.largest_arg() as u64 <= self.values.1 {
             set &= !self.values.0;
         }
-        if set & self.addresses.sifted != 0 {
-            set = match facts.client.address.map(|ip| ip.to_canonical()) {
-                Some(IpAddr::V4(ip)) => self.addresses.sift(set, &ip.octets()),
-                Some(IpAddr::V6(ip)) => self.addresses.sift(set, &ip.octets()),
-                None => set & !self.addresses.sifted,
+        if set & self.addresses.filtered != 0 {
+            set = match context.client.address.map(|ip| ip.to_canonical()) {
+                Some(IpAddr::V4(ip)) => self.addresses.filter(set, &ip.octets()),
+                Some(IpAddr::V6(ip)) => self.addresses.filter(set, &ip.octets()),
+                None => set & !self.addresses.filtered,
             };
         }
-        if set & self.keys.sifted == 0 || facts.stage != Stage::Whole {
+        if set & self.keys.filtered == 0 || context.stage != Stage::Whole {
             return set;
         }
-        let sift = |key| self.keys.sift(set, key);
-        let kept = match self.has_one_key[facts.command] {
-            true => facts.request.arg(1).map(sift),
-            false => subjects(facts).map(sift).reduce(|kept, more| kept | more),
+        let filter = |key| self.keys.filter(set, key);
+        let kept = match self.has_one_key[context.command] {
+            true => context.request.arg(1).map(filter),
+            false => subjects(context).map(filter).reduce(|kept, more| kept | more),
         };
         // Without a key in the table, only the rule knows what to match.
         kept.unwrap_or(set)
     }
 
-    /// Drops rules for which [`Definition::identity_miss`] would find something.
+    /// Drops rules for which [`Definition::failed_identity_condition`] would find something.
     #[inline]
-    pub fn by_identity(&self, mut set: RuleSet, facts: &RequestContext) -> RuleSet {
-        if set & self.asking_identity == 0 {
+    pub fn by_identity(&self, mut set: RuleSet, context: &RequestContext) -> RuleSet {
+        if set & self.using_identity == 0 {
             return set;
         }
-        if !facts.unknown.db {
-            set = self.databases.sift(set, &[facts.db as u8]);
+        if !context.unknown.db {
+            set = self.databases.filter(set, &[context.db as u8]);
         }
-        if !facts.unknown.client {
-            set = self.users.sift(set, &facts.client.user);
-            set = self.client_names.sift(set, &facts.client.name);
+        if !context.unknown.client {
+            set = self.users.filter(set, &context.client.user);
+            set = self.client_names.filter(set, &context.client.name);
         }
         set
     }
@@ -129,32 +129,32 @@ impl Index {
 
 /// Sifts by the literal parts of the rules' globs.
 #[derive(Debug)]
-struct Names {
+struct NameFilter {
     /// The rules that any of the three can drop.
-    sifted: RuleSet,
-    starts: Sieve,
-    ends: Sieve,
-    middles: Sieve,
+    filtered: RuleSet,
+    starts: ByteFilter,
+    ends: ByteFilter,
+    middles: ByteFilter,
 }
 
-impl Names {
+impl NameFilter {
     fn new(rules: &[Definition], globs: fn(&Conditions) -> &[Glob]) -> Self {
-        let starts = Sieve::new(rules, globs, |glob| exactly(glob.prefix().iter().copied()));
-        let ends = Sieve::new(rules, globs, |glob| exactly(glob.suffix().into_iter().rev()));
-        let middles = Sieve::new(rules, globs, |glob| exactly(glob.infix().iter().copied()));
-        Self { sifted: starts.sifted | ends.sifted | middles.sifted, starts, ends, middles }
+        let starts = ByteFilter::new(rules, globs, |glob| exactly(glob.prefix().iter().copied()));
+        let ends = ByteFilter::new(rules, globs, |glob| exactly(glob.suffix().into_iter().rev()));
+        let middles = ByteFilter::new(rules, globs, |glob| exactly(glob.infix().iter().copied()));
+        Self { filtered: starts.filtered | ends.filtered | middles.filtered, starts, ends, middles }
     }
 
     #[inline]
-    fn sift(&self, set: RuleSet, name: &[u8]) -> RuleSet {
-        let set = self.starts.sift(set, name);
-        let set = self.ends.sift_by(set, |at| name.iter().nth_back(at));
+    fn filter(&self, set: RuleSet, name: &[u8]) -> RuleSet {
+        let set = self.starts.filter(set, name);
+        let set = self.ends.filter_by(set, |at| name.iter().nth_back(at));
         // In a long name, each glob's own search is the faster one.
-        if set & self.middles.sifted == 0 || name.len() > MAX_NAME {
+        if set & self.middles.filtered == 0 || name.len() > MAX_NAME {
             return set;
         }
-        let at_each = (0..name.len()).map(|from| self.middles.sift(set, &name[from..]));
-        at_each.fold(set & !self.middles.sifted, |kept, more| kept | more)
+        let at_each = (0..name.len()).map(|from| self.middles.filter(set, &name[from..]));
+        at_each.fold(set & !self.middles.filtered, |kept, more| kept | more)
     }
 }
 
@@ -176,9 +176,9 @@ fn octet_ranges(net: &IpNet) -> Start {
 
 /// For each position of a text and each byte, the rules that this byte there leaves possible.
 #[derive(Debug)]
-struct Sieve {
+struct ByteFilter {
     /// The rules that it can drop.
-    sifted: RuleSet,
+    filtered: RuleSet,
     /// The most telling first, so that a start that all rules share is rarely read.
     positions: Vec<Position>,
 }
@@ -191,7 +191,7 @@ struct Position {
     by_byte: [RuleSet; 256],
 }
 
-impl Sieve {
+impl ByteFilter {
     fn new<T>(
         rules: &[Definition],
         items: fn(&Conditions) -> &[T],
@@ -199,7 +199,7 @@ impl Sieve {
     ) -> Self {
         let starts: Vec<Vec<Start>> =
             rules.iter().map(|rule| items(&rule.conditions).iter().map(start).collect()).collect();
-        let asking = those(rules, |rule| !items(&rule.conditions).is_empty());
+        let asking = rules_where(rules, |rule| !items(&rule.conditions).is_empty());
         let depth = starts.iter().flatten().map(Vec::len).max().unwrap_or(0);
         let position = |at: usize| {
             let (mut done, mut by_byte) = (!asking, [0; 256]);
@@ -216,20 +216,24 @@ impl Sieve {
             Position { at, done, by_byte: by_byte.map(|set| set | done) }
         };
         let mut positions: Vec<_> = (0..depth).map(position).collect();
-        let sifted = positions.first().map_or(0, |first| !first.done);
+        let filtered = positions.first().map_or(0, |first| !first.done);
         positions.sort_by_cached_key(|one| one.by_byte.iter().map(|set| set.count_ones()).max());
-        Self { sifted, positions }
+        Self { filtered, positions }
     }
 
     #[inline]
-    fn sift(&self, set: RuleSet, text: &[u8]) -> RuleSet {
-        self.sift_by(set, |at| text.get(at))
+    fn filter(&self, set: RuleSet, text: &[u8]) -> RuleSet {
+        self.filter_by(set, |at| text.get(at))
     }
 
     #[inline]
-    fn sift_by<'a>(&self, mut set: RuleSet, byte_at: impl Fn(usize) -> Option<&'a u8>) -> RuleSet {
+    fn filter_by<'a>(
+        &self,
+        mut set: RuleSet,
+        byte_at: impl Fn(usize) -> Option<&'a u8>,
+    ) -> RuleSet {
         for Position { at, done, by_byte } in &self.positions {
-            if set & self.sifted == 0 {
+            if set & self.filtered == 0 {
                 break;
             }
             set &= byte_at(*at).map_or(*done, |&byte| by_byte[usize::from(byte)]);

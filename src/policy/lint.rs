@@ -1,7 +1,7 @@
 //! Warnings about rules that are valid, but unlikely to do what their author wants.
 
 use super::commands::has_one_key;
-use super::diagnostic::{Diagnostics, Mistake};
+use super::diagnostic::{Diagnostics, Problem};
 use super::{Action, Definition};
 use crate::command::Command;
 use crate::glob::Glob;
@@ -9,9 +9,9 @@ use crate::glob::Glob;
 pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
     for (number, rule) in rules.iter().enumerate() {
         let earlier = &rules[..number];
-        let mistake = match earlier.iter().find(|earlier| shadows(earlier, rule)) {
+        let problem = match earlier.iter().find(|earlier| shadows(earlier, rule)) {
             Some(earlier) => Some(
-                Mistake::new(format!(
+                Problem::new(format!(
                     "rule '{}' is shadowed by '{}', and can never match",
                     rule.name, earlier.name
                 ))
@@ -19,8 +19,8 @@ pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
             ),
             None => blocks_by_name(rule),
         };
-        if let Some(mistake) = mistake {
-            found.warning(rule.span.clone(), mistake);
+        if let Some(problem) = problem {
+            found.warning(rule.span.clone(), problem);
         }
     }
 }
@@ -38,9 +38,9 @@ fn shadows(earlier: &Definition, later: &Definition) -> bool {
         && keys_compare
 }
 
-fn blocks_by_name(rule: &Definition) -> Option<Mistake> {
+fn blocks_by_name(rule: &Definition) -> Option<Problem> {
     let when = &rule.conditions;
-    let is_narrowed = rule.asks_identity()
+    let is_narrowed = rule.uses_identity()
         || rule.elements_over.is_some()
         || rule.rate_over.is_some()
         || when.value_over.is_some()
@@ -50,7 +50,7 @@ fn blocks_by_name(rule: &Definition) -> Option<Mistake> {
         |name: &&str| Command::named(name).is_some_and(|command| when.commands.has(command));
     let names: Vec<_> = ["HGETALL", "SMEMBERS"].into_iter().filter(covers).collect();
     (rule.action == Action::Block && !is_narrowed && !names.is_empty()).then(|| {
-        Mistake::new(format!("rule '{}' blocks {} unconditionally", rule.name, names.join(" and "))).help(
+        Problem::new(format!("rule '{}' blocks {} unconditionally", rule.name, names.join(" and "))).help(
             "job queues read small collections this way, and RQ loses a job when that is refused; \
              add `elements_over = 5000` or `keys`",
         )

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
-use super::rule::Shared;
+use super::rule::SharedState;
 use super::{Policy, PolicyFile, Rejected, Rule, RuleReport, file};
 use crate::key::Naming;
 
@@ -37,18 +37,18 @@ pub struct PolicyReport {
 #[derive(Debug, Default)]
 pub struct LivePolicy {
     current: ArcSwap<Policy>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
     /// Locked for a whole reload, so that an older file never replaces a newer one.
-    watch: Mutex<Option<Watch>>,
+    watch: Mutex<Option<WatchedFile>>,
     /// Apart from `watch`, so that a report never waits for the disk.
     status: Mutex<Status>,
 }
 
 #[derive(Debug)]
-struct Watch {
+struct WatchedFile {
     path: PathBuf,
     /// What was last loaded or rejected.
-    settled: Result<String, Rejected>,
+    last_read: Result<String, Rejected>,
     /// What the latest polls read in its place, and how many of them.
     pending: Option<(Result<String, Rejected>, u32)>,
 }
@@ -73,14 +73,14 @@ impl LivePolicy {
         let text = file::read_text(path)?;
         let file = PolicyFile::parse(&path.to_string_lossy(), &text)?;
         // A pipe is empty when it is read again, which would pass for a policy without rules.
-        let watch = Watch { path: path.into(), settled: Ok(text), pending: None };
+        let watch = WatchedFile { path: path.into(), last_read: Ok(text), pending: None };
         let live = Self {
-            shared: Arc::new(Shared { naming: Some(naming), ..Shared::default() }),
+            shared: Arc::new(SharedState { naming: Some(naming), ..SharedState::default() }),
             watch: Mutex::new(path.is_file().then_some(watch)),
             ..Self::default()
         };
         live.install(&file);
-        announce(&file, "policy loaded");
+        log_loaded(&file, "policy loaded");
         Ok(live)
     }
 
@@ -93,7 +93,7 @@ impl LivePolicy {
     /// Reads the file now, and logs the outcome. A bad one leaves the policy as it is. Blocks.
     pub fn reload(&self) {
         if let Some(watch) = &mut *self.watch.lock() {
-            self.settle(watch, file::read_text(&watch.path));
+            self.apply(watch, file::read_text(&watch.path));
         }
     }
 
@@ -104,7 +104,7 @@ impl LivePolicy {
         let Some(watch) = &mut *self.watch.lock() else { return };
         let read = file::read_text(&watch.path);
         let earlier = watch.pending.take().filter(|(earlier, _)| *earlier == read);
-        if read == watch.settled {
+        if read == watch.last_read {
             return;
         }
         let polls = earlier.map_or(0, |(_, polls)| polls) + 1;
@@ -112,14 +112,14 @@ impl LivePolicy {
         if polls < if is_empty { AGREEING_POLLS_IF_EMPTY } else { AGREEING_POLLS } {
             watch.pending = Some((read, polls));
         } else {
-            self.settle(watch, read);
+            self.apply(watch, read);
         }
     }
 
-    fn settle(&self, watch: &mut Watch, read: Result<String, Rejected>) {
+    fn apply(&self, watch: &mut WatchedFile, read: Result<String, Rejected>) {
         let path = watch.path.to_string_lossy();
         let parsed = read.clone().and_then(|text| PolicyFile::parse(&path, &text));
-        (watch.settled, watch.pending) = (read, None);
+        (watch.last_read, watch.pending) = (read, None);
         if let Ok(file) = &parsed {
             self.install(file);
         }
@@ -130,7 +130,7 @@ impl LivePolicy {
             status.failures += u64::from(parsed.is_err());
         }
         match parsed {
-            Ok(file) => announce(&file, "policy reloaded"),
+            Ok(file) => log_loaded(&file, "policy reloaded"),
             Err(error) => {
                 tracing::error!(
                     "policy not reloaded; the last good one stays: {}",
@@ -159,7 +159,7 @@ impl LivePolicy {
     }
 }
 
-fn announce(file: &PolicyFile, message: &str) {
+fn log_loaded(file: &PolicyFile, message: &str) {
     file.warning_lines().for_each(|line| tracing::warn!("policy: {line}"));
     let rules = file.rules();
     let dry_runs = rules.iter().filter(|rule| rule.dry_run).count();

@@ -9,6 +9,7 @@ mod cases;
 mod commands;
 mod conditions;
 mod context;
+mod counters;
 mod definition;
 mod diagnostic;
 mod evaluate;
@@ -18,12 +19,12 @@ mod lint;
 mod live;
 mod rule;
 mod simulator;
-mod tally;
 
-pub use cases::{Case, Explanation, Finding};
+pub use cases::{Case, Explanation, StepResult};
 pub use context::{
     CompletedRequest, Fallback, Needs, RequestContext, Stage, UnknownIdentity, Verdict,
 };
+pub use counters::{Example, RuleReport};
 pub use definition::{Action, Definition};
 pub use diagnostic::Rejected;
 pub(crate) use diagnostic::closest;
@@ -33,7 +34,6 @@ pub(crate) use lint::glob_pitfall;
 pub use live::{LivePolicy, POLL_INTERVAL, PolicyReport};
 pub use rule::{ConnectionRates, Rule};
 pub use simulator::PolicySimulator;
-pub use tally::{Example, RuleReport};
 
 #[cfg(test)]
 mod tests;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use siphasher::sip::SipHasher13;
 
 use super::commands::has_subject;
+use super::counters::{Event, Example, RuleCounters, RuleReport};
 use super::definition::RatePer;
-use super::tally::{Event, Example, RuleReport, Tally};
 use super::{Action, CompletedRequest, Definition, Fallback, RequestContext, Stage, Verdict};
 use crate::clock::Moment;
 use crate::key::{self, Naming};
@@ -15,7 +15,7 @@ use crate::rate::{Bucket, KeyedBuckets, Rate};
 
 /// What all rules share, from one policy to the next.
 #[derive(Debug, Default)]
-pub(super) struct Shared {
+pub(super) struct SharedState {
     pub buckets: KeyedBuckets,
     /// Masks names for the log. Without it nothing is logged.
     pub naming: Option<Naming>,
@@ -75,23 +75,23 @@ pub struct Rule {
     /// From the name alone, so that buckets outlive any other change.
     id: u64,
     bucket: Arc<Bucket>,
-    tally: Arc<Tally>,
-    shared: Arc<Shared>,
+    counters: Arc<RuleCounters>,
+    shared: Arc<SharedState>,
 }
 
 impl Rule {
     pub(super) fn new(
         definition: Definition,
-        shared: &Arc<Shared>,
-        namesake: Option<&Self>,
+        shared: &Arc<SharedState>,
+        same_name: Option<&Self>,
     ) -> Self {
         // What a dry run would have blocked must not pass for blocked.
         let effect = |rule: &Definition| (rule.action, rule.dry_run);
-        let twin = namesake.filter(|rule| effect(&rule.definition) == effect(&definition));
+        let same_effect = same_name.filter(|rule| effect(&rule.definition) == effect(&definition));
         Self {
             id: SipHasher13::new().hash(definition.name.as_bytes()),
-            bucket: namesake.map(|rule| Arc::clone(&rule.bucket)).unwrap_or_default(),
-            tally: twin.map(|rule| Arc::clone(&rule.tally)).unwrap_or_default(),
+            bucket: same_name.map(|rule| Arc::clone(&rule.bucket)).unwrap_or_default(),
+            counters: same_effect.map(|rule| Arc::clone(&rule.counters)).unwrap_or_default(),
             shared: Arc::clone(shared),
             definition,
         }
@@ -102,61 +102,63 @@ impl Rule {
     }
 
     pub(super) fn report(&self) -> RuleReport {
-        self.tally.report(&self.definition)
+        self.counters.report(&self.definition)
     }
 
     /// `None` if the search goes on.
     pub(super) fn evaluate(
         self: &Arc<Self>,
-        facts: &RequestContext,
+        context: &RequestContext,
         rates: &mut ConnectionRates,
-        put_off: &mut dyn FnMut(&Arc<Rule>),
+        deferred_rules: &mut dyn FnMut(&Arc<Rule>),
     ) -> Option<Verdict> {
         let rule = &self.definition;
-        let is_end = facts.stage == Stage::End;
-        if rule.miss(facts).is_some() || (is_end && rule.rate_over.is_some()) {
+        let is_end = context.stage == Stage::End;
+        if rule.failed_condition(context).is_some() || (is_end && rule.rate_over.is_some()) {
             return None;
         }
         let mut excess = Excess::default();
-        match (rule.elements_over, facts.elements) {
+        match (rule.elements_over, context.elements) {
             (None, _) => {}
             (Some(limit), Some(found)) if found > limit => excess.elements = Some((found, limit)),
             (Some(_), Some(_)) => return None,
             (Some(_), None) => {
                 match (is_end, rule.dry_run) {
                     (true, _) => {}
-                    (false, true) => put_off(self),
-                    (false, false) => self.tally.count_undecided(),
+                    (false, true) => deferred_rules(self),
+                    (false, false) => self.counters.count_undecided(),
                 }
                 return None;
             }
         }
-        let mut key = rule.matching_keys(facts).next();
+        let mut key = rule.matching_keys(context).next();
         if let Some((limit, per)) = rule.rate_over {
-            let over = |bucket: &Bucket| bucket.take(limit, facts.now).err();
+            let over = |bucket: &Bucket| bucket.take(limit, context.now).err();
             let found = match per {
-                RatePer::Connection => over(rates.bucket(self.id, facts.now)),
+                RatePer::Connection => over(rates.bucket(self.id, context.now)),
                 // A dry run may not ask, and would miss each connection's first requests.
-                _ if !facts.logged_in && !rule.dry_run => None,
+                _ if !context.logged_in && !rule.dry_run => None,
                 RatePer::Rule => over(&self.bucket),
-                RatePer::Key => rule.matching_keys(facts).find_map(|name| {
+                RatePer::Key => rule.matching_keys(context).find_map(|name| {
                     key = Some(name);
-                    over(self.key_bucket(facts.db, name))
+                    over(self.key_bucket(context.db, name))
                 }),
             };
             excess.rate = Some((found?, limit));
         }
         excess.bytes =
-            rule.conditions.value_over.map(|limit| (facts.request.largest_arg() as u64, limit));
+            rule.conditions.value_over.map(|limit| (context.request.largest_arg() as u64, limit));
         if !is_end || (rule.action == Action::Block && !rates.counted.contains(&self.id)) {
-            self.tally.count_match();
-            self.show(Event::Match, facts.now, || self.example(facts, key, excess.describe()));
+            self.counters.count_match();
+            self.record_example(Event::Match, context.now, || {
+                self.example(context, key, excess.describe())
+            });
         }
-        if facts.stage == Stage::Start && rule.dry_run {
+        if context.stage == Stage::Start && rule.dry_run {
             rates.counted.push(self.id);
         }
         rule.ends_search().then(|| match rule.action {
-            Action::Block => Verdict::Block(self.refusal(facts, excess.describe())),
+            Action::Block => Verdict::Block(self.refusal(context, excess.describe())),
             Action::Scan if !is_end => Verdict::Scan(Arc::clone(self)),
             Action::Unlink if !is_end => Verdict::Unlink,
             _ => Verdict::Forward,
@@ -164,18 +166,18 @@ impl Rule {
     }
 
     /// Counts a scan's fallback, and gives the verdict that replaces it: `Forward` or `Block`.
-    pub fn fall_back(&self, facts: &RequestContext, reason: Fallback) -> Verdict {
+    pub fn fall_back(&self, context: &RequestContext, reason: Fallback) -> Verdict {
         let rule = &self.definition;
         let cause = || {
             let size =
-                facts.elements.map(|found| format!("{found} elements; ")).unwrap_or_default();
+                context.elements.map(|found| format!("{found} elements; ")).unwrap_or_default();
             Some(format!("{size}it could not be scanned, because {}", reason.cause()))
         };
-        self.tally.count_fallback(reason);
-        let key = rule.matching_keys(facts).next();
-        self.show(Event::Fallback, facts.now, || self.example(facts, key, cause()));
+        self.counters.count_fallback(reason);
+        let key = rule.matching_keys(context).next();
+        self.record_example(Event::Fallback, context.now, || self.example(context, key, cause()));
         if rule.falls_back_to_block {
-            Verdict::Block(self.refusal(facts, cause()))
+            Verdict::Block(self.refusal(context, cause()))
         } else {
             Verdict::Forward
         }
@@ -184,7 +186,7 @@ impl Rule {
     /// Finishes a dry run that [`super::Policy::evaluate`] put off until the reply showed the size.
     pub fn evaluate_completed(&self, call: &CompletedRequest) {
         let Some((found, limit)) = call.elements.zip(self.definition.elements_over) else {
-            return self.tally.count_undecided();
+            return self.counters.count_undecided();
         };
         if found <= limit {
             return;
@@ -202,8 +204,8 @@ impl Rule {
             let Err(found) = bucket.take(limit, call.now) else { return };
             excess.rate = Some((found, limit));
         }
-        self.tally.count_match();
-        self.show(Event::Match, call.now, || Example {
+        self.counters.count_match();
+        self.record_example(Event::Match, call.now, || Example {
             at: call.now,
             db: call.db,
             command: call.command.to_string(),
@@ -217,40 +219,46 @@ impl Rule {
         self.shared.buckets.bucket((self.id, db, key::shorten(name)))
     }
 
-    fn show(&self, event: Event, now: Moment, example: impl FnOnce() -> Example) {
-        self.tally.show(event, now, &self.definition, self.shared.naming.as_ref(), example);
+    fn record_example(&self, event: Event, now: Moment, example: impl FnOnce() -> Example) {
+        self.counters.record_example(
+            event,
+            now,
+            &self.definition,
+            self.shared.naming.as_ref(),
+            example,
+        );
     }
 
     fn example(
         &self,
-        facts: &RequestContext,
+        context: &RequestContext,
         name: Option<&[u8]>,
         measured: Option<String>,
     ) -> Example {
         let rule = &self.definition;
         let asks_keys = !rule.conditions.keys.is_empty() || rule.rate_per() == Some(RatePer::Key);
         // The first argument of a command that the table lacks may be a renamed AUTH's password.
-        let name = name.filter(|_| asks_keys || has_subject(facts.command));
+        let name = name.filter(|_| asks_keys || has_subject(context.command));
         Example {
-            at: facts.now,
-            db: facts.db,
-            command: self.command_name(facts),
+            at: context.now,
+            db: context.db,
+            command: self.command_name(context),
             key: name.map(|name| key::shorten(name).into_owned()),
-            client: Arc::clone(facts.client),
+            client: Arc::clone(context.client),
             measured,
         }
     }
 
     /// Never the request's own bytes: an unknown name may be a password typed in the wrong place.
-    fn command_name(&self, facts: &RequestContext) -> String {
-        match self.definition.conditions.commands.unlisted(&facts.request) {
+    fn command_name(&self, context: &RequestContext) -> String {
+        match self.definition.conditions.commands.unlisted(&context.request) {
             Some(unlisted) => unlisted.words.join(" "),
-            None if facts.command.is_known() => facts.command.to_string(),
+            None if context.command.is_known() => context.command.to_string(),
             None => "unknown command".to_owned(),
         }
     }
 
-    fn refusal(&self, facts: &RequestContext, measured: Option<String>) -> String {
+    fn refusal(&self, context: &RequestContext, measured: Option<String>) -> String {
         let Definition { name, message, .. } = &self.definition;
         let outcome = "the command did not run";
         let why = match (message, measured) {
@@ -259,7 +267,7 @@ impl Rule {
             (Some(message), None) => format!("{message} ({outcome})"),
             (Some(message), Some(measured)) => format!("{message} ({measured}; {outcome})"),
         };
-        format!("ERR keyweir: {} blocked by rule '{name}': {why}", self.command_name(facts))
+        format!("ERR keyweir: {} blocked by rule '{name}': {why}", self.command_name(context))
     }
 }
 

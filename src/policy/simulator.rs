@@ -67,7 +67,7 @@ impl PolicySimulator {
         if !policy.watches(command) {
             return;
         }
-        let facts = RequestContext {
+        let context = RequestContext {
             now,
             command,
             request: *request,
@@ -78,9 +78,11 @@ impl PolicySimulator {
             logged_in: true,
             stage: Stage::Whole,
         };
-        let late = CompletedRequest { now, command, key: None, client, db, elements: None };
+        let completed = CompletedRequest { now, command, key: None, client, db, elements: None };
         let mut rates = self.rates.remove(&connection).unwrap_or_default();
-        policy.evaluate(&facts, &mut rates, &mut |rule: &Arc<Rule>| rule.evaluate_completed(&late));
+        policy.evaluate(&context, &mut rates, &mut |rule: &Arc<Rule>| {
+            rule.evaluate_completed(&completed)
+        });
         if self.rates.len() >= MAX_CONNECTIONS {
             self.rates.clear();
         }

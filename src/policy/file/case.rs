@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::table::{Table, choice, flag, number, parsed, text};
 use crate::client::Client;
 use crate::policy::commands::Selector;
-use crate::policy::diagnostic::{Diagnostics, Mistake};
-use crate::policy::{Action, Case, Definition, Finding};
+use crate::policy::diagnostic::{Diagnostics, Problem};
+use crate::policy::{Action, Case, Definition, StepResult};
 use crate::resp::{OwnedRequest, split_inline};
 use crate::units::Size;
 
@@ -49,7 +49,7 @@ pub(super) fn read(mut table: Table, rules: &[Definition]) -> Option<Test> {
     let expect = table.one("expect", |text| choice("expectation", text, &EXPECTATIONS));
     let names: Vec<_> = rules.iter().map(|rule| rule.name.as_str()).collect();
     let known = |name: &str| {
-        if names.contains(&name) { text(name) } else { Err(Mistake::unknown("rule", name, &names)) }
+        if names.contains(&name) { text(name) } else { Err(Problem::unknown("rule", name, &names)) }
     };
     let (name, rule) = (table.one("name", text), table.one("rule", known));
     let mut client = Client::new(table.one("client_address", parsed));
@@ -67,8 +67,8 @@ pub(super) fn read(mut table: Table, rules: &[Definition]) -> Option<Test> {
 }
 
 /// A misspelt command would pass any test that expects it to be forwarded.
-fn request(line: &str, rules: &[Definition]) -> Result<OwnedRequest, Mistake> {
-    let args = split_inline(line.as_bytes()).map_err(Mistake::new)?;
+fn request(line: &str, rules: &[Definition]) -> Result<OwnedRequest, Problem> {
+    let args = split_inline(line.as_bytes()).map_err(Problem::new)?;
     let request = OwnedRequest::new(&args);
     if !rules.iter().any(|rule| rule.conditions.commands.unlisted(&request.view()).is_some()) {
         let name = String::from_utf8_lossy(request.view().arg(0).unwrap_or_default());
@@ -82,19 +82,19 @@ impl Test {
     /// passes if it would with any one dry run enforced.
     pub fn run(&self, rules: &[Definition], found: &mut Diagnostics) {
         let seen = self.case.explain_until(rules, |rule| !rule.own_dry_run);
-        if self.is_met_by(seen.decider) {
+        if self.is_met_by(seen.deciding_rule) {
             return;
         }
         let label = self.name.as_ref().map_or("test".to_owned(), |name| format!("test {name:?}"));
-        let matched = seen.steps.iter().filter(|step| step.finding == Finding::Match);
+        let matched = seen.steps.iter().filter(|step| step.result == StepResult::Match);
         if let Some(rule) = matched.map(|step| step.rule).find(|&rule| self.is_met_by(Some(rule))) {
             let text =
                 format!("{label} will hold only once rule '{}' is no longer a dry run", rule.name);
-            return found.warning(self.span.clone(), Mistake::new(text));
+            return found.warning(self.span.clone(), Problem::new(text));
         }
-        if self.is_met_by(self.case.explain(rules).decider) {
+        if self.is_met_by(self.case.explain(rules).deciding_rule) {
             let text = format!("{label} holds only while the file is a dry run");
-            return found.warning(self.span.clone(), Mistake::new(text));
+            return found.warning(self.span.clone(), Problem::new(text));
         }
         let outcome = |action, rule: Option<&str>| {
             let word = EXPECTATIONS
@@ -103,34 +103,37 @@ impl Test {
                 .map_or("", |(word, _)| word);
             rule.map_or(word.to_owned(), |rule| format!("{word} by rule '{rule}'"))
         };
-        let mut mistake = Mistake::new(format!(
+        let mut problem = Problem::new(format!(
             "{label} failed: expected {}, got {}",
             outcome(self.expect, self.rule.as_deref()),
-            outcome(action_of(seen.decider), seen.decider.map(|rule| rule.name.as_str())),
+            outcome(
+                action_of(seen.deciding_rule),
+                seen.deciding_rule.map(|rule| rule.name.as_str())
+            ),
         ));
         let hint =
             seen.steps.iter().filter(|step| step.rule.action == self.expect).find_map(|step| {
-                let field = match step.finding {
-                    Finding::UnknownSize => "`elements`",
-                    Finding::WithinRate => "`over_rate = true`",
-                    Finding::Miss | Finding::Match => return None,
+                let field = match step.result {
+                    StepResult::UnknownSize => "`elements`",
+                    StepResult::WithinRate => "`over_rate = true`",
+                    StepResult::NoMatch | StepResult::Match => return None,
                 };
                 Some(format!(
                     "rule '{}' did not match, but {}: give the test {field}",
                     step.rule.name, step.reason
                 ))
             });
-        mistake =
-            mistake.help(hint.unwrap_or("`keyweir explain` shows why, rule by rule".to_owned()));
-        found.error(self.span.clone(), mistake);
+        problem =
+            problem.help(hint.unwrap_or("`keyweir explain` shows why, rule by rule".to_owned()));
+        found.error(self.span.clone(), problem);
     }
 
-    fn is_met_by(&self, decider: Option<&Definition>) -> bool {
-        action_of(decider) == self.expect
-            && (self.rule.is_none() || self.rule.as_ref() == decider.map(|rule| &rule.name))
+    fn is_met_by(&self, deciding_rule: Option<&Definition>) -> bool {
+        action_of(deciding_rule) == self.expect
+            && (self.rule.is_none() || self.rule.as_ref() == deciding_rule.map(|rule| &rule.name))
     }
 }
 
-fn action_of(decider: Option<&Definition>) -> Action {
-    decider.map_or(Action::Allow, |rule| rule.action)
+fn action_of(deciding_rule: Option<&Definition>) -> Action {
+    deciding_rule.map_or(Action::Allow, |rule| rule.action)
 }

@@ -15,7 +15,7 @@ use siphasher::sip::SipHasher13;
 use toml::de::DeTable;
 
 use self::table::Table;
-use super::diagnostic::{Diagnostics, Mistake, closest};
+use super::diagnostic::{Diagnostics, Problem, closest};
 use super::{Definition, Rejected, lint};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -50,27 +50,27 @@ impl PolicyFile {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let mut found = Diagnostics::new(path, &text);
         let document = DeTable::parse(&text).map_err(|error| {
-            let (span, mut mistake) =
-                (error.span().unwrap_or_default(), Mistake::new(error.message()));
+            let (span, mut problem) =
+                (error.span().unwrap_or_default(), Problem::new(error.message()));
             let first = text.get(span.start..).and_then(|rest| rest.chars().next());
             // Pasting from a web page brings curly quotes, and spaces that only look plain.
             if let Some(odd) = first.filter(|first| !first.is_ascii()) {
                 let code = u32::from(odd);
-                mistake = mistake.help(format!("this is U+{code:04X}; retype it in plain ASCII"));
+                problem = problem.help(format!("this is U+{code:04X}; retype it in plain ASCII"));
             }
-            found.error(span, mistake);
+            found.error(span, problem);
             found.reject()
         })?;
-        refuse_foreign(document.get_ref(), &mut found)?;
+        refuse_config_fields(document.get_ref(), &mut found)?;
         let mut top = Table::new(document.get_ref(), 0..0, FIELDS, &mut found);
         let dry_run = top.one("dry_run", table::flag).unwrap_or(false);
         let rules = top.tables("rule", rule::FIELDS, |table| rule::read(table, dry_run));
         let tests = top.tables("test", case::FIELDS, |table| case::read(table, &rules));
         for (number, rule) in rules.iter().enumerate() {
             if rules[..number].iter().any(|earlier| earlier.name == rule.name) {
-                let mistake = Mistake::new(format!("duplicate rule name '{}'", rule.name));
+                let problem = Problem::new(format!("duplicate rule name '{}'", rule.name));
                 found
-                    .error(rule.span.clone(), mistake.help("counts and rates go by a rule's name"));
+                    .error(rule.span.clone(), problem.help("counts and rates go by a rule's name"));
             }
         }
         // With a rule missing, tests and warnings would only mislead.
@@ -113,14 +113,14 @@ impl PolicyFile {
 }
 
 /// A field that is no slip for one of a policy's may be the config file's, and hold its secret.
-fn refuse_foreign(top: &DeTable, found: &mut Diagnostics) -> Result<(), Rejected> {
+fn refuse_config_fields(top: &DeTable, found: &mut Diagnostics) -> Result<(), Rejected> {
     let familiar = [FIELDS, rule::FIELDS].concat();
     for name in top.keys().filter(|name| closest(name.get_ref(), &familiar).is_none()) {
-        let mistake = Mistake::new(format!("unknown field {:?}", name.get_ref())).help(
+        let problem = Problem::new(format!("unknown field {:?}", name.get_ref())).help(
             "a policy holds `dry_run`, `[[rule]]` and `[[test]]`, and settings belong in the file \
              that --config names",
         );
-        found.error(name.span(), mistake);
+        found.error(name.span(), problem);
     }
     if found.has_errors() { Err(found.reject_unquoted()) } else { Ok(()) }
 }

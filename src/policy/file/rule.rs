@@ -11,7 +11,7 @@ use crate::glob::Glob;
 use crate::policy::commands::{CommandSet, Selector, has_subject};
 use crate::policy::conditions::Conditions;
 use crate::policy::definition::RatePer;
-use crate::policy::diagnostic::Mistake;
+use crate::policy::diagnostic::Problem;
 use crate::policy::{Action, Definition, glob_pitfall};
 use crate::units::Size;
 
@@ -77,13 +77,13 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         span: table.span("name"),
     };
     if file_dry_run && own_dry_run == Some(false) {
-        let mistake = Mistake::new("this rule is a dry run all the same");
+        let problem = Problem::new("this rule is a dry run all the same");
         table.found.warning(
             table.span("dry_run"),
-            mistake.help("`dry_run = true` at the top covers every rule"),
+            problem.help("`dry_run = true` at the top covers every rule"),
         );
     }
-    if table.is_sound() {
+    if table.is_valid() {
         check_pairs(&mut table, &rule);
         rule.conditions.commands = commands(&mut table, &rule, selectors);
     }
@@ -97,20 +97,20 @@ fn check_pairs(table: &mut Table, rule: &Definition) {
         ("allow_changes", "`action = \"scan\"`", rule.action == Action::Scan),
     ] {
         if table.has(field) && !is_there {
-            table.error(table.span(field), Mistake::new(format!("`{field}` needs {needed}")));
+            table.error(table.span(field), Problem::new(format!("`{field}` needs {needed}")));
         }
     }
     if rule.action == Action::Allow && rule.rate_over.is_some() {
-        let mistake = Mistake::new("this allows only the requests beyond the rate");
+        let problem = Problem::new("this allows only the requests beyond the rate");
         table.found.warning(
             table.span("rate_over"),
-            mistake.help("to limit a rate, use `action = \"block\"`"),
+            problem.help("to limit a rate, use `action = \"block\"`"),
         );
     }
 }
 
 /// A part of a rule that only some commands can meet.
-struct Demand {
+struct Requirement {
     what: String,
     fits: Box<dyn Fn(Command) -> bool>,
     unlisted_fit: bool,
@@ -119,23 +119,23 @@ struct Demand {
     is_strict: bool,
 }
 
-fn demands(rule: &Definition) -> Vec<Demand> {
+fn requirements(rule: &Definition) -> Vec<Requirement> {
     let action = rule.action;
-    let of_action = |help| Demand {
+    let of_action = |help| Requirement {
         what: format!("`{}`", action.as_str()),
         fits: Box::new(move |command| action.applies_to(command)),
         unlisted_fit: false,
         help,
         is_strict: true,
     };
-    let of_keys = |what: &str| Demand {
+    let of_keys = |what: &str| Requirement {
         what: what.to_owned(),
         fits: Box::new(has_subject),
         unlisted_fit: true,
         help: "it has no keys; give it a rule of its own",
         is_strict: false,
     };
-    let of_size = || Demand {
+    let of_size = || Requirement {
         what: "`elements_over`".to_owned(),
         fits: Box::new(Command::is_measurable),
         unlisted_fit: false,
@@ -143,7 +143,7 @@ fn demands(rule: &Definition) -> Vec<Demand> {
                HGETALL, LRANGE and SADD; `value_over` limits what is written to a string",
         is_strict: false,
     };
-    let demands = [
+    let requirements = [
         (action == Action::Scan)
             .then(|| of_action("it answers KEYS, SMEMBERS, HGETALL, HKEYS and HVALS")),
         (action == Action::Unlink).then(|| of_action("it changes DEL, FLUSHDB and FLUSHALL")),
@@ -151,47 +151,50 @@ fn demands(rule: &Definition) -> Vec<Demand> {
         (!rule.conditions.keys.is_empty()).then(|| of_keys("`keys`")),
         (rule.rate_per() == Some(RatePer::Key)).then(|| of_keys("`rate_per = \"key\"`")),
     ];
-    demands.into_iter().flatten().collect()
+    requirements.into_iter().flatten().collect()
 }
 
 /// Were one of these refused by chance, those pipelined behind it would run outside their
 /// transaction, in another database or as another user.
-fn frames_others(command: Command) -> bool {
+fn affects_later_requests(command: Command) -> bool {
     command.is_in("transaction")
         || matches!(command.name(), "select" | "auth" | "hello" | "reset" | "quit")
 }
 
 /// A category quietly narrows to the commands that fit. A command that is named must fit.
 fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selector>>) -> CommandSet {
-    let demands = demands(rule);
-    let pointed: Vec<_> =
-        selectors.iter().map(Spanned::get_ref).filter(|one| !one.is_sweeping()).collect();
-    let is_spared = |command| {
+    let requirements = requirements(rule);
+    let specific: Vec<_> =
+        selectors.iter().map(Spanned::get_ref).filter(|one| !one.is_broad()).collect();
+    let is_exempt = |command| {
         rule.action == Action::Block
-            && frames_others(command)
-            && !pointed.iter().any(|one| one.covers(command))
+            && affects_later_requests(command)
+            && !specific.iter().any(|one| one.covers(command))
     };
     let set = CommandSet::new(
         &values(selectors.clone()),
-        |command| !is_spared(command) && demands.iter().all(|demand| (demand.fits)(command)),
-        demands.iter().all(|demand| demand.unlisted_fit),
+        |command| {
+            !is_exempt(command)
+                && requirements.iter().all(|requirement| (requirement.fits)(command))
+        },
+        requirements.iter().all(|requirement| requirement.unlisted_fit),
     );
     for selector in selectors {
-        let is_unmet = |demand: &&Demand| {
+        let is_unmet = |requirement: &&Requirement| {
             let alone = std::slice::from_ref(selector.get_ref());
-            CommandSet::new(alone, &demand.fits, demand.unlisted_fit).is_empty()
+            CommandSet::new(alone, &requirement.fits, requirement.unlisted_fit).is_empty()
         };
-        let Some(demand) = demands.iter().find(is_unmet) else { continue };
-        let mistake =
-            Mistake::new(format!("{} cannot apply to {}", demand.what, selector.get_ref()));
-        if demand.is_strict || set.is_empty() {
-            table.error(selector.span(), mistake.help(demand.help));
+        let Some(requirement) = requirements.iter().find(is_unmet) else { continue };
+        let problem =
+            Problem::new(format!("{} cannot apply to {}", requirement.what, selector.get_ref()));
+        if requirement.is_strict || set.is_empty() {
+            table.error(selector.span(), problem.help(requirement.help));
         } else {
-            table.found.warning(selector.span(), mistake.help(demand.help));
+            table.found.warning(selector.span(), problem.help(requirement.help));
         }
     }
-    if set.is_empty() && table.is_sound() {
-        table.error(table.span("commands"), Mistake::new("no command can meet all of this rule"));
+    if set.is_empty() && table.is_valid() {
+        table.error(table.span("commands"), Problem::new("no command can meet all of this rule"));
     }
     set
 }
@@ -200,10 +203,10 @@ fn values<T>(items: Vec<Spanned<T>>) -> Vec<T> {
     items.into_iter().map(Spanned::into_inner).collect()
 }
 
-fn name(text: &str) -> Result<String, Mistake> {
+fn name(text: &str) -> Result<String, Problem> {
     let name = text.trim();
     if name.is_empty() || name.len() > MAX_NAME || name.contains(char::is_control) {
-        return Err(Mistake::new(format!("a rule's name is one line of 1 to {MAX_NAME} bytes")));
+        return Err(Problem::new(format!("a rule's name is one line of 1 to {MAX_NAME} bytes")));
     }
     Ok(name.to_owned())
 }
@@ -212,18 +215,18 @@ fn globs(table: &mut Table, field: &str) -> Vec<Glob> {
     let globs = table.list(field, |text| Ok(Glob::new(text)));
     for glob in &globs {
         if let Some(help) = glob_pitfall(glob.get_ref()) {
-            let mistake = Mistake::new("this glob may not match what it seems to");
-            table.found.warning(glob.span(), mistake.help(help));
+            let problem = Problem::new("this glob may not match what it seems to");
+            table.found.warning(glob.span(), problem.help(help));
         }
     }
     values(globs)
 }
 
 /// IPv4 in IPv6's clothes becomes IPv4, as a client's address does.
-fn network(text: &str) -> Result<IpNet, Mistake> {
+fn network(text: &str) -> Result<IpNet, Problem> {
     let text = text.trim();
     let net = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
-        Mistake::new(format!("{text:?} is not an IP address or network"))
+        Problem::new(format!("{text:?} is not an IP address or network"))
             .help(r#"write one such as "10.0.0.7", "10.0.0.0/8" or "fd00::/8""#)
     })?;
     Ok(match (net.addr().to_canonical(), net.prefix_len().checked_sub(96)) {

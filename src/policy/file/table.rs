@@ -8,7 +8,7 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::policy::diagnostic::{Diagnostics, Mistake};
+use crate::policy::diagnostic::{Diagnostics, Problem};
 
 /// For rules, tests and the items of a list alike.
 const MAX_ITEMS: usize = 1000;
@@ -18,7 +18,7 @@ pub(super) struct Table<'a> {
     entries: &'a DeTable<'a>,
     header: Range<usize>,
     pub found: &'a mut Diagnostics,
-    is_sound: bool,
+    is_valid: bool,
 }
 
 impl<'a> Table<'a> {
@@ -29,25 +29,25 @@ impl<'a> Table<'a> {
         fields: &[&str],
         found: &'a mut Diagnostics,
     ) -> Self {
-        let mut table = Self { entries, header, found, is_sound: true };
+        let mut table = Self { entries, header, found, is_valid: true };
         for name in entries.keys().filter(|name| !fields.contains(&name.get_ref().as_ref())) {
-            let mut mistake = Mistake::unknown("field", name.get_ref(), fields);
+            let mut problem = Problem::unknown("field", name.get_ref(), fields);
             if fields == super::FIELDS && super::rule::FIELDS.contains(&name.get_ref().as_ref()) {
-                mistake = mistake.help("start each rule with a line `[[rule]]`");
+                problem = problem.help("start each rule with a line `[[rule]]`");
             }
-            table.error(name.span(), mistake);
+            table.error(name.span(), problem);
         }
         table
     }
 
     /// Whether there has been no error so far.
-    pub fn is_sound(&self) -> bool {
-        self.is_sound
+    pub fn is_valid(&self) -> bool {
+        self.is_valid
     }
 
-    pub fn error(&mut self, span: Range<usize>, mistake: Mistake) {
-        self.is_sound = false;
-        self.found.error(span, mistake);
+    pub fn error(&mut self, span: Range<usize>, problem: Problem) {
+        self.is_valid = false;
+        self.found.error(span, problem);
     }
 
     pub fn has(&self, field: &str) -> bool {
@@ -61,15 +61,15 @@ impl<'a> Table<'a> {
 
     pub fn require(&mut self, field: &str, example: &str) {
         if !self.has(field) {
-            let mistake = Mistake::new(format!("missing field `{field}`"));
+            let problem = Problem::new(format!("missing field `{field}`"));
             self.error(
                 self.header.clone(),
-                mistake.help(format!("add a line such as {field} = {example}")),
+                problem.help(format!("add a line such as {field} = {example}")),
             );
         }
     }
 
-    pub fn one<T>(&mut self, field: &str, parse: impl Fn(&str) -> Result<T, Mistake>) -> Option<T> {
+    pub fn one<T>(&mut self, field: &str, parse: impl Fn(&str) -> Result<T, Problem>) -> Option<T> {
         self.scalar(field, self.entries.get(field)?, parse)
     }
 
@@ -77,12 +77,12 @@ impl<'a> Table<'a> {
     pub fn list<T>(
         &mut self,
         field: &str,
-        parse: impl Fn(&str) -> Result<T, Mistake>,
+        parse: impl Fn(&str) -> Result<T, Problem>,
     ) -> Vec<Spanned<T>> {
         let items = self.items(field);
         if items.is_empty() && self.has(field) {
-            let mistake = Mistake::new(format!("`{field}` is empty, so the rule can never match"));
-            self.error(self.span(field), mistake.help("leave the field out to match everything"));
+            let problem = Problem::new(format!("`{field}` is empty, so the rule can never match"));
+            self.error(self.span(field), problem.help("leave the field out to match everything"));
         }
         let parsed = items
             .iter()
@@ -105,7 +105,7 @@ impl<'a> Table<'a> {
                 }
                 _ => self.error(
                     item.span(),
-                    Mistake::new(format!("start each {field} with a line `[[{field}]]`")),
+                    Problem::new(format!("start each {field} with a line `[[{field}]]`")),
                 ),
             }
         }
@@ -118,7 +118,7 @@ impl<'a> Table<'a> {
         if let Some(extra) = items.get(MAX_ITEMS) {
             self.error(
                 extra.span(),
-                Mistake::new(format!("`{field}` has more than {MAX_ITEMS} entries")),
+                Problem::new(format!("`{field}` has more than {MAX_ITEMS} entries")),
             );
         }
         &items[..items.len().min(MAX_ITEMS)]
@@ -128,46 +128,46 @@ impl<'a> Table<'a> {
         &mut self,
         field: &str,
         value: &Spanned<DeValue>,
-        parse: impl Fn(&str) -> Result<T, Mistake>,
+        parse: impl Fn(&str) -> Result<T, Problem>,
     ) -> Option<T> {
         let parsed = match value.get_ref() {
             DeValue::String(text) if text.len() > MAX_TEXT => {
-                Err(Mistake::new(format!("`{field}` is longer than {MAX_TEXT} bytes")))
+                Err(Problem::new(format!("`{field}` is longer than {MAX_TEXT} bytes")))
             }
             DeValue::String(text) => parse(text),
             DeValue::Integer(number) => parse(&number.to_string()),
             DeValue::Float(number) => parse(number.as_str()),
             DeValue::Boolean(flag) => parse(&flag.to_string()),
-            DeValue::Array(_) => Err(Mistake::new(format!("`{field}` cannot take a list here"))),
-            other => Err(Mistake::new(format!("`{field}` cannot take a {}", other.type_str()))),
+            DeValue::Array(_) => Err(Problem::new(format!("`{field}` cannot take a list here"))),
+            other => Err(Problem::new(format!("`{field}` cannot take a {}", other.type_str()))),
         };
-        parsed.map_err(|mistake| self.error(value.span(), mistake)).ok()
+        parsed.map_err(|problem| self.error(value.span(), problem)).ok()
     }
 }
 
-pub(super) fn text(text: &str) -> Result<String, Mistake> {
+pub(super) fn text(text: &str) -> Result<String, Problem> {
     Ok(text.to_owned())
 }
 
-pub(super) fn flag(text: &str) -> Result<bool, Mistake> {
+pub(super) fn flag(text: &str) -> Result<bool, Problem> {
     choice("value", text, &[("true", true), ("false", false)])
 }
 
-pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, Mistake> {
+pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, Problem> {
     text.trim().parse().map_err(|_| {
-        Mistake::new(format!("{text:?} is not a whole number in range"))
+        Problem::new(format!("{text:?} is not a whole number in range"))
             .help("write digits alone, such as 0 or 5000")
     })
 }
 
 /// For a type whose own error says what it takes.
-pub(super) fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, Mistake> {
-    text.parse().map_err(Mistake::new)
+pub(super) fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, Problem> {
+    text.parse().map_err(Problem::new)
 }
 
-pub(super) fn choice<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, Mistake> {
+pub(super) fn choice<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, Problem> {
     let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
     chosen.map(|(_, value)| *value).ok_or_else(|| {
-        Mistake::unknown(what, text, &choices.iter().map(|(word, _)| word).collect::<Vec<_>>())
+        Problem::unknown(what, text, &choices.iter().map(|(word, _)| word).collect::<Vec<_>>())
     })
 }

@@ -1,6 +1,6 @@
 //! The policy as a session sees it. `tests/it` has the same against a real Redis.
 
-mod judging;
+mod evaluation;
 mod reloading;
 
 use std::sync::Arc;
@@ -32,12 +32,12 @@ fn case(line: &str) -> Case {
     }
 }
 
-fn evaluate(live: &LivePolicy, facts: &RequestContext) -> Verdict {
-    live.current().evaluate(facts, &mut ConnectionRates::default(), &mut |_| {})
+fn evaluate(live: &LivePolicy, context: &RequestContext) -> Verdict {
+    live.current().evaluate(context, &mut ConnectionRates::default(), &mut |_| {})
 }
 
 fn blocks(live: &LivePolicy, line: &str) -> bool {
-    matches!(judge(live, &case(line).facts()), Verdict::Block(_))
+    matches!(evaluate(live, &case(line).context()), Verdict::Block(_))
 }
 
 fn matches(live: &LivePolicy) -> Vec<u64> {

@@ -73,13 +73,13 @@ fn every_kind_of_bucket_outlives_a_reload() {
         let rule = format!("{NO_GET}; rate_over = '1/h'; rate_per = '{per}'");
         let ((file, live), get, mut rates) = (loaded(&[&rule]), case("GET k"), Default::default());
         assert!(matches!(
-            live.current().evaluate(&get.facts(), &mut rates, &mut |_| {}),
+            live.current().evaluate(&get.context(), &mut rates, &mut |_| {}),
             Verdict::Forward
         ));
         fs::write(&file, text(&[NO_KEYS]).replace("r0", "new") + &text(&[rule + "; keys = 'k'"]))
             .unwrap();
         live.reload();
-        let verdict = live.current().evaluate(&get.facts(), &mut rates, &mut |_| {});
+        let verdict = live.current().evaluate(&get.context(), &mut rates, &mut |_| {});
         assert!(matches!(verdict, Verdict::Block(_)), "{per}");
         assert_eq!(matches(&live), [0, 1]);
     }
@@ -95,18 +95,18 @@ fn counts_outlive_a_reload_but_not_the_end_of_a_dry_run() {
 }
 
 #[test]
-fn a_rehearsal_counts_what_a_log_cannot_decide_apart() {
+fn a_simulator_counts_what_a_log_cannot_decide_apart() {
     let rules = text(&[
         "action = 'block'; commands = 'GET'; users = 'default'",
         "action = 'block'; elements_over = 5; dry_run = true",
         "action = 'block'; rate_over = '1/h'; rate_per = 'connection'",
     ]);
-    let mut rehearsal = PolicySimulator::new(&PolicyFile::parse("", &rules).unwrap());
+    let mut simulator = PolicySimulator::new(&PolicyFile::parse("", &rules).unwrap());
     for (connection, line) in [(1, "GET k"), (2, "GET k"), (1, "HGETALL h")] {
         let case = case(line);
-        rehearsal.evaluate(connection, Default::default(), &case.request.view(), &case.client, 0);
+        simulator.evaluate(connection, Default::default(), &case.request.view(), &case.client, 0);
     }
-    let counts = rehearsal.report().rules.into_iter().map(|rule| (rule.matches, rule.undecided));
+    let counts = simulator.report().rules.into_iter().map(|rule| (rule.matches, rule.undecided));
     assert_eq!(counts.collect::<Vec<_>>(), [(0, 2), (0, 1), (1, 0)]);
-    assert!(rehearsal.notes()[0].contains("`users` of rule 'r0'") && rehearsal.notes().len() == 2);
+    assert!(simulator.notes()[0].contains("`users` of rule 'r0'") && simulator.notes().len() == 2);
 }

@@ -34,7 +34,7 @@ fn commands_and_keys_match_as_documented() {
 fn the_shortcut_for_one_key_is_right_for_every_command() {
     for command in crate::command::Command::all().filter(|&one| commands::has_one_key(one)) {
         let long = case(&format!("{command} k {}", "1 STORE ".repeat(20)));
-        assert_eq!(conditions::subjects(&long.facts()).collect::<Vec<_>>(), [b"k"], "{command}");
+        assert_eq!(conditions::subjects(&long.context()).collect::<Vec<_>>(), [b"k"], "{command}");
     }
 }
 
@@ -48,7 +48,7 @@ fn allow_wants_every_key_and_at_least_one() {
 #[test]
 fn a_refusal_gives_the_rule_the_figures_and_the_message() {
     let big = Case { elements: Some(12_000), ..case("hgetall secret") };
-    let refuse = |rule| refusal(judge(&live(&[rule]), &big.facts()));
+    let refuse = |rule| refusal(evaluate(&live(&[rule]), &big.context()));
     let start = "ERR keyweir: HGETALL blocked by rule 'r0':";
     assert_eq!(refuse("action = 'block'"), format!("{start} the command did not run"));
     assert_eq!(
@@ -56,13 +56,15 @@ fn a_refusal_gives_the_rule_the_figures_and_the_message() {
         format!("{start} Use HSCAN. (12000 elements, limit 5000; the command did not run)")
     );
     let live = live(&["action = 'scan'; fallback = 'block'"]);
-    let Verdict::Scan(rule) = judge(&live, &big.facts()) else { panic!() };
-    assert!(refusal(rule.fall_back(&big.facts(), Fallback::Transaction)).contains("inside MULTI"));
+    let Verdict::Scan(rule) = evaluate(&live, &big.context()) else { panic!() };
+    assert!(
+        refusal(rule.fall_back(&big.context(), Fallback::Transaction)).contains("inside MULTI")
+    );
     assert!(live.report().rules[0].fallbacks.contains(&(Fallback::Transaction, 1)));
 }
 
 #[test]
-fn doubt_never_helps_a_request_past_a_block() {
+fn an_unknown_identity_never_helps_a_request_past_a_block() {
     let live = live(&[
         "action = 'allow'; users = 'default'",
         "action = 'scan'; databases = 0",
@@ -70,18 +72,18 @@ fn doubt_never_helps_a_request_past_a_block() {
         "action = 'block'; client_names = 'cron'; databases = 7",
     ]);
     let keys = case("KEYS *");
-    let facts =
-        RequestContext { unknown: UnknownIdentity { db: true, client: true }, ..keys.facts() };
-    assert!(refusal(judge(&live, &facts)).contains("'r3'"));
+    let context =
+        RequestContext { unknown: UnknownIdentity { db: true, client: true }, ..keys.context() };
+    assert!(refusal(evaluate(&live, &context)).contains("'r3'"));
 }
 
 #[test]
-fn doubt_never_helps_a_request_past_a_scan_that_falls_back_to_a_block() {
+fn an_unknown_identity_never_helps_a_request_past_a_scan_that_falls_back_to_a_block() {
     let (scan, keys) = ("action = 'scan'; fallback = 'block'; databases = 7", case("KEYS *"));
-    let facts =
-        RequestContext { unknown: UnknownIdentity { db: true, client: false }, ..keys.facts() };
+    let context =
+        RequestContext { unknown: UnknownIdentity { db: true, client: false }, ..keys.context() };
     for rules in [&[scan][..], &[scan, "action = 'allow'"]] {
-        assert!(matches!(judge(&live(rules), &facts), Verdict::Scan(_)));
+        assert!(matches!(evaluate(&live(rules), &context), Verdict::Scan(_)));
     }
 }
 
@@ -94,7 +96,7 @@ fn needs_only_what_a_rule_within_reach_asks() {
         "action = 'block'; commands = 'GET'; rate_over = '1/s'",
         "action = 'scan'; commands = 'HGETALL'",
     ]);
-    let needs = |line| live.current().needs(&case(line).facts());
+    let needs = |line| live.current().needs(&case(line).context());
     let none = Needs::default();
     assert_eq!(["SMEMBERS queue:1", "HGETALL queue:1", "HKEYS h"].map(needs), [none; 3]);
     assert_eq!(needs("SMEMBERS s"), Needs { identity: true, ..none });
@@ -107,7 +109,7 @@ fn needs_only_what_a_rule_within_reach_asks() {
 fn a_client_that_is_not_logged_in_spends_no_shared_rate() {
     let (live, get) = (live(&["action = 'block'; rate_over = '1/h'"]), case("GET k"));
     for _ in 0..3 {
-        judge(&live, &RequestContext { logged_in: false, ..get.facts() });
+        evaluate(&live, &RequestContext { logged_in: false, ..get.context() });
     }
     assert_eq!([(); 2].map(|()| blocks(&live, "GET k")), [false, true]);
 }
@@ -116,11 +118,15 @@ fn a_client_that_is_not_logged_in_spends_no_shared_rate() {
 fn a_dry_run_judges_the_size_and_then_the_rate_by_the_reply() {
     let live = live(&["action = 'block'; elements_over = 5; rate_over = '1/h'; dry_run = true"]);
     let read = case("HGETALL h");
-    let RequestContext { now, command, client, db, .. } = read.facts();
+    let RequestContext { now, command, client, db, .. } = read.context();
     for elements in [None, Some(5), Some(6), Some(7)] {
-        let late = CompletedRequest { now, command, key: Some(b"h"), client, db, elements };
-        let mut put_off = |rule: &Arc<Rule>| rule.evaluate_completed(&late);
-        live.current().evaluate(&read.facts(), &mut ConnectionRates::default(), &mut put_off);
+        let completed = CompletedRequest { now, command, key: Some(b"h"), client, db, elements };
+        let mut deferred_rules = |rule: &Arc<Rule>| rule.evaluate_completed(&completed);
+        live.current().evaluate(
+            &read.context(),
+            &mut ConnectionRates::default(),
+            &mut deferred_rules,
+        );
     }
     let rule = &live.report().rules[0];
     assert_eq!((rule.matches, rule.undecided), (1, 1));
@@ -148,8 +154,8 @@ fn a_large_request_is_counted_once_whichever_part_shows_the_match() {
     let (start, end) = mset.request.encoded().split_at(100);
     let verdicts = [(start, Stage::Start), (end, Stage::End)].map(|(part, stage)| {
         large.feed(part, |_| false).unwrap();
-        let facts = RequestContext { request: large.outline(), stage, ..mset.facts() };
-        live.current().evaluate(&facts, &mut rates, &mut |_| {})
+        let context = RequestContext { request: large.outline(), stage, ..mset.context() };
+        live.current().evaluate(&context, &mut rates, &mut |_| {})
     });
     assert!(matches!(verdicts, [Verdict::Forward, Verdict::Block(_)]));
     assert_eq!(matches(&live), [1, 1, 1]);
@@ -160,7 +166,10 @@ fn examples_are_the_latest_distinct_ones() {
     let live = live(&["action = 'block'"]);
     for (second, key) in (0..30).chain([29, 25]).enumerate() {
         let get = case(&format!("GET {key}"));
-        judge(&live, &RequestContext { now: Moment(second as u64 * 1_000_000), ..get.facts() });
+        evaluate(
+            &live,
+            &RequestContext { now: Moment(second as u64 * 1_000_000), ..get.context() },
+        );
     }
     let examples = live.report().rules.remove(0).examples;
     let keys: Vec<_> = examples.into_iter().filter_map(|example| example.key).collect();
@@ -203,7 +212,7 @@ fn the_proxy_and_explain_agree_on_random_policies() {
     let word = |random: &mut fastrand::Rng| -> String {
         (0..random.usize(..4)).map(|_| random.char('a'..='b')).collect()
     };
-    let mut deciders = std::collections::BTreeSet::new();
+    let mut deciding_rules = std::collections::BTreeSet::new();
     for count in [1, 2, 3, 5, 8, 20, 50, 130, 300] {
         let rule = |_| {
             let mut fields = vec![["action = 'allow'", "action = 'block'"][random.usize(..2)]];
@@ -230,13 +239,16 @@ fn the_proxy_and_explain_agree_on_random_policies() {
                 ..case(&format!("{name} '{}' '{}'", word(&mut random), word(&mut random)))
             };
             let explanation = case.explain(file.rules());
-            if explanation.decider.is_some() {
+            if explanation.deciding_rule.is_some() {
                 expected[explanation.steps.len() - 1] += 1;
-                deciders.insert(explanation.steps.len());
+                deciding_rules.insert(explanation.steps.len());
             }
-            judge(&live, &case.facts());
+            evaluate(&live, &case.context());
         }
         assert_eq!(matches(&live), expected, "{text}");
     }
-    assert!(deciders.len() > 20 && deciders.last() > Some(&index::GROUP), "{deciders:?}");
+    assert!(
+        deciding_rules.len() > 20 && deciding_rules.last() > Some(&index::CHUNK_LEN),
+        "{deciding_rules:?}"
+    );
 }

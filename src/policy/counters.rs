@@ -63,7 +63,7 @@ pub(super) enum Event {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct RuleCounters {
     matches: AtomicU64,
     undecided: AtomicU64,
     fallbacks: [AtomicU64; Fallback::ALL.len()],
@@ -72,7 +72,7 @@ pub(super) struct Tally {
     log_buckets: [Bucket; 2],
 }
 
-impl Tally {
+impl RuleCounters {
     pub fn count_match(&self) {
         self.matches.fetch_add(1, Relaxed);
     }
@@ -86,7 +86,7 @@ impl Tally {
     }
 
     /// Keeps and logs an example, as far as the rates allow.
-    pub fn show(
+    pub fn record_example(
         &self,
         event: Event,
         now: Moment,
