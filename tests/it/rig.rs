@@ -1,6 +1,8 @@
 //! The rig itself: other tests are only as good as what it reports.
 
-use crate::support::{Metrics, Redis, Value};
+use std::time::{Duration, Instant};
+
+use crate::support::{Client, Metrics, Redis, Relay, Value};
 
 #[test]
 fn the_client_shows_exact_bytes_and_redis_counts_calls() {
@@ -23,4 +25,21 @@ fn a_scrape_is_read_with_its_escapes() {
         Metrics::parse("# a\nm{db=\"0\",key=\"a \\\"=\\\\\\n\"} 2\nm{db=\"1\"} 3\n".into());
     assert_eq!(metrics.sum("m", &[("key", "a \"=\\\n")]), 2.0);
     assert_eq!(metrics.sum("m", &[]), 5.0);
+}
+
+#[test]
+fn the_relay_delays_counts_and_records_round_trips() {
+    let (redis, delay) = (Redis::start(), Duration::from_millis(20));
+    let relay = Relay::start(&redis.address(), delay);
+    let (mut client, started) = (Client::connect(&relay.address()), Instant::now());
+    client.pipeline(["SET k v", "GET k"]);
+    assert_eq!(client.run("DEL k"), 1);
+    assert!(started.elapsed() >= 2 * delay);
+    assert_eq!(
+        (relay.round_trips(), relay.commands().join(",")),
+        (2, "SET k v,GET k,DEL k".into())
+    );
+    relay.reset();
+    client.run("PING");
+    assert_eq!((relay.round_trips(), relay.commands().join(",")), (1, "PING".into()));
 }

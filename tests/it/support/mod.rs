@@ -11,6 +11,7 @@ mod keyweir;
 mod port;
 mod process;
 mod redis;
+mod relay;
 mod sentinel;
 mod value;
 
@@ -27,6 +28,7 @@ pub use self::keyweir::{Finished, Keyweir, KeyweirBuilder, keyweir, keyweir_comm
 pub use self::port::Port;
 pub use self::process::{Process, Signal};
 pub use self::redis::{Redis, Server, server};
+pub use self::relay::Relay;
 pub use self::sentinel::SentinelGroup;
 pub use self::value::Value;
 
