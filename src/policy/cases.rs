@@ -1,5 +1,7 @@
-//! Made-up requests, for `[[test]]` and `keyweir explain`: judged rule by rule, with reasons, and
-//! without counting anything.
+//! Made-up requests, for `[[test]]` and `keyweir explain`.
+//!
+//! A case goes through the rules one by one, without the index, and gets a reason for each result.
+//! It counts nothing and spends no rate.
 
 use std::sync::Arc;
 
@@ -92,7 +94,7 @@ impl Case {
     }
 
     fn examine(&self, rule: &Definition, context: &RequestContext) -> (StepResult, String) {
-        if let Some(condition) = rule.failed_condition(context) {
+        if let Some(condition) = rule.conditions.failed_condition(context) {
             return (StepResult::NoMatch, why_not(rule, condition, context));
         }
         let mut reasons = why(rule, context);
@@ -144,7 +146,10 @@ fn why(rule: &Definition, context: &RequestContext) -> Vec<String> {
     let largest = context.request.largest_arg();
     let reasons = [
         Some(format!("it covers {}", command_name(context))),
-        rule.matching_keys(context).next().and_then(|key| matched("key", key, &when.keys)),
+        rule.conditions
+            .matching_keys(context)
+            .next()
+            .and_then(|key| matched("key", key, &when.keys)),
         when.value_over.map(|limit| format!("{largest} bytes are over {limit}")),
         client
             .address

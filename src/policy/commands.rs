@@ -24,7 +24,7 @@ pub(super) enum Selector {
 pub(super) struct Unlisted {
     /// In upper case.
     pub words: Vec<String>,
-    /// What the table makes of such a request.
+    /// What [`Command::of`] gives for such a request: its parent command, or the unknown one.
     pub command: Command,
 }
 
@@ -77,7 +77,7 @@ impl Selector {
         Err(Problem::unknown("ACL category", &format!("@{name}"), &known))
     }
 
-    /// Whether it takes in commands of every purpose.
+    /// Whether it is a category that mixes data commands with those such as MULTI and SELECT.
     pub fn is_broad(&self) -> bool {
         matches!(self, Self::Category(name) if matches!(name.as_str(), "all" | "fast" | "slow"))
     }
@@ -124,7 +124,8 @@ pub(super) fn has_subject(command: Command) -> bool {
     command.has_keys() || command.name() == "keys"
 }
 
-/// Whether the first argument is all that `keys` can match. No command's second key starts late.
+/// Whether the first argument is all that `keys` can match. Looking at eight positions is enough,
+/// because no command has its second key later than that.
 pub(super) fn has_one_key(command: Command) -> bool {
     let is_first = command.may_have_key_at(1) || command.name() == "keys";
     is_first && !(2..8).any(|at| command.may_have_key_at(at))
@@ -142,8 +143,8 @@ impl CommandSet {
         let selected =
             |command| selectors.is_empty() || selectors.iter().any(|s| s.covers(command));
         let unlisted = selectors.iter().filter_map(|selector| match selector {
-            Selector::Unlisted(unlisted) if unlisted_fit => Some(unlisted.clone()),
-            _ => None,
+            Selector::Unlisted(unlisted) => unlisted_fit.then(|| unlisted.clone()),
+            Selector::Command(_) | Selector::Category(_) => None,
         });
         Self {
             listed: CommandMap::new(|command| selected(command) && fits(command)),

@@ -1,17 +1,24 @@
-//! The conditions that a request and its client decide by themselves. An empty list asks nothing.
+//! The conditions that can be checked from the request and its client alone.
+//!
+//! This is the one place that says what matches, for the proxy and for `keyweir explain` alike. An
+//! empty list is no condition, so it holds for every request.
 
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
 use super::commands::CommandSet;
-use super::{Action, Definition, RequestContext, Stage, UnknownIdentity};
+use super::{Action, RequestContext, Stage, UnknownIdentity};
 use crate::command::Command;
 use crate::glob::Glob;
 
 #[derive(Clone, Debug)]
 pub(super) struct Conditions {
-    /// Already without the commands that the action or another condition cannot apply to.
+    /// The rule's action, which decides how strictly `commands` and `keys` are read.
+    pub action: Action,
+    /// Whether the rule can refuse a request. A condition that cannot be checked then holds.
+    pub can_refuse: bool,
+    /// Commands that the action or another condition cannot apply to are already left out.
     pub commands: CommandSet,
     pub keys: Vec<Glob>,
     pub value_over: Option<u64>,
@@ -33,7 +40,7 @@ pub(super) enum Condition {
 }
 
 impl Conditions {
-    /// Whether these hold for every request that `other` holds for, as far as is easy to see.
+    /// Whether these hold for every request that `other` holds for. It may miss a complicated case.
     pub fn cover(&self, other: &Self) -> bool {
         fn covers<T>(wide: &[T], narrow: &[T], item: impl Fn(&T, &T) -> bool) -> bool {
             let is_covered = |one| wide.iter().any(|wide| item(wide, one));
@@ -47,22 +54,19 @@ impl Conditions {
             && covers(&self.client_names, &other.client_names, Glob::covers)
             && self.commands.covers(&other.commands)
     }
-}
 
-impl Definition {
     /// The first condition that fails.
-    pub(super) fn failed_condition(&self, context: &RequestContext) -> Option<Condition> {
+    pub fn failed_condition(&self, context: &RequestContext) -> Option<Condition> {
         self.failed_request_condition(context).or_else(|| self.failed_identity_condition(context))
     }
 
-    /// The first to fail of the conditions that no earlier request can change.
-    pub(super) fn failed_request_condition(&self, context: &RequestContext) -> Option<Condition> {
-        let Conditions { commands, value_over, client_addresses, .. } = &self.conditions;
+    /// The first that fails among the conditions that no SELECT, AUTH or CLIENT SETNAME can change.
+    pub fn failed_request_condition(&self, context: &RequestContext) -> Option<Condition> {
+        let Conditions { commands, value_over, client_addresses, .. } = self;
         let RequestContext { command, request, .. } = context;
         let has_client =
             |net: &IpNet| context.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
-        // A rewrite would turn Redis's error for a wrong number of arguments into another.
-        let is_valid = !self.action.is_rewrite() || command.accepts(request.count());
+        let is_valid = !self.action.needs_valid_arity() || command.accepts(request.count());
         if !(is_valid && (commands.has(*command) || commands.unlisted(request).is_some())) {
             Some(Condition::Commands)
         } else if !self.keys_hold(context) {
@@ -76,10 +80,10 @@ impl Definition {
         }
     }
 
-    pub(super) fn failed_identity_condition(&self, context: &RequestContext) -> Option<Condition> {
-        let Conditions { databases, users, client_names, .. } = &self.conditions;
+    pub fn failed_identity_condition(&self, context: &RequestContext) -> Option<Condition> {
+        let Conditions { databases, users, client_names, .. } = self;
         let RequestContext { client, unknown, .. } = context;
-        let fails = |is_unknown, holds: bool| if is_unknown { !self.can_refuse() } else { !holds };
+        let fails = |is_unknown, holds: bool| if is_unknown { !self.can_refuse } else { !holds };
         if !databases.is_empty() && fails(unknown.db, databases.contains(&context.db)) {
             Some(Condition::Databases)
         } else if !users.is_empty() && fails(unknown.client, any_matches(users, &client.user)) {
@@ -93,41 +97,42 @@ impl Definition {
         }
     }
 
-    /// Whether a condition on the database, the user or the client's name cannot be told.
-    pub(super) fn depends_on_unknown(&self, unknown: UnknownIdentity) -> bool {
-        let Conditions { databases, users, client_names, .. } = &self.conditions;
+    /// Whether a condition is about a part of the identity that is unknown.
+    pub fn depends_on_unknown(&self, unknown: UnknownIdentity) -> bool {
+        let Conditions { databases, users, client_names, .. } = self;
         (unknown.db && !databases.is_empty())
             || (unknown.client && !(users.is_empty() && client_names.is_empty()))
     }
 
     fn keys_hold(&self, context: &RequestContext) -> bool {
-        let globs = &self.conditions.keys;
+        let globs = &self.keys;
         if globs.is_empty() {
             return true;
         }
         let sees_all =
             || context.stage == Stage::Whole || context.command.sees_all_keys(&context.request);
-        if self.action == Action::Allow {
+        // One exempt key must not carry the other keys of an MSET past the rules below.
+        if self.action.exempts() {
             let mut keys = self.subjects(context).peekable();
             return keys.peek().is_some() && keys.all(|key| any_matches(globs, key)) && sees_all();
         }
         self.matching_keys(context).next().is_some()
-            || (context.stage == Stage::End && self.can_refuse() && !sees_all())
+            || (context.stage == Stage::End && self.can_refuse && !sees_all())
     }
 
     /// The request's keys that the rule is about.
-    pub(super) fn matching_keys<'a>(
+    pub fn matching_keys<'a>(
         &self,
         context: &RequestContext<'a>,
     ) -> impl Iterator<Item = &'a [u8]> {
-        let globs = &self.conditions.keys;
+        let globs = &self.keys;
         self.subjects(context).filter(|key| globs.is_empty() || any_matches(globs, key))
     }
 
-    /// Nothing says where a module's command has its keys; nearly all have one, right after the
-    /// name. That is assumed only of a command that the rule names.
+    /// The command table cannot say where a command that it lacks has its keys. Nearly all modules
+    /// put one key right after the name, so that is assumed if the rule names the command.
     fn subjects<'a>(&self, context: &RequestContext<'a>) -> impl Iterator<Item = &'a [u8]> {
-        let unlisted = self.conditions.commands.unlisted(&context.request);
+        let unlisted = self.commands.unlisted(&context.request);
         let assumed = unlisted.filter(|_| !context.command.has_keys());
         subjects(context).chain(assumed.and_then(|name| context.request.arg(name.words.len())))
     }

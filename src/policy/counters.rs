@@ -55,7 +55,8 @@ impl Example {
     }
 }
 
-/// Each has rates of its own, so that a scan's many matches do not hide its few fallbacks.
+/// What an example shows. Each kind has its own limit, so that a scan's many matches do not crowd
+/// out its few fallbacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Event {
     Match,
@@ -134,15 +135,17 @@ impl RuleCounters {
                 log!(warn, "scan fell back; blocked")
             }
             (Event::Fallback, _) => log!(info, "scan fell back; forwarded"),
-            (_, Action::Allow) if rule.ends_search() => log!(debug, "rule matched"),
-            _ if rule.dry_run => log!(info, "dry run matched"),
-            (_, Action::Block) => log!(warn, "request blocked"),
-            _ => log!(info, "rule matched"),
+            (Event::Match, Action::Allow) if rule.ends_search() => log!(debug, "rule matched"),
+            (Event::Match, _) if rule.dry_run => log!(info, "dry run matched"),
+            (Event::Match, Action::Block) => log!(warn, "request blocked"),
+            (Event::Match, Action::Allow | Action::Scan | Action::Unlink) => {
+                log!(info, "rule matched")
+            }
         }
     }
 
     pub fn report(&self, rule: &Definition) -> RuleReport {
-        let reasons = Fallback::ALL.into_iter().filter(|_| rule.action == Action::Scan);
+        let reasons = Fallback::ALL.into_iter().filter(|_| rule.action.scans());
         RuleReport {
             name: rule.name.clone(),
             action: rule.action,

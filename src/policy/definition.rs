@@ -1,45 +1,10 @@
-//! A rule as its file gives it.
+//! A rule as its file gives it, without the counters and rate buckets that it has while in force.
 
 use std::ops::Range;
 
+use super::Action;
 use super::conditions::Conditions;
-use crate::command::Command;
 use crate::rate::Rate;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Allow,
-    Block,
-    Scan,
-    Unlink,
-}
-
-impl Action {
-    pub(super) const ALL: [Self; 4] = [Self::Allow, Self::Block, Self::Scan, Self::Unlink];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Block => "block",
-            Self::Scan => "scan",
-            Self::Unlink => "unlink",
-        }
-    }
-
-    pub(super) fn is_rewrite(self) -> bool {
-        matches!(self, Self::Scan | Self::Unlink)
-    }
-
-    pub(super) fn applies_to(self, command: Command) -> bool {
-        match self {
-            Self::Allow | Self::Block => true,
-            Self::Scan => {
-                matches!(command.name(), "keys" | "smembers" | "hgetall" | "hkeys" | "hvals")
-            }
-            Self::Unlink => matches!(command.name(), "del" | "flushdb" | "flushall"),
-        }
-    }
-}
 
 /// Whose requests share a rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,31 +18,28 @@ pub(super) enum RatePer {
 pub struct Definition {
     pub name: String,
     pub action: Action,
-    /// By its own word or by the file's.
+    /// True if the rule or the whole file has `dry_run = true`.
     pub dry_run: bool,
-    /// Whether it stays a dry run when the file is no longer one.
+    /// True if the rule itself has `dry_run = true`.
     pub(super) own_dry_run: bool,
-    /// The conditions that the request and the client decide. The next two need more.
+    /// Every condition but the next two, which need an answer from Redis or a rate bucket.
     pub(super) conditions: Conditions,
     pub(super) elements_over: Option<u64>,
     pub(super) rate_over: Option<(Rate, RatePer)>,
     pub(super) message: Option<String>,
     pub(super) falls_back_to_block: bool,
     pub(super) allow_changes: bool,
-    /// Where its name stands in the file.
+    /// Where the rule's name stands in the file.
     pub(super) span: Range<usize>,
 }
 
 impl Definition {
-    /// Whether the rule can refuse a request, so that a condition in doubt is taken to hold.
-    pub(super) fn can_refuse(&self) -> bool {
-        self.action == Action::Block || self.falls_back_to_block
-    }
-
-    /// In a file that is a dry run as a whole, `allow` still ends the search. Otherwise the rules
-    /// after it would count requests that they will never see.
+    /// Whether a match keeps the request from the rules below.
+    ///
+    /// In a file that is a dry run as a whole, `allow` still does. Otherwise the rules below it
+    /// would count requests that they will never see once the file is enforced.
     pub(super) fn ends_search(&self) -> bool {
-        !self.dry_run || (self.action == Action::Allow && !self.own_dry_run)
+        !self.dry_run || (self.action.exempts() && !self.own_dry_run)
     }
 
     pub(super) fn rate_per(&self) -> Option<RatePer> {
@@ -85,14 +47,16 @@ impl Definition {
     }
 
     pub(super) fn uses_sizes(&self) -> bool {
-        self.elements_over.is_some() || self.action == Action::Scan
+        self.elements_over.is_some() || self.action.scans()
     }
 
+    /// Whether the rule has a rate that several connections spend together.
     pub(super) fn shares_rate(&self) -> bool {
         matches!(self.rate_per(), Some(RatePer::Key | RatePer::Rule))
     }
 
-    /// A key's bucket belongs to its database.
+    /// Whether the rule depends on the database, the user or the client's name. A rate for each key
+    /// does, because the same name in two databases is two keys.
     pub(super) fn uses_identity(&self) -> bool {
         let Conditions { databases, users, client_names, .. } = &self.conditions;
         !(databases.is_empty() && users.is_empty() && client_names.is_empty())

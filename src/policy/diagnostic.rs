@@ -33,7 +33,7 @@ impl Problem {
     }
 }
 
-/// The known word that `found` is most likely a slip for.
+/// The known word that `found` is most likely a misspelling of.
 pub(crate) fn closest<'a, S: AsRef<str>>(found: &str, known: &'a [S]) -> Option<&'a str> {
     let found: String = found.chars().take(64).collect::<String>().to_lowercase();
     let distance = |word: &str| strsim::osa_distance(&found, &word.to_lowercase());

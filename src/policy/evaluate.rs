@@ -1,11 +1,14 @@
 //! Finds the rule that decides a request.
+//!
+//! The rules are split into chunks that each fit one index. For a request, the index of each chunk
+//! gives the few rules that may match, and those are evaluated in the order of the file.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::index::{CHUNK_LEN, Index, members};
 use super::rule::SharedState;
-use super::{Action, ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, Verdict};
+use super::{ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, Verdict};
 use crate::command::{Command, CommandMap};
 
 /// One whole policy. It never changes: a reload makes another.
@@ -16,7 +19,7 @@ pub struct Policy {
     enforced: CommandMap<bool>,
     element_limits: Vec<u64>,
     uses_sizes: bool,
-    /// Of its file; `None` without one.
+    /// The hash of the policy file, or `None` if there is no file.
     pub(super) hash: Option<String>,
 }
 
@@ -33,7 +36,7 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Each rule takes over from the one of its name in `previous`.
+    /// Each rule takes over the state of the rule with the same name in `previous`.
     pub(super) fn new(
         definitions: &[Definition],
         hash: Option<String>,
@@ -60,7 +63,7 @@ impl Policy {
             chunks: definitions.chunks(CHUNK_LEN).map(chunk).collect(),
             watched: CommandMap::new(|command| covering(command).next().is_some()),
             enforced: CommandMap::new(|command| {
-                covering(command).any(|rule| !rule.dry_run && rule.action != Action::Allow)
+                covering(command).any(|rule| !rule.dry_run && !rule.action.exempts())
             }),
             element_limits,
             uses_sizes: definitions.iter().any(Definition::uses_sizes),
@@ -114,8 +117,10 @@ impl Policy {
         needs
     }
 
-    /// Decides, spends rates, and counts and logs matches. `deferred_rules` gets each dry-run rule of which
-    /// all holds but an `elements_over` that `context` cannot decide.
+    /// Decides the request, spends its rates, and counts and logs each match.
+    ///
+    /// A dry run with `elements_over` cannot finish while the size is unknown. If its other
+    /// conditions hold, it is passed to `deferred_rules`, for [`Rule::evaluate_deferred`].
     pub fn evaluate(
         &self,
         context: &RequestContext,
@@ -125,14 +130,15 @@ impl Policy {
         if context.stage == Stage::Start {
             rates.start_large_request();
         }
-        // A scan that may be meant for someone else must not shield the request from a later block.
+        // If the identity is unknown, a `scan` may match a request that it was not meant for. The
+        // search then goes on, so that a `block` further down still applies.
         let mut uncertain_scan = None;
         for RuleChunk { index, rules } in &self.chunks {
             for number in members(index.candidates(context)) {
                 match rules[number].evaluate(context, rates, deferred_rules) {
                     None => {}
                     Some(Verdict::Scan(rule))
-                        if rule.definition.depends_on_unknown(context.unknown) =>
+                        if rule.definition.conditions.depends_on_unknown(context.unknown) =>
                     {
                         uncertain_scan.get_or_insert(Verdict::Scan(rule));
                     }
@@ -146,28 +152,33 @@ impl Policy {
 }
 
 impl RuleChunk {
-    /// Breaks at a rule that is sure to decide.
+    /// Breaks at a rule that is sure to decide, because the request reaches no rule below it.
     fn add_needs(&self, context: &RequestContext, needs: &mut Needs) -> ControlFlow<()> {
         let index = &self.index;
         let set = index.by_request(index.by_command[context.command], context);
         let rule = |number: usize| &self.rules[number].definition;
         let (mut reached, mut flow) = (set, ControlFlow::Continue(()));
-        for number in members(index.by_identity(set & index.enforced, context)) {
+        for number in members(index.by_identity(set & (index.deciding | index.with_needs), context))
+        {
             let rule = rule(number);
-            if rule.failed_condition(context).is_some() {
+            if rule.conditions.failed_condition(context).is_some() {
                 continue;
             }
-            needs.login |= rule.shares_rate();
-            needs.elements |= rule.uses_sizes();
-            if rule.elements_over.is_none() && rule.rate_over.is_none() {
+            if rule.dry_run {
+                needs.dry_run_elements |= rule.elements_over.is_some();
+            } else {
+                needs.login |= rule.shares_rate();
+                needs.elements |= rule.uses_sizes();
+            }
+            if rule.ends_search() && rule.elements_over.is_none() && rule.rate_over.is_none() {
+                // Keep this rule and those above it.
                 reached &= !(!1 << number);
                 flow = ControlFlow::Break(());
                 break;
             }
         }
-        let mut asking = members(reached & index.using_identity);
-        needs.identity |=
-            asking.any(|number| rule(number).failed_request_condition(context).is_none());
+        needs.identity |= members(reached & index.using_identity)
+            .any(|number| rule(number).conditions.failed_request_condition(context).is_none());
         flow
     }
 }

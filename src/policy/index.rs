@@ -1,7 +1,8 @@
 //! Rules out many rules at once, so that a long policy costs about as little as a short one.
 //!
-//! A set of rules is the bits of one integer, and each fact of a request masks some out. The index
-//! may keep a rule that does not match, but never drops one that does.
+//! A set of rules is the bits of one integer, and each property of a request (its command, key,
+//! user and so on) clears some bits. The index may keep a rule that does not match, but it never
+//! drops one that does.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -15,7 +16,7 @@ use crate::command::CommandMap;
 use crate::glob::Glob;
 use crate::key::MAX_NAME;
 
-/// Bit `n` is the group's rule number `n`.
+/// Bit `n` stands for rule number `n` of the chunk.
 pub(super) type RuleSet = u128;
 
 /// How many rules one index takes.
@@ -24,7 +25,7 @@ pub(super) const CHUNK_LEN: usize = RuleSet::BITS as usize;
 /// How many bytes of each part of a glob are looked at.
 const DEPTH: usize = 64;
 
-/// The numbers in a set, rising.
+/// The numbers of the rules in a set, in rising order.
 pub(super) fn members(mut set: RuleSet) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let first = (set != 0).then(|| set.trailing_zeros() as usize)?;
@@ -40,8 +41,9 @@ fn rules_where(rules: &[Definition], holds: impl Fn(&Definition) -> bool) -> Rul
 #[derive(Debug)]
 pub(super) struct Index {
     pub by_command: CommandMap<RuleSet>,
-    pub enforced: RuleSet,
-    /// The rules that [`super::Needs`] is about.
+    /// The rules that end the search when they match.
+    pub deciding: RuleSet,
+    /// The rules that can set a field of [`super::Needs`].
     pub with_needs: RuleSet,
     pub using_identity: RuleSet,
     has_one_key: CommandMap<bool>,
@@ -61,9 +63,11 @@ impl Index {
             by_command: CommandMap::new(|command| {
                 rules_where(rules, |rule| rule.conditions.commands.may_have(command))
             }),
-            enforced: rules_where(rules, |rule| !rule.dry_run),
+            deciding: rules_where(rules, Definition::ends_search),
             with_needs: rules_where(rules, |rule| {
-                rule.uses_identity() || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
+                rule.uses_identity()
+                    || rule.elements_over.is_some()
+                    || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
             }),
             using_identity: rules_where(rules, Definition::uses_identity),
             has_one_key: CommandMap::new(has_one_key),
@@ -85,7 +89,7 @@ impl Index {
         self.by_request(self.by_identity(self.by_command[context.command], context), context)
     }
 
-    /// Drops rules for which [`Definition::failed_request_condition`] would find something.
+    /// Drops rules for which [`Conditions::failed_request_condition`] would find something.
     #[inline(always)]
     pub fn by_request(&self, mut set: RuleSet, context: &RequestContext) -> RuleSet {
         if context.request.largest_arg() as u64 <= self.values.1 {
@@ -106,11 +110,11 @@ impl Index {
             true => context.request.arg(1).map(filter),
             false => subjects(context).map(filter).reduce(|kept, more| kept | more),
         };
-        // Without a key in the table, only the rule knows what to match.
+        // For a command that the table lacks, only the rule knows which argument is the key.
         kept.unwrap_or(set)
     }
 
-    /// Drops rules for which [`Definition::failed_identity_condition`] would find something.
+    /// Drops rules for which [`Conditions::failed_identity_condition`] would find something.
     #[inline]
     pub fn by_identity(&self, mut set: RuleSet, context: &RequestContext) -> RuleSet {
         if set & self.using_identity == 0 {
@@ -127,10 +131,10 @@ impl Index {
     }
 }
 
-/// Sifts by the literal parts of the rules' globs.
+/// Filters by the literal start, end and middle of the rules' globs.
 #[derive(Debug)]
 struct NameFilter {
-    /// The rules that any of the three can drop.
+    /// The rules that any of the three filters can drop.
     filtered: RuleSet,
     starts: ByteFilter,
     ends: ByteFilter,
@@ -174,12 +178,12 @@ fn octet_ranges(net: &IpNet) -> Start {
     first.into_iter().zip(last).map(|(first, last)| first..=last).collect()
 }
 
-/// For each position of a text and each byte, the rules that this byte there leaves possible.
+/// A table that gives, for each position in a text and each byte there, the rules that can match.
 #[derive(Debug)]
 struct ByteFilter {
     /// The rules that it can drop.
     filtered: RuleSet,
-    /// The most telling first, so that a start that all rules share is rarely read.
+    /// Those that drop the most rules come first, so a prefix that all rules share is rarely read.
     positions: Vec<Position>,
 }
 

@@ -1,8 +1,8 @@
 //! Warnings about rules that are valid, but unlikely to do what their author wants.
 
+use super::Definition;
 use super::commands::has_one_key;
 use super::diagnostic::{Diagnostics, Problem};
-use super::{Action, Definition};
 use crate::command::Command;
 use crate::glob::Glob;
 
@@ -25,11 +25,13 @@ pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
     }
 }
 
+/// Whether `earlier` decides every request that `later` could match.
 fn shadows(earlier: &Definition, later: &Definition) -> bool {
-    // `allow` wants all keys to match, where the others want any.
+    // `allow` needs every key of a request to match, and other actions need only one. So an MGET
+    // can pass an `allow` and still match a later rule with the same `keys`.
     let keys_compare = earlier.conditions.keys.is_empty()
-        || earlier.action != Action::Allow
-        || later.action == Action::Allow
+        || !earlier.action.exempts()
+        || later.action.exempts()
         || Command::all().filter(|&one| later.conditions.commands.has(one)).all(has_one_key);
     !earlier.own_dry_run
         && earlier.rate_over.is_none()
@@ -49,7 +51,7 @@ fn blocks_by_name(rule: &Definition) -> Option<Problem> {
     let covers =
         |name: &&str| Command::named(name).is_some_and(|command| when.commands.has(command));
     let names: Vec<_> = ["HGETALL", "SMEMBERS"].into_iter().filter(covers).collect();
-    (rule.action == Action::Block && !is_narrowed && !names.is_empty()).then(|| {
+    (rule.action.refuses() && !is_narrowed && !names.is_empty()).then(|| {
         Problem::new(format!("rule '{}' blocks {} unconditionally", rule.name, names.join(" and "))).help(
             "job queues read small collections this way, and RQ loses a job when that is refused; \
              add `elements_over = 5000` or `keys`",

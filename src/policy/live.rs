@@ -1,4 +1,7 @@
 //! The policy in force, and its replacement when the file changes.
+//!
+//! Workers read the current policy without a lock. A reload builds a whole new policy and swaps it
+//! in, so no request is evaluated by half of one file and half of another.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,10 +17,10 @@ use crate::key::Naming;
 /// How often to call [`LivePolicy::poll`].
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A file caught halfway through a save may well be valid, so it must read the same this often.
+/// A half-written file may well be valid TOML, so this many polls in a row must read the same text.
 const AGREEING_POLLS: u32 = 2;
 
-/// `generator > policy.toml` leaves the file empty for as long as the generator thinks.
+/// `generator > policy.toml` leaves the file empty until the generator writes its output.
 const AGREEING_POLLS_IF_EMPTY: u32 = 7;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +43,7 @@ pub struct LivePolicy {
     shared: Arc<SharedState>,
     /// Locked for a whole reload, so that an older file never replaces a newer one.
     watch: Mutex<Option<WatchedFile>>,
-    /// Apart from `watch`, so that a report never waits for the disk.
+    /// It has its own lock, so that a report never waits for the disk.
     status: Mutex<Status>,
 }
 
@@ -97,7 +100,7 @@ impl LivePolicy {
         }
     }
 
-    /// Reloads a file that has changed and has come to rest. Blocks.
+    /// Reloads a file that has changed, once it has stopped changing. Blocks.
     ///
     /// It compares content, since a ConfigMap is updated by swapping a symlink further up the path.
     pub fn poll(&self) {

@@ -1,18 +1,24 @@
-//! Deciding what becomes of a request. `docs/policy.md` is the reference for users.
+//! Decides what becomes of a request. `docs/policy.md` is the reference for users.
 //!
-//! `file` turns text into definitions, and `lint` and `cases` check them. A [`Policy`] joins each
-//! definition to its counts and rate buckets, and never changes; [`LivePolicy`] swaps one whole
-//! policy for the next. `index` only spares work: `conditions` alone says what matches, for the
-//! proxy and for [`Case::explain`] alike.
+//! `file` turns text into a [`Definition`] for each rule, and `lint` and `cases` check them. A
+//! [`Rule`] joins a definition to its counters and rate buckets. A [`Policy`] is a list of rules that
+//! never changes, and [`LivePolicy`] swaps one whole policy for the next. `conditions` alone says
+//! what matches; `index` only saves work.
 
+// A new action or verdict must not fall through a `_` and be forwarded unnoticed.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+mod action;
 mod cases;
 mod commands;
 mod conditions;
+mod connection_rates;
 mod context;
 mod counters;
 mod definition;
 mod diagnostic;
 mod evaluate;
+mod fallback;
 mod file;
 mod index;
 mod lint;
@@ -20,19 +26,20 @@ mod live;
 mod rule;
 mod simulator;
 
+pub use action::Action;
 pub use cases::{Case, Explanation, StepResult};
-pub use context::{
-    CompletedRequest, Fallback, Needs, RequestContext, Stage, UnknownIdentity, Verdict,
-};
+pub use connection_rates::ConnectionRates;
+pub use context::{CompletedRequest, Needs, RequestContext, Stage, UnknownIdentity};
 pub use counters::{Example, RuleReport};
-pub use definition::{Action, Definition};
+pub use definition::Definition;
 pub use diagnostic::Rejected;
 pub(crate) use diagnostic::closest;
 pub use evaluate::Policy;
+pub use fallback::Fallback;
 pub use file::PolicyFile;
 pub(crate) use lint::glob_pitfall;
 pub use live::{LivePolicy, POLL_INTERVAL, PolicyReport};
-pub use rule::{ConnectionRates, Rule};
+pub use rule::{Rule, Verdict};
 pub use simulator::PolicySimulator;
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
-//! A rule in force: its definition, with the buckets and counts that outlive a reload.
+//! A rule in force: its definition, together with its rate bucket and its counters.
+//!
+//! A reload makes new rules. Each takes over the bucket and the counters of the old rule with the
+//! same name, so that editing a file neither resets a limit nor loses a count.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +11,9 @@ use siphasher::sip::SipHasher13;
 use super::commands::has_subject;
 use super::counters::{Event, Example, RuleCounters, RuleReport};
 use super::definition::RatePer;
-use super::{Action, CompletedRequest, Definition, Fallback, RequestContext, Stage, Verdict};
+use super::{
+    Action, CompletedRequest, ConnectionRates, Definition, Fallback, RequestContext, Stage,
+};
 use crate::clock::Moment;
 use crate::key::{self, Naming};
 use crate::rate::{Bucket, KeyedBuckets, Rate};
@@ -21,37 +26,17 @@ pub(super) struct SharedState {
     pub naming: Option<Naming>,
 }
 
-/// A connection's own rate buckets. Takes no heap memory until a rule needs one.
-#[derive(Debug, Default)]
-pub struct ConnectionRates {
-    buckets: Vec<(u64, Bucket)>,
-    /// The dry runs that matched the start of the latest large request, so that its end does not
-    /// count them again.
-    counted: Vec<u64>,
+/// What the session must do with a request.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Forward,
+    /// The error's text, which starts with `ERR keyweir: `.
+    Block(String),
+    Scan(Arc<Rule>),
+    Unlink,
 }
 
-impl ConnectionRates {
-    pub(super) fn start_large_request(&mut self) {
-        self.counted.clear();
-    }
-
-    /// Whether a new value would do as well.
-    pub(super) fn is_idle(&self, now: Moment) -> bool {
-        self.buckets.iter().all(|(_, bucket)| bucket.is_full(now))
-    }
-
-    fn bucket(&mut self, rule: u64, now: Moment) -> &Bucket {
-        let at = self.buckets.iter().position(|(owner, _)| *owner == rule).unwrap_or_else(|| {
-            // Rules come and go with reloads.
-            self.buckets.retain(|(_, bucket)| !bucket.is_full(now));
-            self.buckets.push((rule, Bucket::default()));
-            self.buckets.len() - 1
-        });
-        &self.buckets[at].1
-    }
-}
-
-/// What was found to be over a rule's limits. Each is a figure and its limit.
+/// By how much a request is over a rule's limits. Each pair is a measured figure and its limit.
 #[derive(Clone, Copy, Debug, Default)]
 struct Excess {
     elements: Option<(u64, u64)>,
@@ -72,7 +57,7 @@ impl Excess {
 
 pub struct Rule {
     pub(super) definition: Definition,
-    /// From the name alone, so that buckets outlive any other change.
+    /// A hash of the name alone, so that the rule's buckets survive any other change to it.
     id: u64,
     bucket: Arc<Bucket>,
     counters: Arc<RuleCounters>,
@@ -85,7 +70,7 @@ impl Rule {
         shared: &Arc<SharedState>,
         same_name: Option<&Self>,
     ) -> Self {
-        // What a dry run would have blocked must not pass for blocked.
+        // Matches that a dry run counted must not show as refusals once the rule is enforced.
         let effect = |rule: &Definition| (rule.action, rule.dry_run);
         let same_effect = same_name.filter(|rule| effect(&rule.definition) == effect(&definition));
         Self {
@@ -105,7 +90,7 @@ impl Rule {
         self.counters.report(&self.definition)
     }
 
-    /// `None` if the search goes on.
+    /// Returns `None` if the search goes on to the next rule.
     pub(super) fn evaluate(
         self: &Arc<Self>,
         context: &RequestContext,
@@ -114,7 +99,9 @@ impl Rule {
     ) -> Option<Verdict> {
         let rule = &self.definition;
         let is_end = context.stage == Stage::End;
-        if rule.failed_condition(context).is_some() || (is_end && rule.rate_over.is_some()) {
+        if rule.conditions.failed_condition(context).is_some()
+            || (is_end && rule.rate_over.is_some())
+        {
             return None;
         }
         let mut excess = Excess::default();
@@ -131,15 +118,16 @@ impl Rule {
                 return None;
             }
         }
-        let mut key = rule.matching_keys(context).next();
+        let mut key = rule.conditions.matching_keys(context).next();
         if let Some((limit, per)) = rule.rate_over {
             let over = |bucket: &Bucket| bucket.take(limit, context.now).err();
             let found = match per {
                 RatePer::Connection => over(rates.bucket(self.id, context.now)),
-                // A dry run may not ask, and would miss each connection's first requests.
+                // A dry run never waits to learn whether the client is logged in. It assumes so,
+                // or it would miss the first requests of every connection.
                 _ if !context.logged_in && !rule.dry_run => None,
                 RatePer::Rule => over(&self.bucket),
-                RatePer::Key => rule.matching_keys(context).find_map(|name| {
+                RatePer::Key => rule.conditions.matching_keys(context).find_map(|name| {
                     key = Some(name);
                     over(self.key_bucket(context.db, name))
                 }),
@@ -148,20 +136,22 @@ impl Rule {
         }
         excess.bytes =
             rule.conditions.value_over.map(|limit| (context.request.largest_arg() as u64, limit));
-        if !is_end || (rule.action == Action::Block && !rates.counted.contains(&self.id)) {
+        if !is_end || (rule.action.refuses() && !rates.has_matched_start(self.id)) {
             self.counters.count_match();
             self.record_example(Event::Match, context.now, || {
                 self.example(context, key, excess.describe())
             });
         }
         if context.stage == Stage::Start && rule.dry_run {
-            rates.counted.push(self.id);
+            rates.note_matched_start(self.id);
         }
         rule.ends_search().then(|| match rule.action {
+            Action::Allow => Verdict::Forward,
             Action::Block => Verdict::Block(self.refusal(context, excess.describe())),
-            Action::Scan if !is_end => Verdict::Scan(Arc::clone(self)),
-            Action::Unlink if !is_end => Verdict::Unlink,
-            _ => Verdict::Forward,
+            // Redis already has the start of the request, so it is too late to replace it.
+            Action::Scan | Action::Unlink if is_end => Verdict::Forward,
+            Action::Scan => Verdict::Scan(Arc::clone(self)),
+            Action::Unlink => Verdict::Unlink,
         })
     }
 
@@ -174,7 +164,7 @@ impl Rule {
             Some(format!("{size}it could not be scanned, because {}", reason.cause()))
         };
         self.counters.count_fallback(reason);
-        let key = rule.matching_keys(context).next();
+        let key = rule.conditions.matching_keys(context).next();
         self.record_example(Event::Fallback, context.now, || self.example(context, key, cause()));
         if rule.falls_back_to_block {
             Verdict::Block(self.refusal(context, cause()))
@@ -183,8 +173,18 @@ impl Rule {
         }
     }
 
-    /// Finishes a dry run that [`super::Policy::evaluate`] put off until the reply showed the size.
+    /// Finishes a dry run that [`super::Policy::evaluate`] deferred until the size was known.
+    /// `rates` are those of the request's connection.
+    pub fn evaluate_deferred(&self, call: &CompletedRequest, rates: &mut ConnectionRates) {
+        self.finish_dry_run(call, Some(rates));
+    }
+
+    /// As [`Rule::evaluate_deferred`], for a caller that lacks the connection's rate buckets.
     pub fn evaluate_completed(&self, call: &CompletedRequest) {
+        self.finish_dry_run(call, None);
+    }
+
+    fn finish_dry_run(&self, call: &CompletedRequest, rates: Option<&mut ConnectionRates>) {
         let Some((found, limit)) = call.elements.zip(self.definition.elements_over) else {
             return self.counters.count_undecided();
         };
@@ -196,10 +196,10 @@ impl Rule {
             let bucket = match per {
                 RatePer::Rule => &self.bucket,
                 RatePer::Key => self.key_bucket(call.db, call.key.unwrap_or_default()),
-                // The connection's own buckets are not at hand, but its `Client` is its own too.
-                RatePer::Connection => {
-                    self.shared.buckets.bucket((self.id, Arc::as_ptr(call.client)))
-                }
+                RatePer::Connection => match rates {
+                    Some(rates) => rates.bucket(self.id, call.now),
+                    None => self.shared.buckets.bucket((self.id, Arc::as_ptr(call.client))),
+                },
             };
             let Err(found) = bucket.take(limit, call.now) else { return };
             excess.rate = Some((found, limit));
@@ -249,7 +249,8 @@ impl Rule {
         }
     }
 
-    /// Never the request's own bytes: an unknown name may be a password typed in the wrong place.
+    /// The name never comes from the request itself, because an unknown command may be a password
+    /// that was typed in the wrong place.
     fn command_name(&self, context: &RequestContext) -> String {
         match self.definition.conditions.commands.unlisted(&context.request) {
             Some(unlisted) => unlisted.words.join(" "),

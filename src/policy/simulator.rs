@@ -8,8 +8,8 @@ use std::sync::Arc;
 use ahash::HashMap;
 
 use super::{
-    CompletedRequest, ConnectionRates, LivePolicy, PolicyFile, PolicyReport, RequestContext, Rule,
-    Stage, UnknownIdentity,
+    CompletedRequest, ConnectionRates, LivePolicy, PolicyFile, PolicyReport, RequestContext, Stage,
+    UnknownIdentity,
 };
 use crate::client::Client;
 use crate::clock::Moment;
@@ -54,7 +54,7 @@ impl PolicySimulator {
         Self { policy, rates: HashMap::default(), notes }
     }
 
-    /// Judges one request. `connection` is any number that tells its connection from the others.
+    /// Evaluates one request. `connection` is any number that tells its connection from the others.
     pub fn evaluate(
         &mut self,
         connection: u64,
@@ -80,9 +80,9 @@ impl PolicySimulator {
         };
         let completed = CompletedRequest { now, command, key: None, client, db, elements: None };
         let mut rates = self.rates.remove(&connection).unwrap_or_default();
-        policy.evaluate(&context, &mut rates, &mut |rule: &Arc<Rule>| {
-            rule.evaluate_completed(&completed)
-        });
+        let mut deferred_rules = Vec::new();
+        policy.evaluate(&context, &mut rates, &mut |rule| deferred_rules.push(Arc::clone(rule)));
+        deferred_rules.iter().for_each(|rule| rule.evaluate_deferred(&completed, &mut rates));
         if self.rates.len() >= MAX_CONNECTIONS {
             self.rates.clear();
         }

@@ -36,7 +36,7 @@ impl PolicyFile {
         Self::parse(&path.to_string_lossy(), &read_text(path)?)
     }
 
-    /// For finding out why a test fails.
+    /// Skips the `[[test]]` tables, so that `keyweir explain` can show why one fails.
     pub fn read_without_testing(path: &Path) -> Result<Self, Rejected> {
         Self::check(&path.to_string_lossy(), &read_text(path)?, false)
     }
@@ -62,7 +62,7 @@ impl PolicyFile {
             found.reject()
         })?;
         refuse_config_fields(document.get_ref(), &mut found)?;
-        let mut top = Table::new(document.get_ref(), 0..0, FIELDS, &mut found);
+        let mut top = top_table(document.get_ref(), &mut found);
         let dry_run = top.one("dry_run", table::flag).unwrap_or(false);
         let rules = top.tables("rule", rule::FIELDS, |table| rule::read(table, dry_run));
         let tests = top.tables("test", case::FIELDS, |table| case::read(table, &rules));
@@ -73,7 +73,7 @@ impl PolicyFile {
                     .error(rule.span.clone(), problem.help("counts and rates go by a rule's name"));
             }
         }
-        // With a rule missing, tests and warnings would only mislead.
+        // After an error a rule may be missing, so tests and warnings would only mislead.
         if !found.has_errors() {
             lint::check(&rules, &mut found);
             tests.iter().filter(|_| run_tests).for_each(|test| test.run(&rules, &mut found));
@@ -112,7 +112,22 @@ impl PolicyFile {
     }
 }
 
-/// A field that is no slip for one of a policy's may be the config file's, and hold its secret.
+/// The fields at the top of the file. One that belongs in a rule shows that `[[rule]]` is missing.
+fn top_table<'a>(top: &'a DeTable<'a>, found: &'a mut Diagnostics) -> Table<'a> {
+    let mut reported = FIELDS.to_vec();
+    for name in top.keys() {
+        let field = name.get_ref().as_ref();
+        if rule::FIELDS.contains(&field) && !FIELDS.contains(&field) {
+            let problem = Problem::new(format!("unknown field {field:?}"));
+            found.error(name.span(), problem.help("start each rule with a line `[[rule]]`"));
+            reported.push(field);
+        }
+    }
+    Table::new(top, 0..0, &reported, found)
+}
+
+/// A field that does not resemble any field of a policy suggests that this is the config file. That
+/// file may hold `mask_secret`, so the error does not quote the line.
 fn refuse_config_fields(top: &DeTable, found: &mut Diagnostics) -> Result<(), Rejected> {
     let familiar = [FIELDS, rule::FIELDS].concat();
     for name in top.keys().filter(|name| closest(name.get_ref(), &familiar).is_none()) {

@@ -40,13 +40,14 @@ pub(super) const RATES_PER: [(&str, RatePer); 3] =
     [("key", RatePer::Key), ("connection", RatePer::Connection), ("rule", RatePer::Rule)];
 pub(super) const FALLBACKS: [(&str, bool); 2] = [("forward", false), ("block", true)];
 
-/// `None` only after an error.
+/// Returns `None` only after it has reported an error.
 pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
     table.require("name", r#""no-huge-hashes""#);
     table.require("action", r#""block""#);
     let name = table.one("name", name);
     let actions = Action::ALL.map(|action| (action.as_str(), action));
     let action = table.one("action", |text| choice("action", text, &actions));
+    let action = action.unwrap_or(Action::Block);
     let selectors = table.list("commands", Selector::parse);
     let rate_per = table.one("rate_per", |text| choice("`rate_per`", text, &RATES_PER));
     let own_dry_run = table.one("dry_run", flag);
@@ -55,10 +56,12 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         table.one("message", |text| Ok(text.split_whitespace().collect::<Vec<_>>().join(" ")));
     let mut rule = Definition {
         name: name.clone().unwrap_or_default(),
-        action: action.unwrap_or(Action::Block),
+        action,
         dry_run: file_dry_run || own_dry_run == Some(true),
         own_dry_run: own_dry_run == Some(true),
         conditions: Conditions {
+            action,
+            can_refuse: action.refuses() || fallback == Some(true),
             commands: CommandSet::new(&[], |_| false, false),
             keys: globs(&mut table, "keys"),
             value_over: table.one("value_over", parsed).map(|Size(bytes)| bytes),
@@ -90,17 +93,21 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
     name.map(|_| rule)
 }
 
+/// Checks the fields that make sense only together with another.
 fn check_pairs(table: &mut Table, rule: &Definition) {
-    for (field, needed, is_there) in [
-        ("rate_per", "`rate_over`", rule.rate_over.is_some()),
-        ("fallback", "`action = \"scan\"`", rule.action == Action::Scan),
-        ("allow_changes", "`action = \"scan\"`", rule.action == Action::Scan),
-    ] {
-        if table.has(field) && !is_there {
-            table.error(table.span(field), Problem::new(format!("`{field}` needs {needed}")));
+    if table.has("rate_per") && rule.rate_over.is_none() {
+        table.error(table.span("rate_per"), Problem::new("`rate_per` needs `rate_over`"));
+    }
+    for field in FIELDS.iter().filter(|field| !rule.action.own_fields().contains(field)) {
+        let owners = Action::ALL.into_iter().filter(|action| action.own_fields().contains(field));
+        let owners: Vec<_> =
+            owners.map(|action| format!("`action = \"{}\"`", action.as_str())).collect();
+        if table.has(field) && !owners.is_empty() {
+            let text = format!("`{field}` needs {}", owners.join(" or "));
+            table.error(table.span(field), Problem::new(text));
         }
     }
-    if rule.action == Action::Allow && rule.rate_over.is_some() {
+    if rule.action.exempts() && rule.rate_over.is_some() {
         let problem = Problem::new("this allows only the requests beyond the rate");
         table.found.warning(
             table.span("rate_over"),
@@ -144,9 +151,7 @@ fn requirements(rule: &Definition) -> Vec<Requirement> {
         is_strict: false,
     };
     let requirements = [
-        (action == Action::Scan)
-            .then(|| of_action("it answers KEYS, SMEMBERS, HGETALL, HKEYS and HVALS")),
-        (action == Action::Unlink).then(|| of_action("it changes DEL, FLUSHDB and FLUSHALL")),
+        action.commands_help().map(of_action),
         rule.elements_over.map(|_| of_size()),
         (!rule.conditions.keys.is_empty()).then(|| of_keys("`keys`")),
         (rule.rate_per() == Some(RatePer::Key)).then(|| of_keys("`rate_per = \"key\"`")),
@@ -154,20 +159,21 @@ fn requirements(rule: &Definition) -> Vec<Requirement> {
     requirements.into_iter().flatten().collect()
 }
 
-/// Were one of these refused by chance, those pipelined behind it would run outside their
-/// transaction, in another database or as another user.
+/// A broad `block` rule must not refuse these commands. The requests that are pipelined behind one
+/// would still run: outside their transaction, in another database or as another user.
 fn affects_later_requests(command: Command) -> bool {
     command.is_in("transaction")
         || matches!(command.name(), "select" | "auth" | "hello" | "reset" | "quit")
 }
 
-/// A category quietly narrows to the commands that fit. A command that is named must fit.
+/// The commands that the rule covers. A category is narrowed to the commands that meet the rule's
+/// requirements, but a command that is named and does not meet them is reported.
 fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selector>>) -> CommandSet {
     let requirements = requirements(rule);
     let specific: Vec<_> =
         selectors.iter().map(Spanned::get_ref).filter(|one| !one.is_broad()).collect();
     let is_exempt = |command| {
-        rule.action == Action::Block
+        rule.action.refuses()
             && affects_later_requests(command)
             && !specific.iter().any(|one| one.covers(command))
     };
@@ -222,7 +228,7 @@ fn globs(table: &mut Table, field: &str) -> Vec<Glob> {
     values(globs)
 }
 
-/// IPv4 in IPv6's clothes becomes IPv4, as a client's address does.
+/// An IPv4-mapped address such as `::ffff:10.0.0.1` becomes IPv4, as a client's address does.
 fn network(text: &str) -> Result<IpNet, Problem> {
     let text = text.trim();
     let net = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {

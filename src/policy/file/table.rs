@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::policy::diagnostic::{Diagnostics, Problem};
 
-/// For rules, tests and the items of a list alike.
+/// The most rules, tests, or items of one list.
 const MAX_ITEMS: usize = 1000;
 const MAX_TEXT: usize = 1000;
 
@@ -31,11 +31,7 @@ impl<'a> Table<'a> {
     ) -> Self {
         let mut table = Self { entries, header, found, is_valid: true };
         for name in entries.keys().filter(|name| !fields.contains(&name.get_ref().as_ref())) {
-            let mut problem = Problem::unknown("field", name.get_ref(), fields);
-            if fields == super::FIELDS && super::rule::FIELDS.contains(&name.get_ref().as_ref()) {
-                problem = problem.help("start each rule with a line `[[rule]]`");
-            }
-            table.error(name.span(), problem);
+            table.error(name.span(), Problem::unknown("field", name.get_ref(), fields));
         }
         table
     }
@@ -54,7 +50,7 @@ impl<'a> Table<'a> {
         self.entries.contains_key(field)
     }
 
-    /// Of the field's value, or else of the table's header.
+    /// Where the field's value stands, or the table's header if the field is absent.
     pub fn span(&self, field: &str) -> Range<usize> {
         self.entries.get(field).map_or(self.header.clone(), Spanned::span)
     }
@@ -99,14 +95,11 @@ impl<'a> Table<'a> {
     ) -> Vec<T> {
         let mut all = Vec::new();
         for item in self.items(field) {
-            match item.get_ref() {
-                DeValue::Table(entries) => {
-                    all.extend(read(Table::new(entries, item.span(), fields, self.found)));
-                }
-                _ => self.error(
-                    item.span(),
-                    Problem::new(format!("start each {field} with a line `[[{field}]]`")),
-                ),
+            if let DeValue::Table(entries) = item.get_ref() {
+                all.extend(read(Table::new(entries, item.span(), fields, self.found)));
+            } else {
+                let text = format!("start each {field} with a line `[[{field}]]`");
+                self.error(item.span(), Problem::new(text));
             }
         }
         all
@@ -124,6 +117,7 @@ impl<'a> Table<'a> {
         &items[..items.len().min(MAX_ITEMS)]
     }
 
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other kind of value is an error")]
     fn scalar<T>(
         &mut self,
         field: &str,

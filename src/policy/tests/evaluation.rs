@@ -98,11 +98,50 @@ fn needs_only_what_a_rule_within_reach_asks() {
     ]);
     let needs = |line| live.current().needs(&case(line).context());
     let none = Needs::default();
-    assert_eq!(["SMEMBERS queue:1", "HGETALL queue:1", "HKEYS h"].map(needs), [none; 3]);
-    assert_eq!(needs("SMEMBERS s"), Needs { identity: true, ..none });
+    let dry = Needs { dry_run_elements: true, ..none };
+    assert_eq!(["SMEMBERS queue:1", "HGETALL queue:1", "HKEYS h"].map(needs), [dry; 3]);
+    assert_eq!(needs("SMEMBERS s"), Needs { identity: true, ..dry });
     assert_eq!(needs("GET k"), Needs { login: true, ..none });
-    assert_eq!(needs("HGETALL h"), Needs { elements: true, ..none });
+    assert_eq!(needs("HGETALL h"), Needs { elements: true, ..dry });
     assert_eq!(matches(&live), [0; 5]);
+}
+
+#[test]
+fn a_dry_file_asks_for_the_sizes_that_the_enforced_file_would() {
+    let rules = text(&[
+        "action = 'allow'; keys = 'queue:*'",
+        "action = 'block'; commands = ['HSET', 'DEL']; elements_over = 1",
+    ]);
+    let [enforced, dry] = ["", "dry_run = true\n"]
+        .map(|top| LivePolicy::from_text(&format!("{top}{rules}")).unwrap());
+    for (line, asks) in
+        [("HSET h f v", true), ("DEL h", true), ("DEL queue:1", false), ("HKEYS h", false)]
+    {
+        let needs = |live: &LivePolicy| live.current().needs(&case(line).context());
+        assert_eq!(needs(&enforced), Needs { elements: asks, ..Needs::default() }, "{line}");
+        assert_eq!(needs(&dry), Needs { dry_run_elements: asks, ..Needs::default() }, "{line}");
+    }
+}
+
+#[test]
+fn a_dry_run_spends_one_rate_for_each_connection_whenever_it_learns_the_size() {
+    let live = live(&[
+        "action = 'block'; elements_over = 5; rate_over = '1/h'; rate_per = 'connection'; dry_run = true",
+    ]);
+    let read = case("HGETALL h");
+    let RequestContext { now, command, client, db, .. } = read.context();
+    let completed =
+        CompletedRequest { now, command, key: Some(b"h"), client, db, elements: Some(9) };
+    for _connection in 0..3 {
+        let (mut rates, mut deferred) = (ConnectionRates::default(), Vec::new());
+        for elements in [Some(9), None] {
+            let context = RequestContext { elements, ..read.context() };
+            live.current()
+                .evaluate(&context, &mut rates, &mut |rule| deferred.push(Arc::clone(rule)));
+        }
+        deferred[0].evaluate_deferred(&completed, &mut rates);
+    }
+    assert_eq!(matches(&live), [3]);
 }
 
 #[test]
@@ -115,7 +154,7 @@ fn a_client_that_is_not_logged_in_spends_no_shared_rate() {
 }
 
 #[test]
-fn a_dry_run_judges_the_size_and_then_the_rate_by_the_reply() {
+fn a_dry_run_checks_the_size_and_then_the_rate_by_the_reply() {
     let live = live(&["action = 'block'; elements_over = 5; rate_over = '1/h'; dry_run = true"]);
     let read = case("HGETALL h");
     let RequestContext { now, command, client, db, .. } = read.context();
