@@ -26,6 +26,8 @@ pub fn for_big_key(value_type: ValueType) -> &'static str {
              part a TTL."
         }
         ValueType::Stream => "Cap it with XADD's MAXLEN or MINID.",
+        ValueType::Json => "Fetch only the paths that are needed, or split the document.",
+        ValueType::Array | ValueType::VectorSet => "Split it into several keys.",
     }
 }
 
@@ -87,7 +89,7 @@ fn growing(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
         ValueType::Hash | ValueType::Set => {
             "Remove what is stale, or split it by time and give each part a TTL."
         }
-        ValueType::Zset | ValueType::Stream => for_big_key(value_type),
+        _ => for_big_key(value_type),
     };
     let mut writers = key.callers.iter().map(|caller| caller.command);
     let adder = writers.find(|command| {

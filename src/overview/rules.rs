@@ -25,6 +25,7 @@ impl Rule {
                 user: naming.client(&example.client.user),
                 library: naming.client(&example.client.library),
                 address: example.client.address,
+                ..stats::ClientIdentity::default()
             })
                 .into(),
             measured: example.measured.clone(),

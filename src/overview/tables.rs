@@ -122,14 +122,16 @@ impl<'a> Tables<'a> {
     }
 
     pub fn clients(self) -> Vec<Client> {
-        self.rows(&self.counts.clients, |stats::ClientCounts { client, calls, callers }| Client {
-            who: client.as_ref().into(),
-            requests: calls.requests,
-            requests_per_second: self.counts.span.per_second(calls.requests),
-            errors: calls.knows_replies().then_some(calls.errors.failed),
-            bytes_in: calls.bytes_in,
-            bytes_out: calls.knows_replies().then_some(calls.bytes_out),
-            commands: CommandShare::list(callers),
+        self.rows(&self.counts.clients, |stats::ClientCounts { client, calls, callers, .. }| {
+            Client {
+                who: client.as_ref().into(),
+                requests: calls.requests,
+                requests_per_second: self.counts.span.per_second(calls.requests),
+                errors: calls.knows_replies().then_some(calls.errors.failed),
+                bytes_in: calls.bytes_in,
+                bytes_out: calls.knows_replies().then_some(calls.bytes_out),
+                commands: CommandShare::list(callers),
+            }
         })
     }
 

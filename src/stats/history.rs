@@ -20,8 +20,10 @@ const FINE_SLICES: usize = (DEFAULT_WINDOW.as_secs() / SLICE.as_secs()) as usize
 const STEPS: usize = (LOOK_BACK.as_secs() / SLICE.as_secs()) as usize;
 const MINUTES: usize = (LOOK_BACK.as_secs() / MINUTE.as_secs()) as usize;
 
-const SLICE_LIMITS: RowLimits = RowLimits { by_requests: 0, by_bytes: 0, groups: 300, rows: 50 };
-const MINUTE_LIMITS: RowLimits = RowLimits { by_requests: 60, by_bytes: 20, groups: 60, rows: 20 };
+const SLICE_LIMITS: RowLimits =
+    RowLimits { by_requests: 0, by_bytes: 0, by_time: 0, groups: 300, clients: 200, rows: 50 };
+const MINUTE_LIMITS: RowLimits =
+    RowLimits { by_requests: 60, by_bytes: 20, by_time: 20, groups: 60, clients: 200, rows: 20 };
 
 /// Each list has the oldest first.
 #[derive(Clone, Debug, Default)]
@@ -66,10 +68,9 @@ impl History {
     }
 }
 
-/// Adds up the groups that have come to share a name, and trims.
+/// Brings freshly closed counts into the order and size that merging expects.
 fn tidy(counts: &mut Counts, limits: RowLimits) {
-    let groups = std::mem::take(&mut counts.groups);
-    merge_rows(&mut counts.groups, &groups);
+    counts.merge_namesakes();
     counts.trim(limits);
 }
 

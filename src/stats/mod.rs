@@ -21,13 +21,16 @@ use std::time::Duration;
 
 pub use health::Health;
 pub use intent::Intent;
-pub use observation::{Call, Handling, KeyUse, Reply};
+pub use naming::REPEATED_USE;
+pub use observation::{Call, Handling, KeyUse, ProbedSize, Reply};
+pub use profile::has_constant_cost;
 pub use registry::StatsRegistry;
 pub use snapshot::{GroupTotal, Lifetime, Snapshot};
 pub use summary::{
-    BigKey, Caller, Calls, ClientCounts, ClientIdentity, CommandCounts, Counts, Deadline,
-    Distribution, Errors, Expiry, Group, Growth, Heavy, HotKey, Key, KeyTraffic, NodeCounts, Span,
-    Stall, Stampede, Step, ValueType,
+    BigKey, Breakdown, Caller, Calls, ClientCounts, ClientIdentity, ClientSet, CommandCounts,
+    CommandUse, Counts, Deadline, Distribution, Errors, Expiry, Group, Growth, Heavy, HotKey, Key,
+    KeyTraffic, NodeCounts, Rebuild, ScriptCounts, SlowCommand, Span, Stall, Stampede, Step,
+    ValueType,
 };
 pub(crate) use summary::{Row, merge_rows};
 pub use thresholds::Thresholds;

@@ -7,6 +7,9 @@ use ahash::{HashMap, HashSet};
 use super::{Caller, ClientIdentity, Counts, Key, Snapshot};
 use crate::key::{MAX_NAME, Naming};
 
+/// Where names are masked, a key needs this many requests to be shown by name, unless it is big.
+pub const REPEATED_USE: u64 = 10;
+
 impl Snapshot {
     pub(super) fn shown(mut self, rows: usize, naming: &Naming) -> Self {
         let mut renamer = Renamer { naming, clients: HashMap::default() };
@@ -23,10 +26,10 @@ struct Renamer<'a> {
 
 impl Renamer<'_> {
     fn counts(&mut self, counts: &mut Counts) {
-        let Counts { hot_keys, big_keys, groups, clients, heavy, stampedes, .. } = counts;
+        let Counts { hot_keys, big_keys, groups, clients, heavy, .. } = counts;
         let hot = hot_keys.iter_mut().map(|row| (&mut row.key, &mut row.callers));
         let big = big_keys.iter_mut().map(|row| (&mut row.key, &mut row.callers));
-        let herds = stampedes.iter_mut().map(|row| (&mut row.key, &mut row.callers));
+        let herds = counts.rebuilds.iter_mut().map(|row| (&mut row.key, &mut row.callers));
         for (key, callers) in hot.chain(big).chain(herds) {
             self.key(key);
             self.callers(callers);
@@ -71,9 +74,9 @@ impl Renamer<'_> {
     fn client(&mut self, client: &mut Arc<ClientIdentity>) {
         let text = |text: &str| self.naming.client(&unescape(text));
         let shown = self.clients.entry(client.clone()).or_insert_with(|| {
-            let ClientIdentity { name, user, library, address } = &**client;
+            let ClientIdentity { name, user, library, .. } = &**client;
             let (name, user, library) = (text(name), text(user), text(library));
-            Arc::new(ClientIdentity { name, user, library, address: *address })
+            Arc::new(ClientIdentity { name, user, library, ..ClientIdentity::clone(client) })
         });
         *client = shown.clone();
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Intent;
 use crate::client::Client;
 use crate::clock::Moment;
-use crate::command::Command;
+use crate::command::{Collection, Command};
 use crate::resp::Shape;
 
 /// What the proxy did with a request.
@@ -22,6 +22,16 @@ pub enum Handling {
     Scanned,
     /// Sent as UNLINK, or with ASYNC.
     Unlinked,
+}
+
+impl Handling {
+    /// Whether Redis does any work for the request.
+    pub fn reaches_redis(self) -> bool {
+        match self {
+            Self::Forwarded | Self::Scanned | Self::Unlinked => true,
+            Self::Refused => false,
+        }
+    }
 }
 
 /// One request, once its reply has passed or it is clear that none will be seen.
@@ -71,6 +81,20 @@ pub struct KeyUse<'a> {
     /// The key's share of the reply's bytes; 0 where the reply is not known.
     pub bytes_out: u64,
     /// The reply, or the part of it, that is about this key alone: the whole reply of a command
-    /// with one key, or its item of an MGET.
+    /// with one key, or its item of an MGET. Among the keys of BRPOP and its kin, only the one that
+    /// was popped may have it.
     pub part: Option<Shape>,
+}
+
+/// The size of a collection, which keyweir itself asked Redis for on behalf of a client's request.
+#[derive(Clone, Copy, Debug)]
+pub struct ProbedSize<'a> {
+    pub at: Moment,
+    pub client: &'a Arc<Client>,
+    pub node: u16,
+    pub db: u32,
+    /// As [`crate::key::shorten`] leaves it.
+    pub key: &'a [u8],
+    pub collection: Collection,
+    pub elements: u64,
 }

@@ -77,6 +77,11 @@ pub(super) enum Cost {
     Keyspace,
 }
 
+/// Whether a small request of this command is always quick, so that a slow one must have waited.
+pub fn has_constant_cost(command: Command) -> bool {
+    PROFILES[command].cost == Cost::Constant
+}
+
 impl Profile {
     fn of(command: Command) -> Self {
         let (name, value_type) = (command.name(), ValueType::of(command));

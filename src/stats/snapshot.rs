@@ -45,7 +45,7 @@ impl Row for GroupTotal {
 
 impl Snapshot {
     /// Changes whenever snapshots of two releases cannot be merged.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// The most rows that a ranking can have.
     pub const MAX_ROWS: usize = 1_000;
@@ -61,6 +61,24 @@ impl Snapshot {
         merge_rows(&mut self.series, &other.series);
         self.series.sort_by_key(|step| step.span.first);
         self.trim(Self::MAX_ROWS);
+    }
+
+    /// Names the host of the proxy in each of its local clients, whose address is the same on every
+    /// host. A fleet does this before it merges snapshots.
+    pub fn set_host(&mut self, host: &str) {
+        for counts in self.recent.iter_mut().chain([&mut self.window]) {
+            let mut is_sidecar = false;
+            counts.for_each_client(|client| {
+                if client.is_local() {
+                    is_sidecar = true;
+                    host.clone_into(&mut Arc::make_mut(client).host);
+                }
+            });
+            let sets = (counts.hot_keys.iter_mut().map(|row| &mut row.clients))
+                .chain(counts.groups.iter_mut().map(|row| &mut row.clients))
+                .chain(counts.scripts.iter_mut().map(|row| &mut row.clients));
+            sets.filter(|_| is_sidecar).for_each(|set| *set = set.on_host(host));
+        }
     }
 
     /// Whether no list is far longer than keyweir makes it. Findings compare rows in pairs, so a
@@ -79,6 +97,13 @@ impl Snapshot {
 
     pub(super) fn limits(rows: usize) -> RowLimits {
         let rows = rows.clamp(32, Self::MAX_ROWS);
-        RowLimits { by_requests: rows, by_bytes: rows, groups: rows.max(300), rows }
+        RowLimits {
+            by_requests: rows,
+            by_bytes: rows,
+            by_time: rows,
+            groups: rows.max(300),
+            clients: rows.max(200),
+            rows,
+        }
     }
 }

@@ -127,7 +127,7 @@ impl Stage {
     }
 
     pub fn window(&self, seconds: u64) -> Snapshot {
-        self.stats.snapshot(self.now, Duration::from_secs(seconds), 100, &Naming::default())
+        self.stats.snapshot(self.now, Duration::from_secs(seconds), 100, &Naming::default().local())
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -175,8 +175,8 @@ fn big_keys_are_the_largest_seen_not_the_first() {
 fn clients_beyond_the_limit_count_as_one_and_numbers_are_reused() {
     let mut stage = Stage::default();
     stage.over(1, 600, |stage, at| _ = stage.client(&format!("c{at}")).run("GET k", NULL));
-    let crowd = &stage.snapshot().window.clients[0];
-    assert_eq!((&*crowd.client, crowd.calls.requests), (&ClientIdentity::default(), 88));
+    let crowd = &stage.snapshot().window.clients[200];
+    assert_eq!((&*crowd.client, crowd.calls.requests), (&ClientIdentity::others(), 400));
     stage.wait(5000).run("PING", OK).wait(5000).client("late").run("GET late", NULL);
     assert_eq!(stage.window(0).window.hot_keys[0].callers[0].client.name, "late");
 }

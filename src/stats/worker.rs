@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::history::{Capture, History};
 use super::live::Live;
-use super::{Call, KeyUse, LOOK_BACK, NodeNames, SLICE, Snapshot, Span, Thresholds, slice_span};
+use super::{
+    Call, KeyUse, LOOK_BACK, NodeNames, ProbedSize, SLICE, Snapshot, Span, Thresholds, slice_span,
+};
 use crate::clock::Moment;
 use crate::key::Naming;
 
@@ -54,6 +56,14 @@ impl Stats {
             self.running = self.running.with(Span::at(call.at));
         }
         self.live.record_call(call);
+    }
+
+    /// Notes a size that keyweir asked Redis for, so that the key can rank among the big keys.
+    pub fn record_size(&mut self, size: &ProbedSize) {
+        if size.at >= self.due {
+            self.tick(size.at);
+        }
+        self.live.record_probed_size(size);
     }
 
     /// Archiving waits for the middle of a slice, so that no one request pays for both chores.

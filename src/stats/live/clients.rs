@@ -48,7 +48,7 @@ pub(super) struct Clients {
 
 impl Default for Clients {
     fn default() -> Self {
-        let rows = vec![Row::default()];
+        let rows = vec![Row { identity: Arc::new(ClientIdentity::others()), ..Row::default() }];
         Self { last: None, numbers: HashMap::default(), rows, free: Vec::new() }
     }
 }
@@ -56,11 +56,16 @@ impl Default for Clients {
 impl Clients {
     #[inline]
     pub fn caller(&mut self, call: &Call) -> CallerId {
+        self.caller_of(call.client, call.command)
+    }
+
+    #[inline]
+    pub fn caller_of(&mut self, of: &Arc<Client>, command: Command) -> CallerId {
         let number = match &self.last {
-            Some((client, number)) if Arc::ptr_eq(client, call.client) => *number,
-            _ => self.look_up(call.client),
+            Some((client, number)) if Arc::ptr_eq(client, of) => *number,
+            _ => self.look_up(of),
         };
-        CallerId(u32::from(number) << 16 | call.command.index() as u32)
+        CallerId(u32::from(number) << 16 | command.index() as u32)
     }
 
     #[inline(never)]
@@ -98,6 +103,7 @@ impl Clients {
             client: row.identity.clone(),
             calls: row.calls,
             callers: labels.callers(&row.commands),
+            ..ClientCounts::default()
         };
         self.rows.iter().filter(|row| row.calls.requests > 0).map(counts).collect()
     }

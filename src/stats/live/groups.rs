@@ -159,6 +159,8 @@ impl Row {
         let expiry = || Expiry {
             with_ttl: with_ttl.count - self.ttl_only,
             ttl_only: self.ttl_only,
+            ttl_removed: 0,
+            with_absolute_ttl: 0,
             with_ttl_seen: with_ttl.seen,
             with_ttl_callers: labels.callers(&with_ttl.callers),
             without_ttl: without_ttl.count,
@@ -179,6 +181,7 @@ impl Row {
                 .then(|| self.missing.since(missed.count, missed.seen.first)),
             missers: labels.callers(&missed.callers),
             expiry: (with_ttl.count + without_ttl.count > 0).then(|| Box::new(expiry())),
+            ..Group::default()
         }
     }
 }

@@ -169,6 +169,8 @@ impl HeavyOperations {
             Heavy {
                 command: caller.command(),
                 db,
+                script: None,
+                pattern: None,
                 key: row.key.as_ref().map(|key| labels.key(key.view())),
                 client: labels.client(caller),
                 handling,

@@ -119,11 +119,20 @@ impl SliceKeys {
         let (requests, bytes_out) = (row.weight.requests, row.weight.bytes - bytes_in);
         HotKey {
             key: self.labels.key(KeyRef { hash: row.hash, name, db, group, node }),
-            tally: KeyTraffic { requests, writes, hits, misses, bytes_in, bytes_out },
+            tally: KeyTraffic {
+                requests,
+                writes,
+                hits,
+                misses,
+                bytes_in,
+                bytes_out,
+                ..KeyTraffic::default()
+            },
             error: row.error,
             seen,
             since: row.since,
             callers: self.labels.callers(&callers),
+            ..HotKey::default()
         }
     }
 }

@@ -28,9 +28,11 @@ use lengths::Lengths;
 use stampedes::Stampedes;
 
 use super::profile::{Cost, Length, PROFILES, Profile};
-use super::{Call, Counts, GroupTotal, KeyUse, NodeCounts, NodeNames, Span, Thresholds};
+use super::{
+    Call, Counts, GroupTotal, KeyUse, NodeCounts, NodeNames, ProbedSize, Span, Thresholds,
+};
 use crate::clock::Moment;
-use crate::command::CommandMap;
+use crate::command::{Command, CommandMap};
 use crate::key::Naming;
 use crate::sketch::{Sketch, Weight};
 
@@ -148,6 +150,21 @@ impl Live {
         elements.flatten()
     }
 
+    pub fn record_probed_size(&mut self, probed: &ProbedSize) {
+        let Some(command) = Command::named(probed.collection.length_command()) else { return };
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(probed.key);
+        hasher.write_u32(probed.db);
+        let (name, db, node) = (probed.key, probed.db, probed.node);
+        let key = KeyRef { hash: hasher.finish(), name, db, group: self.groups.of(name), node };
+        let used =
+            &KeyUse { name, write: false, bytes_in: 0, value_bytes: 0, bytes_out: 0, part: None };
+        let caller = self.clients.caller_of(probed.client, command);
+        let access = KeyAccess { at: probed.at, key, caller, used, miss: None };
+        let size = Size { elements: probed.elements, ..Size::default() };
+        self.big.record(&access, command, self.profiles[command].value_type, size);
+    }
+
     #[inline]
     pub fn record_call(&mut self, call: &Call) {
         let profile = &self.profiles[call.command];
@@ -184,7 +201,7 @@ impl Live {
             nodes: labels.nodes.iter().zip(&self.nodes).filter_map(node).collect(),
             heavy: self.heavy.rows(&labels),
             stalls: self.heavy.stalls().to_vec(),
-            stampedes: self.stampedes.rows(&labels),
+            rebuilds: self.stampedes.rows(&labels),
             ..Counts::default()
         };
         Slice { counts, keys: SliceKeys::new(&self.hot, labels) }

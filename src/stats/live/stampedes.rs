@@ -8,7 +8,7 @@ use super::labels::{KeptKey, Labels};
 use super::{KeyAccess, extend_span};
 use crate::clock::Moment;
 use crate::sketch::FrequentItems;
-use crate::stats::{Span, Stampede, Thresholds};
+use crate::stats::{Rebuild, Span, Thresholds};
 
 const SLOTS: usize = 1024;
 /// For a slice.
@@ -104,10 +104,11 @@ impl Stampedes {
         }
     }
 
-    pub fn rows(&self, labels: &Labels) -> Vec<Stampede> {
-        let stampede = |row: &Row| Stampede {
+    pub fn rows(&self, labels: &Labels) -> Vec<Rebuild> {
+        let stampede = |row: &Row| Rebuild {
             key: labels.key(row.key.view()),
-            count: row.count,
+            fingerprint: 0,
+            absent: row.seen,
             misses: row.misses.into(),
             writes: row.writes.into(),
             seen: row.seen,

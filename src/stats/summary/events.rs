@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::parts::{by_name, merge_callers};
-use super::{Caller, ClientIdentity, Key, Row, Span};
+use super::callers::ClientIdentity;
+use super::keys::Key;
+use super::parts::{Span, by_name};
+use super::rows::Row;
 use crate::command::Command;
 use crate::stats::Handling;
 
@@ -19,6 +21,10 @@ pub struct Heavy {
     pub db: u32,
     /// The command's largest key, or else its first.
     pub key: Option<Key>,
+    /// The script's SHA-1, or the function's name.
+    pub script: Option<Arc<str>>,
+    /// The pattern of a KEYS, shown as a key would be.
+    pub pattern: Option<Arc<str>>,
     pub client: Arc<ClientIdentity>,
     pub handling: Handling,
     pub count: u64,
@@ -59,7 +65,8 @@ impl Heavy {
 impl Row for Heavy {
     fn id(&self) -> impl Eq + Hash + use<> {
         let key = self.key.as_ref().map(Key::id);
-        (self.command.index(), self.db, key, self.client.clone(), self.handling)
+        let subject = (self.script.clone(), self.pattern.clone());
+        (self.command.index(), self.db, key, subject, self.client.clone(), self.handling)
     }
 
     fn absorb(&mut self, other: &Self) {
@@ -82,30 +89,15 @@ pub struct Stall {
     pub longest_wait: Duration,
 }
 
-/// A key that was missed many times in a row, and then written many times.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stampede {
-    pub key: Key,
-    /// How often that happened.
-    pub count: u64,
-    /// The most of one time.
-    pub misses: u64,
-    pub writes: u64,
-    pub seen: Span,
-    /// The writers.
-    pub callers: Vec<Caller>,
-}
-
-impl Row for Stampede {
-    fn id(&self) -> impl Eq + Hash + use<> {
-        self.key.id()
-    }
-
-    fn absorb(&mut self, other: &Self) {
-        self.count = self.count.saturating_add(other.count);
-        self.misses = self.misses.max(other.misses);
-        self.writes = self.writes.max(other.writes);
-        self.seen = self.seen.with(other.seen);
-        merge_callers(&mut self.callers, &other.callers);
+impl Stall {
+    /// Adds another view of the same stall, if `other` is one.
+    pub(in crate::stats) fn absorb_if_overlapping(&mut self, other: &Self) -> bool {
+        let overlaps = self.span.first < other.span.last && other.span.first < self.span.last;
+        if overlaps {
+            self.span = self.span.with(other.span);
+            self.requests = self.requests.saturating_add(other.requests);
+            self.longest_wait = self.longest_wait.max(other.longest_wait);
+        }
+        overlaps
     }
 }

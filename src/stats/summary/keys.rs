@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::parts::{by_name, merge_callers};
-use super::{Caller, KeyTraffic, Row, Span};
+use super::callers::{Breakdown, Caller, ClientSet, CommandUse, merge_callers, merge_commands};
+use super::parts::{KeyTraffic, Span, by_name};
+use super::rows::Row;
 use crate::clock::Moment;
 use crate::command::Command;
 use crate::sketch::Weight;
@@ -16,7 +17,7 @@ use crate::sketch::Weight;
 pub struct Key {
     pub db: u32,
     pub name: Arc<str>,
-    /// Whether `name` is other than the key's own: masked, or cut short.
+    /// Whether `name` is other than the key's own: masked, cut short or withheld.
     pub hidden: bool,
     pub group: Arc<str>,
     /// The address of the cluster node that served it.
@@ -31,7 +32,7 @@ impl Key {
     }
 }
 
-/// The type of a key's value, as the commands on it give it away.
+/// The type of a key's value, as the commands on it show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ValueType {
@@ -41,6 +42,9 @@ pub enum ValueType {
     Set,
     Zset,
     Stream,
+    Array,
+    VectorSet,
+    Json,
 }
 
 impl ValueType {
@@ -53,10 +57,13 @@ impl ValueType {
             Self::Set => "set",
             Self::Zset => "zset",
             Self::Stream => "stream",
+            Self::Array => "array",
+            Self::VectorSet => "vectorset",
+            Self::Json => "ReJSON-RL",
         }
     }
 
-    /// From a reply to TYPE. `None` for a module's type.
+    /// From a reply to TYPE. `None` for any type but the six that every server has.
     pub fn named(name: &str) -> Option<Self> {
         let all = [Self::String, Self::Hash, Self::List, Self::Set, Self::Zset, Self::Stream];
         all.into_iter().find(|known| known.as_str() == name)
@@ -71,6 +78,9 @@ impl ValueType {
             "set" => Some(Self::Set),
             "sortedset" | "geo" => Some(Self::Zset),
             "stream" => Some(Self::Stream),
+            "array" => Some(Self::Array),
+            "vectorset" => Some(Self::VectorSet),
+            "json" => Some(Self::Json),
             _ => None,
         })
     }
@@ -88,9 +98,15 @@ pub struct HotKey {
     /// Since when the key has been about this busy. It can be before the window.
     pub since: Moment,
     pub callers: Vec<Caller>,
+    pub commands: Vec<CommandUse>,
+    pub clients: ClientSet,
 }
 
 impl HotKey {
+    pub fn breakdown(&self) -> Breakdown {
+        Breakdown::new(&self.callers, self.tally.requests, Some(self.clients))
+    }
+
     pub fn at_most(&self) -> Weight {
         self.tally.weight().plus(self.error)
     }
@@ -122,6 +138,8 @@ impl Row for HotKey {
         self.error = self.error.plus(other.error);
         self.seen = self.seen.with(other.seen);
         merge_callers(&mut self.callers, &other.callers);
+        merge_commands(&mut self.commands, &other.commands);
+        self.clients = self.clients.union(other.clients);
     }
 }
 
@@ -136,7 +154,8 @@ pub struct BigKey {
     /// The largest value written or reply read.
     pub bytes: Option<u64>,
     pub elements: Option<u64>,
-    /// Whether `elements` is a sum of additions and removals, blind to those that went another way.
+    /// Whether `elements` is a sum of the additions and removals that passed this proxy. Those that
+    /// reached Redis in another way are missing from it.
     pub estimated: bool,
     pub growth: Option<Growth>,
     pub seen: Span,

@@ -1,21 +1,13 @@
 //! Small things that several kinds of row are made of.
 
-use std::fmt;
-use std::hash::Hash;
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Row, keep_top};
-use crate::client::Client;
 use crate::clock::Moment;
-use crate::command::Command;
-use crate::key::{escape, shorten};
 use crate::sketch::Weight;
 
-/// A stretch of time. The default stands for none.
+/// A stretch of time. The default value means that there is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: Moment,
@@ -44,7 +36,8 @@ impl Span {
         self.last.since(self.first)
     }
 
-    /// `count` as a rate. A span counts as at least a second, so that a blip is no torrent.
+    /// `count` as a rate. A span counts as at least a second, so that a few requests within a
+    /// millisecond do not look like thousands a second.
     pub fn per_second(self, count: u64) -> f64 {
         count as f64 / self.duration().as_secs_f64().max(1.0)
     }
@@ -55,16 +48,28 @@ impl Span {
 pub struct KeyTraffic {
     pub requests: u64,
     pub writes: u64,
+    /// Requests that count as neither a read nor a write: a script that declared the key, a pop
+    /// that took nothing from it, and a command in a transaction that never ran.
+    pub neutral: u64,
+    /// Requests that keyweir's policy refused.
+    pub refused: u64,
     /// Reads that found something. A read whose reply does not tell is neither a hit nor a miss.
     pub hits: u64,
     pub misses: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    /// An estimate of the time that Redis spent on the requests. It is 0 for a recorded log.
+    pub time_micros: u64,
 }
 
 impl KeyTraffic {
     pub fn reads(&self) -> u64 {
-        self.requests.saturating_sub(self.writes)
+        self.requests.saturating_sub(self.writes).saturating_sub(self.neutral)
+    }
+
+    /// The requests that keyweir did not answer by itself.
+    pub fn reached_redis(&self) -> u64 {
+        self.requests.saturating_sub(self.refused)
     }
 
     /// In and out together.
@@ -80,6 +85,9 @@ impl KeyTraffic {
         Self {
             requests: self.requests.saturating_add(other.requests),
             writes: self.writes.saturating_add(other.writes),
+            neutral: self.neutral.saturating_add(other.neutral),
+            refused: self.refused.saturating_add(other.refused),
+            time_micros: self.time_micros.saturating_add(other.time_micros),
             hits: self.hits.saturating_add(other.hits),
             misses: self.misses.saturating_add(other.misses),
             bytes_in: self.bytes_in.saturating_add(other.bytes_in),
@@ -88,78 +96,7 @@ impl KeyTraffic {
     }
 }
 
-/// A client, as escaped text. What it has not told is empty. The default stands for the clients
-/// for which there was no room.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ClientIdentity {
-    pub name: String,
-    pub user: String,
-    pub library: String,
-    pub address: Option<IpAddr>,
-}
-
-impl From<&Client> for ClientIdentity {
-    fn from(client: &Client) -> Self {
-        let text = |bytes: &[u8]| escape(&shorten(bytes));
-        Self {
-            name: text(&client.name),
-            user: text(&client.user),
-            library: text(&client.library),
-            address: client.address,
-        }
-    }
-}
-
-/// The most telling thing about the client, and its address: `billing at 10.0.0.7`.
-impl fmt::Display for ClientIdentity {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let user = if self.user == "default" { "" } else { &self.user };
-        let label = [&self.name, user, &self.library].into_iter().find(|text| !text.is_empty());
-        match (label, self.address) {
-            (Some(label), Some(address)) => write!(formatter, "{label} at {address}"),
-            (Some(label), None) => formatter.write_str(label),
-            (None, Some(address)) => write!(formatter, "{address}"),
-            (None, None) => formatter.write_str("an unnamed client"),
-        }
-    }
-}
-
-/// One client's use of one command. Lists of callers hold the busiest few, the busiest first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Caller {
-    pub client: Arc<ClientIdentity>,
-    #[serde(with = "by_name")]
-    pub command: Command,
-    pub requests: u64,
-}
-
-impl Row for Caller {
-    fn id(&self) -> impl Eq + Hash + use<> {
-        (self.client.clone(), self.command.index())
-    }
-
-    fn absorb(&mut self, other: &Self) {
-        self.requests = self.requests.saturating_add(other.requests);
-    }
-}
-
-/// As [`super::merge_rows`], for lists so short that hashing would cost more than searching.
-pub(super) fn merge_few<R: Row>(rows: &mut Vec<R>, more: &[R], by: fn(&R) -> u64) {
-    const KEPT: usize = 8;
-    for row in more {
-        match rows.iter_mut().find(|same| same.id() == row.id()) {
-            Some(same) => same.absorb(row),
-            None => rows.push(row.clone()),
-        }
-    }
-    keep_top(rows, KEPT, by);
-}
-
-pub(super) fn merge_callers(callers: &mut Vec<Caller>, more: &[Caller]) {
-    merge_few(callers, more, |caller| caller.requests);
-}
-
-/// Commands travel by name, since another proxy's table may differ.
+/// Commands are serialised by name, because another proxy's table may differ.
 pub(super) mod by_name {
     use serde::{Deserialize, Deserializer, Serializer};
 

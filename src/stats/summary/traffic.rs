@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::parts::{by_name, merge_callers, merge_few};
-use super::{Caller, ClientIdentity, Distribution, KeyTraffic, Row, Span};
+use super::callers::{
+    Breakdown, Caller, ClientIdentity, ClientSet, CommandUse, merge_callers, merge_commands,
+};
+use super::distribution::Distribution;
+use super::parts::{KeyTraffic, Span, by_name};
+use super::rows::{Row, merge_short};
 use crate::clock::Moment;
 use crate::command::Command;
 use crate::sketch::Weight;
@@ -46,14 +50,21 @@ impl Errors {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Calls {
     pub requests: u64,
-    /// Requests whose reply was not seen, so that only their way in is counted.
+    /// Requests whose reply was not seen, so that only the request itself is counted.
     pub unattributed: u64,
     pub errors: Errors,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    /// An estimate of the time that Redis spent on the requests. It is 0 for a recorded log.
+    pub time_micros: u64,
 }
 
 impl Calls {
+    /// The requests that keyweir did not answer by itself.
+    pub fn reached_redis(&self) -> u64 {
+        self.requests.saturating_sub(self.errors.refused)
+    }
+
     /// False for a recorded log. Errors, hits, misses and bytes out are then unknown, not zero.
     pub fn knows_replies(&self) -> bool {
         self.requests == 0 || self.unattributed < self.requests
@@ -66,6 +77,7 @@ impl Calls {
             errors: self.errors.plus(other.errors),
             bytes_in: self.bytes_in.saturating_add(other.bytes_in),
             bytes_out: self.bytes_out.saturating_add(other.bytes_out),
+            time_micros: self.time_micros.saturating_add(other.time_micros),
         }
     }
 }
@@ -96,8 +108,11 @@ impl Row for CommandCounts {
 pub struct ClientCounts {
     pub client: Arc<ClientIdentity>,
     pub calls: Calls,
-    /// Its busiest commands.
+    /// The true number of requests is at most this much higher.
+    pub error: u64,
+    /// Its busiest commands, each with this client.
     pub callers: Vec<Caller>,
+    pub commands: Vec<CommandUse>,
 }
 
 impl Row for ClientCounts {
@@ -107,7 +122,9 @@ impl Row for ClientCounts {
 
     fn absorb(&mut self, other: &Self) {
         self.calls = self.calls.plus(other.calls);
+        self.error = self.error.saturating_add(other.error);
         merge_callers(&mut self.callers, &other.callers);
+        merge_commands(&mut self.commands, &other.commands);
     }
 }
 
@@ -116,8 +133,12 @@ impl Row for ClientCounts {
 pub struct Group {
     pub name: Arc<str>,
     pub tally: KeyTraffic,
+    /// The true number of requests is at most this much higher.
+    pub error: u64,
     pub seen: Span,
     pub callers: Vec<Caller>,
+    pub commands: Vec<CommandUse>,
+    pub clients: ClientSet,
     /// Since when it has missed about this often. It can be before the window.
     pub missing_since: Option<Moment>,
     /// Who had the misses.
@@ -126,8 +147,12 @@ pub struct Group {
 }
 
 impl Group {
-    /// The name of the group of keys for whose own group there was no room.
+    /// The name of the group of keys whose own group did not fit in the table.
     pub const OTHER: &str = "other";
+
+    pub fn breakdown(&self) -> Breakdown {
+        Breakdown::new(&self.callers, self.tally.requests, Some(self.clients))
+    }
 }
 
 impl Row for Group {
@@ -142,6 +167,9 @@ impl Row for Group {
         self.tally = self.tally.plus(other.tally);
         self.seen = self.seen.with(other.seen);
         merge_callers(&mut self.callers, &other.callers);
+        merge_commands(&mut self.commands, &other.commands);
+        self.clients = self.clients.union(other.clients);
+        self.error = self.error.saturating_add(other.error);
         merge_callers(&mut self.missers, &other.missers);
         if let Some(expiry) = &other.expiry {
             self.expiry.get_or_insert_default().absorb(expiry);
@@ -156,10 +184,14 @@ pub struct Expiry {
     pub with_ttl: u64,
     /// TTLs set afterwards, by EXPIRE and its kin.
     pub ttl_only: u64,
+    /// Of both kinds, those that gave a point in time (EXPIREAT, EXAT) instead of a duration.
+    pub with_absolute_ttl: u64,
     pub with_ttl_seen: Span,
     pub with_ttl_callers: Vec<Caller>,
     /// Values written in a way that removes a TTL.
     pub without_ttl: u64,
+    /// Those of them that replaced a value which this proxy had seen written with a TTL.
+    pub ttl_removed: u64,
     pub without_ttl_seen: Span,
     pub without_ttl_callers: Vec<Caller>,
     /// The seconds in which the most keys expire.
@@ -171,11 +203,13 @@ impl Expiry {
         self.with_ttl = self.with_ttl.saturating_add(other.with_ttl);
         self.ttl_only = self.ttl_only.saturating_add(other.ttl_only);
         self.without_ttl = self.without_ttl.saturating_add(other.without_ttl);
+        self.ttl_removed = self.ttl_removed.saturating_add(other.ttl_removed);
+        self.with_absolute_ttl = self.with_absolute_ttl.saturating_add(other.with_absolute_ttl);
         self.with_ttl_seen = self.with_ttl_seen.with(other.with_ttl_seen);
         self.without_ttl_seen = self.without_ttl_seen.with(other.without_ttl_seen);
         merge_callers(&mut self.with_ttl_callers, &other.with_ttl_callers);
         merge_callers(&mut self.without_ttl_callers, &other.without_ttl_callers);
-        merge_few(&mut self.deadlines, &other.deadlines, |deadline| deadline.keys);
+        merge_short(&mut self.deadlines, &other.deadlines, |deadline| deadline.keys);
     }
 }
 
