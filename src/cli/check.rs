@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::clock::Moment;
 use crate::policy::PolicyFile;
 
 #[derive(Debug, clap::Args)]
@@ -43,9 +44,11 @@ pub fn run(args: &Args) -> ExitCode {
 fn summary(file: &PolicyFile) -> String {
     let some = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let dry_runs = file.rules().iter().filter(|rule| rule.dry_run).count();
+    let expired = file.rules().iter().filter(|rule| rule.has_expired(Moment::now())).count();
     let parts = [
         Some(some(file.rules().len(), "rule")),
         (dry_runs > 0).then(|| format!("{dry_runs} in dry run")),
+        (expired > 0).then(|| format!("{expired} expired")),
         Some(some(file.test_count(), "test") + " passed"),
         (file.warning_count() > 0).then(|| some(file.warning_count(), "warning")),
         Some(format!("hash {}", file.hash())),

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 
 use super::conditions::{Condition, subjects};
+use super::diagnostic::time_text;
+use super::scripts::ScriptPattern;
 use super::{Definition, RequestContext, Stage, UnknownIdentity};
 use crate::client::Client;
 use crate::clock::Moment;
@@ -53,17 +55,18 @@ pub enum StepResult {
 }
 
 impl Case {
-    /// Goes through the rules as the proxy would.
+    /// Goes through the rules as the proxy would now.
     pub fn explain<'a>(&self, rules: &'a [Definition]) -> Explanation<'a> {
-        self.explain_until(rules, Definition::ends_search)
+        self.explain_until(rules, Moment::now(), Definition::ends_search)
     }
 
     pub(super) fn explain_until<'a>(
         &self,
         rules: &'a [Definition],
+        now: Moment,
         decides: impl Fn(&Definition) -> bool,
     ) -> Explanation<'a> {
-        let (context, mut steps) = (self.context(), Vec::new());
+        let (context, mut steps) = (RequestContext { now, ..self.context() }, Vec::new());
         for rule in rules {
             let (result, reason) = self.examine(rule, &context);
             steps.push(Step { rule, result, reason });
@@ -150,6 +153,8 @@ fn why(rule: &Definition, context: &RequestContext) -> Vec<String> {
             .matching_keys(context)
             .next()
             .and_then(|key| matched("key", key, &when.keys)),
+        when.matching_script(context)
+            .map(|script| format!("the script matches {:?}", script.as_str())),
         when.value_over.map(|limit| format!("{largest} bytes are over {limit}")),
         client
             .address
@@ -167,6 +172,18 @@ fn why_not(rule: &Definition, condition: Condition, context: &RequestContext) ->
     let unmatched =
         |what, name, among| format!("{what} \"{}\" does not match {}", escape(name), globs(among));
     match condition {
+        Condition::Expires => {
+            format!("it expired at {}", time_text(when.expires.unwrap_or_default()))
+        }
+        Condition::Scripts => {
+            let patterns: Vec<_> = when.scripts.iter().map(ScriptPattern::as_str).collect();
+            match context.command.script(&context.request) {
+                Some(script) => {
+                    format!("script {} is not among {}", escape(script.as_bytes()), list(&patterns))
+                }
+                None => "the command names no script".to_owned(),
+            }
+        }
         Condition::Commands if when.commands.has(context.command) => {
             "the number of arguments is wrong, which Redis will say".to_owned()
         }

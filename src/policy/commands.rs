@@ -42,7 +42,11 @@ impl Selector {
         }
         let marked = text.strip_prefix(UNLISTED);
         let name = marked.unwrap_or(&text);
-        if let Some(command) = Command::named(name) {
+        // A module's command without keys, such as TS.QUERYINDEX, is read like one that the table
+        // lacks, so that `keys` can match its first argument.
+        let listed =
+            Command::named(name).filter(|command| command.has_keys() || !name.contains('.'));
+        if let Some(command) = listed {
             return Ok(Self::Command(command));
         }
         let words: Vec<_> =
@@ -163,6 +167,13 @@ impl CommandSet {
 
     pub fn unlisted(&self, request: &Request) -> Option<&Unlisted> {
         self.unlisted.iter().find(|unlisted| unlisted.names(request))
+    }
+
+    /// The name of each command in the set.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let listed = Command::all().filter(|&command| self.has(command));
+        let unlisted = self.unlisted.iter().map(|unlisted| unlisted.words.join(" "));
+        listed.map(|command| command.to_string()).chain(unlisted)
     }
 
     pub fn is_empty(&self) -> bool {

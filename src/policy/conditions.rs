@@ -3,12 +3,15 @@
 //! This is the one place that says what matches, for the proxy and for `keyweir explain` alike. An
 //! empty list is no condition, so it holds for every request.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
 use super::commands::CommandSet;
+use super::scripts::ScriptPattern;
 use super::{Action, RequestContext, Stage, UnknownIdentity};
+use crate::clock::Moment;
 use crate::command::Command;
 use crate::glob::Glob;
 
@@ -21,17 +24,21 @@ pub(super) struct Conditions {
     /// Commands that the action or another condition cannot apply to are already left out.
     pub commands: CommandSet,
     pub keys: Vec<Glob>,
+    pub scripts: Vec<ScriptPattern>,
     pub value_over: Option<u64>,
     pub client_addresses: Vec<IpNet>,
     pub databases: Vec<u32>,
     pub users: Vec<Glob>,
     pub client_names: Vec<Glob>,
+    pub expires: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Condition {
+    Expires,
     Commands,
     Keys,
+    Scripts,
     ValueOver,
     ClientAddresses,
     Databases,
@@ -47,12 +54,42 @@ impl Conditions {
             wide.is_empty() || (!narrow.is_empty() && narrow.iter().all(is_covered))
         }
         covers(&self.keys, &other.keys, Glob::covers)
+            && covers(&self.scripts, &other.scripts, |a, b| a.as_str() == b.as_str())
+            && self.expires.is_none_or(|end| other.expires.is_some_and(|other| other <= end))
             && self.value_over <= other.value_over
             && covers(&self.client_addresses, &other.client_addresses, |a, b| a.contains(b))
             && covers(&self.databases, &other.databases, u32::eq)
             && covers(&self.users, &other.users, Glob::covers)
             && covers(&self.client_names, &other.client_names, Glob::covers)
             && self.commands.covers(&other.commands)
+    }
+
+    /// The same text for the same conditions, however their lists are ordered. It omits `expires`.
+    pub fn canonical_text(&self) -> String {
+        fn sorted<T>(items: &[T], text: impl Fn(&T) -> String) -> BTreeSet<String> {
+            items.iter().map(text).collect()
+        }
+        let globs = |globs: &[Glob]| sorted(globs, |glob| glob.as_str().to_owned());
+        let lists = [
+            self.commands.names().collect(),
+            globs(&self.keys),
+            sorted(&self.scripts, |script| script.as_str().to_owned()),
+            sorted(&self.client_addresses, IpNet::to_string),
+            sorted(&self.databases, u32::to_string),
+            globs(&self.users),
+            globs(&self.client_names),
+        ];
+        format!("{lists:?} {:?}", self.value_over)
+    }
+
+    #[inline]
+    pub fn has_expired(&self, now: Moment) -> bool {
+        self.expires.is_some_and(|expires| now >= expires)
+    }
+
+    /// The item of `scripts` that the request matches.
+    pub fn matching_script(&self, context: &RequestContext) -> Option<&ScriptPattern> {
+        ScriptPattern::find(&self.scripts, context.command, &context.request)
     }
 
     /// The first condition that fails.
@@ -67,7 +104,9 @@ impl Conditions {
         let has_client =
             |net: &IpNet| context.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
         let is_valid = !self.action.needs_valid_arity() || command.accepts(request.count());
-        if !(is_valid && (commands.has(*command) || commands.unlisted(request).is_some())) {
+        if self.has_expired(context.now) {
+            Some(Condition::Expires)
+        } else if !(is_valid && (commands.has(*command) || commands.unlisted(request).is_some())) {
             Some(Condition::Commands)
         } else if !self.keys_hold(context) {
             Some(Condition::Keys)
@@ -75,6 +114,9 @@ impl Conditions {
             Some(Condition::ValueOver)
         } else if !(client_addresses.is_empty() || client_addresses.iter().any(has_client)) {
             Some(Condition::ClientAddresses)
+        } else if !(self.scripts.is_empty() || self.matching_script(context).is_some()) {
+            // This comes last, because it may have to hash the source of an EVAL.
+            Some(Condition::Scripts)
         } else {
             None
         }

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use siphasher::sip::SipHasher13;
+
 use super::Action;
 use super::conditions::Conditions;
+use crate::clock::Moment;
 use crate::rate::Rate;
 
 /// Whose requests share a rate.
@@ -29,11 +32,35 @@ pub struct Definition {
     pub(super) message: Option<String>,
     pub(super) falls_back_to_block: bool,
     pub(super) allow_changes: bool,
+    pub(super) digest: u64,
     /// Where the rule's name stands in the file.
     pub(super) span: Range<usize>,
 }
 
 impl Definition {
+    /// From this moment on, the rule matches nothing.
+    pub fn expires(&self) -> Option<Moment> {
+        self.conditions.expires
+    }
+
+    pub fn has_expired(&self, now: Moment) -> bool {
+        self.conditions.has_expired(now)
+    }
+
+    /// A number that is equal for two rules that do the same to the same requests, in any process.
+    ///
+    /// It covers the action and the conditions. It leaves out the name, `dry_run`, `expires`, the
+    /// action's settings and the number in `rate_over`.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub(super) fn compute_digest(&self) -> u64 {
+        let (action, elements, per) = (self.action.as_str(), self.elements_over, self.rate_per());
+        let text = format!("{action} {elements:?} {per:?} {}", self.conditions.canonical_text());
+        SipHasher13::new().hash(text.as_bytes())
+    }
+
     /// Whether a match keeps the request from the rules below.
     ///
     /// In a file that is a dry run as a whole, `allow` still does. Otherwise the rules below it

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+use crate::clock::Moment;
+
 /// More than this are counted, not shown.
 const MAX_SHOWN: usize = 20;
 
@@ -31,6 +33,12 @@ impl Problem {
             None => format!("use one of: {}", list()),
         })
     }
+}
+
+/// A moment as `expires` takes it, such as `2027-01-15T09:00:00Z`.
+pub(super) fn time_text(moment: Moment) -> String {
+    let micros = i64::try_from(moment.0).unwrap_or(i64::MAX);
+    jiff::Timestamp::from_microsecond(micros).unwrap_or(jiff::Timestamp::MAX).to_string()
 }
 
 /// The known word that `found` is most likely a misspelling of.

@@ -6,19 +6,22 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use super::coverage::Coverage;
 use super::index::{CHUNK_LEN, Index, members};
 use super::rule::SharedState;
 use super::{ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, Verdict};
+use crate::clock::Moment;
 use crate::command::{Command, CommandMap};
 
 /// One whole policy. It never changes: a reload makes another.
 #[derive(Debug)]
 pub struct Policy {
     chunks: Vec<RuleChunk>,
-    watched: CommandMap<bool>,
-    enforced: CommandMap<bool>,
+    coverage: CommandMap<Coverage>,
     element_limits: Vec<u64>,
     uses_sizes: bool,
+    /// When the next rule expires.
+    pub(super) next_expiry: Option<Moment>,
     /// The hash of the policy file, or `None` if there is no file.
     pub(super) hash: Option<String>,
 }
@@ -31,17 +34,20 @@ struct RuleChunk {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self::new(&[], None, &Arc::default(), None)
+        Self::new(&[], None, &Arc::default(), None, Moment::default())
     }
 }
 
 impl Policy {
     /// Each rule takes over the state of the rule with the same name in `previous`.
+    ///
+    /// Rules that have expired by `now` stay in reports, but cost the traffic nothing.
     pub(super) fn new(
         definitions: &[Definition],
         hash: Option<String>,
         shared: &Arc<SharedState>,
         previous: Option<&Self>,
+        now: Moment,
     ) -> Self {
         let rule = |definition: &Definition| {
             let mut earlier = previous.into_iter().flat_map(Self::rules);
@@ -49,24 +55,19 @@ impl Policy {
             Arc::new(Rule::new(definition.clone(), shared, same_name))
         };
         let chunk = |definitions| RuleChunk {
-            index: Index::new(definitions),
+            index: Index::new(definitions, now),
             rules: definitions.iter().map(rule).collect(),
         };
-        let covering = |command| {
-            definitions.iter().filter(move |rule| rule.conditions.commands.may_have(command))
-        };
-        let mut element_limits: Vec<_> =
-            definitions.iter().filter_map(|rule| rule.elements_over).collect();
+        let active = || definitions.iter().filter(|rule| !rule.has_expired(now));
+        let mut element_limits: Vec<_> = active().filter_map(|rule| rule.elements_over).collect();
         element_limits.sort_unstable();
         element_limits.dedup();
         Self {
             chunks: definitions.chunks(CHUNK_LEN).map(chunk).collect(),
-            watched: CommandMap::new(|command| covering(command).next().is_some()),
-            enforced: CommandMap::new(|command| {
-                covering(command).any(|rule| !rule.dry_run && !rule.action.exempts())
-            }),
+            coverage: CommandMap::new(|command| Coverage::new(command, definitions, now)),
             element_limits,
-            uses_sizes: definitions.iter().any(Definition::uses_sizes),
+            uses_sizes: active().any(Definition::uses_sizes),
+            next_expiry: active().filter_map(Definition::expires).min(),
             hash,
         }
     }
@@ -78,13 +79,37 @@ impl Policy {
     /// Whether any rule could match the command. Constant time.
     #[inline]
     pub fn watches(&self, command: Command) -> bool {
-        self.watched[command]
+        self.coverage[command].is_watched
     }
 
     /// Whether any rule that is enforced could refuse or change the command. Constant time.
     #[inline]
     pub fn enforces(&self, command: Command) -> bool {
-        self.enforced[command]
+        self.coverage[command].is_enforced
+    }
+
+    /// Whether an enforced rule could refuse the command. Constant time.
+    #[inline]
+    pub fn may_refuse(&self, command: Command) -> bool {
+        self.coverage[command].may_refuse
+    }
+
+    /// Whether an enforced rule that could refuse the command has `keys`. Constant time.
+    #[inline]
+    pub fn refuses_by_key(&self, command: Command) -> bool {
+        self.coverage[command].refuses_by_key
+    }
+
+    /// Whether an enforced `scan` rule covers the command. Constant time.
+    #[inline]
+    pub fn scans(&self, command: Command) -> bool {
+        self.coverage[command].is_scanned
+    }
+
+    /// The `elements_over` of every rule that covers the command, dry runs included, sorted.
+    #[inline]
+    pub fn element_limits_for(&self, command: Command) -> &[u64] {
+        &self.coverage[command].element_limits
     }
 
     /// Every `elements_over` of the policy, dry runs included, sorted.

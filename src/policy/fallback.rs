@@ -22,10 +22,12 @@ pub enum Fallback {
     Changed,
     /// The client sent too much, and read too little, for the request to wait.
     Backlog,
+    /// The client closed its side of the connection, and may be gone.
+    ClientClosed,
 }
 
 impl Fallback {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Transaction,
         Self::Watch,
         Self::ConnectionState,
@@ -36,6 +38,7 @@ impl Fallback {
         Self::Deadline,
         Self::Changed,
         Self::Backlog,
+        Self::ClientClosed,
     ];
 
     /// The `reason` label.
@@ -44,7 +47,7 @@ impl Fallback {
     }
 
     /// The end of a sentence that starts "it could not be scanned, because".
-    pub(super) fn cause(self) -> &'static str {
+    pub fn cause(self) -> &'static str {
         self.words().1
     }
 
@@ -60,6 +63,7 @@ impl Fallback {
             Self::Deadline => ("deadline", "the scan took too long"),
             Self::Changed => ("changed", "the key changed meanwhile"),
             Self::Backlog => ("backlog", "too many requests wait behind it"),
+            Self::ClientClosed => ("client_closed", "the client closed its side"),
         }
     }
 }

@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use super::commands::has_one_key;
 use super::conditions::{Conditions, subjects};
 use super::{Definition, RequestContext, Stage};
+use crate::clock::Moment;
 use crate::command::CommandMap;
 use crate::glob::Glob;
 use crate::key::MAX_NAME;
@@ -57,11 +58,13 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub fn new(rules: &[Definition]) -> Self {
+    pub fn new(rules: &[Definition], now: Moment) -> Self {
         let limits = rules.iter().filter_map(|rule| rule.conditions.value_over);
         Self {
             by_command: CommandMap::new(|command| {
-                rules_where(rules, |rule| rule.conditions.commands.may_have(command))
+                rules_where(rules, |rule| {
+                    rule.conditions.commands.may_have(command) && !rule.has_expired(now)
+                })
             }),
             deciding: rules_where(rules, Definition::ends_search),
             with_needs: rules_where(rules, |rule| {

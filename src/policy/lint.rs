@@ -2,11 +2,12 @@
 
 use super::Definition;
 use super::commands::has_one_key;
-use super::diagnostic::{Diagnostics, Problem};
+use super::diagnostic::{Diagnostics, Problem, time_text};
+use crate::clock::Moment;
 use crate::command::Command;
 use crate::glob::Glob;
 
-pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
+pub(super) fn check(rules: &[Definition], now: Moment, found: &mut Diagnostics) {
     for (number, rule) in rules.iter().enumerate() {
         let earlier = &rules[..number];
         let problem = match earlier.iter().find(|earlier| shadows(earlier, rule)) {
@@ -19,10 +20,17 @@ pub(super) fn check(rules: &[Definition], found: &mut Diagnostics) {
             ),
             None => blocks_by_name(rule),
         };
-        if let Some(problem) = problem {
+        if let Some(problem) = expired(rule, now).or(problem) {
             found.warning(rule.span.clone(), problem);
         }
     }
+}
+
+fn expired(rule: &Definition, now: Moment) -> Option<Problem> {
+    let expires = rule.expires().filter(|_| rule.has_expired(now))?;
+    let text =
+        format!("rule '{}' expired at {}, and matches nothing", rule.name, time_text(expires));
+    Some(Problem::new(text).help("remove the rule, or give it a later `expires`"))
 }
 
 /// Whether `earlier` decides every request that `later` could match.

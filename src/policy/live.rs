@@ -11,7 +11,8 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
 use super::rule::SharedState;
-use super::{Policy, PolicyFile, Rejected, Rule, RuleReport, file};
+use super::{Definition, Policy, PolicyFile, Rejected, Rule, RuleReport, file};
+use crate::clock::Moment;
 use crate::key::Naming;
 
 /// How often to call [`LivePolicy::poll`].
@@ -67,7 +68,7 @@ impl LivePolicy {
     /// A policy without a file. It logs nothing.
     pub fn from_text(text: &str) -> Result<Self, Rejected> {
         let live = Self::default();
-        live.install(&PolicyFile::parse("policy", text)?);
+        live.install(&PolicyFile::parse("policy", text)?, Moment::now());
         Ok(live)
     }
 
@@ -82,7 +83,7 @@ impl LivePolicy {
             watch: Mutex::new(path.is_file().then_some(watch)),
             ..Self::default()
         };
-        live.install(&file);
+        live.install(&file, Moment::now());
         log_loaded(&file, "policy loaded");
         Ok(live)
     }
@@ -104,6 +105,7 @@ impl LivePolicy {
     ///
     /// It compares content, since a ConfigMap is updated by swapping a symlink further up the path.
     pub fn poll(&self) {
+        self.retire_expired_rules(Moment::now());
         let Some(watch) = &mut *self.watch.lock() else { return };
         let read = file::read_text(&watch.path);
         let earlier = watch.pending.take().filter(|(earlier, _)| *earlier == read);
@@ -124,7 +126,7 @@ impl LivePolicy {
         let parsed = read.clone().and_then(|text| PolicyFile::parse(&path, &text));
         (watch.last_read, watch.pending) = (read, None);
         if let Ok(file) = &parsed {
-            self.install(file);
+            self.install(file, Moment::now());
         }
         {
             let mut status = self.status.lock();
@@ -143,10 +145,29 @@ impl LivePolicy {
         }
     }
 
-    pub(super) fn install(&self, file: &PolicyFile) {
-        let hash = Some(file.hash().to_owned());
-        let policy = Policy::new(file.rules(), hash, &self.shared, Some(&self.current()));
+    pub(super) fn install(&self, file: &PolicyFile, now: Moment) {
+        self.replace(file.rules(), Some(file.hash().to_owned()), now);
+    }
+
+    fn replace(&self, rules: &[Definition], hash: Option<String>, now: Moment) {
+        let policy = Policy::new(rules, hash, &self.shared, Some(&self.current()), now);
         self.current.store(Arc::new(policy));
+    }
+
+    /// Logs each rule that has newly expired, and rebuilds the policy so that it costs nothing.
+    ///
+    /// Such a rule has already stopped matching, because every evaluation compares the time.
+    pub(super) fn retire_expired_rules(&self, now: Moment) {
+        let _no_reload_meanwhile = self.watch.lock();
+        let policy = self.current.load_full();
+        let Some(first) = policy.next_expiry.filter(|&first| first <= now) else { return };
+        let rules: Vec<_> = policy.rules().map(|rule| rule.definition.clone()).collect();
+        self.replace(&rules, policy.hash.clone(), now);
+        for rule in
+            rules.iter().filter(|rule| rule.has_expired(now) && rule.expires() >= Some(first))
+        {
+            tracing::warn!(rule = rule.name.as_str(), "rule expired; it no longer matches");
+        }
     }
 
     pub fn report(&self) -> PolicyReport {

@@ -8,15 +8,18 @@ use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 
-use super::commands::has_subject;
-use super::counters::{Event, Example, RuleCounters, RuleReport};
+use super::commands::{has_one_key, has_subject};
+use super::conditions::subjects;
+use super::counters::{RuleCounters, RuleReport};
 use super::definition::RatePer;
+use super::examples::{self, BIG_BYTES, BIG_ELEMENTS, Event, Example, is_general_pattern};
+use super::refusal::{Excess, command_name, refusal};
 use super::{
     Action, CompletedRequest, ConnectionRates, Definition, Fallback, RequestContext, Stage,
 };
-use crate::clock::Moment;
+use crate::command::Command;
 use crate::key::{self, Naming};
-use crate::rate::{Bucket, KeyedBuckets, Rate};
+use crate::rate::{Bucket, KeyedBuckets};
 
 /// What all rules share, from one policy to the next.
 #[derive(Debug, Default)]
@@ -34,25 +37,6 @@ pub enum Verdict {
     Block(String),
     Scan(Arc<Rule>),
     Unlink,
-}
-
-/// By how much a request is over a rule's limits. Each pair is a measured figure and its limit.
-#[derive(Clone, Copy, Debug, Default)]
-struct Excess {
-    elements: Option<(u64, u64)>,
-    bytes: Option<(u64, u64)>,
-    rate: Option<(Rate, Rate)>,
-}
-
-impl Excess {
-    fn describe(self) -> Option<String> {
-        let parts = [
-            self.elements.map(|(found, limit)| format!("{found} elements, limit {limit}")),
-            self.bytes.map(|(found, limit)| format!("an argument of {found} bytes, limit {limit}")),
-            self.rate.map(|(found, limit)| format!("a rate of {found}, limit {limit}")),
-        ];
-        parts.into_iter().flatten().reduce(|text, part| text + "; " + &part)
-    }
 }
 
 pub struct Rule {
@@ -84,6 +68,11 @@ impl Rule {
 
     pub fn allows_changes(&self) -> bool {
         self.definition.allow_changes
+    }
+
+    /// Whether a scan that cannot keep its promise is refused, and not forwarded.
+    pub fn refuses_on_fallback(&self) -> bool {
+        self.definition.falls_back_to_block
     }
 
     pub(super) fn report(&self) -> RuleReport {
@@ -138,16 +127,14 @@ impl Rule {
             rule.conditions.value_over.map(|limit| (context.request.largest_arg() as u64, limit));
         if !is_end || (rule.action.refuses() && !rates.has_matched_start(self.id)) {
             self.counters.count_match();
-            self.record_example(Event::Match, context.now, || {
-                self.example(context, key, excess.describe())
-            });
+            self.record_example(Event::Match, context, key, || excess.describe());
         }
         if context.stage == Stage::Start && rule.dry_run {
             rates.note_matched_start(self.id);
         }
         rule.ends_search().then(|| match rule.action {
             Action::Allow => Verdict::Forward,
-            Action::Block => Verdict::Block(self.refusal(context, excess.describe())),
+            Action::Block => Verdict::Block(refusal(rule, context, excess.describe_to_client())),
             // Redis already has the start of the request, so it is too late to replace it.
             Action::Scan | Action::Unlink if is_end => Verdict::Forward,
             Action::Scan => Verdict::Scan(Arc::clone(self)),
@@ -165,9 +152,9 @@ impl Rule {
         };
         self.counters.count_fallback(reason);
         let key = rule.conditions.matching_keys(context).next();
-        self.record_example(Event::Fallback, context.now, || self.example(context, key, cause()));
+        self.record_example(Event::Fallback, context, key, cause);
         if rule.falls_back_to_block {
-            Verdict::Block(self.refusal(context, cause()))
+            Verdict::Block(refusal(rule, context, cause()))
         } else {
             Verdict::Forward
         }
@@ -205,70 +192,86 @@ impl Rule {
             excess.rate = Some((found, limit));
         }
         self.counters.count_match();
-        self.record_example(Event::Match, call.now, || Example {
-            at: call.now,
-            db: call.db,
-            command: call.command.to_string(),
-            key: call.key.map(<[u8]>::to_vec),
-            client: Arc::clone(call.client),
-            measured: excess.describe(),
+        let is_rare = call.key.is_some_and(|key| {
+            self.is_rare(call.command, key, (call.elements, 0), || has_one_key(call.command))
         });
+        if self.counters.examples.admits(Event::Match, is_rare, call.now) {
+            let example = Example {
+                at: call.now,
+                db: call.db,
+                command: call.command.to_string(),
+                key: call.key.map(<[u8]>::to_vec),
+                is_rare,
+                script: None,
+                client: Arc::clone(call.client),
+                measured: excess.describe(),
+            };
+            self.keep_and_log(Event::Match, example);
+        }
     }
 
     fn key_bucket(&self, db: u32, name: &[u8]) -> &Bucket {
         self.shared.buckets.bucket((self.id, db, key::shorten(name)))
     }
 
-    fn record_example(&self, event: Event, now: Moment, example: impl FnOnce() -> Example) {
-        self.counters.record_example(
-            event,
-            now,
-            &self.definition,
-            self.shared.naming.as_ref(),
-            example,
-        );
-    }
-
-    fn example(
+    /// Keeps the request as an example and logs it, as far as the limits on those allow.
+    fn record_example(
         &self,
+        event: Event,
         context: &RequestContext,
-        name: Option<&[u8]>,
-        measured: Option<String>,
-    ) -> Example {
-        let rule = &self.definition;
+        key: Option<&[u8]>,
+        measured: impl FnOnce() -> Option<String>,
+    ) {
+        let (rule, command) = (&self.definition, context.command);
         let asks_keys = !rule.conditions.keys.is_empty() || rule.rate_per() == Some(RatePer::Key);
         // The first argument of a command that the table lacks may be a renamed AUTH's password.
-        let name = name.filter(|_| asks_keys || has_subject(context.command));
-        Example {
-            at: context.now,
-            db: context.db,
-            command: self.command_name(context),
-            key: name.map(|name| key::shorten(name).into_owned()),
-            client: Arc::clone(context.client),
-            measured,
+        let key = key.filter(|_| asks_keys || has_subject(command));
+        let is_rare = key.is_some_and(|key| {
+            let has_one_key = || subjects(context).nth(1).is_none();
+            let size = (context.elements, context.request.largest_arg());
+            self.is_rare(command, key, size, has_one_key)
+        });
+        if self.counters.examples.admits(event, is_rare, context.now) {
+            let example = Example {
+                at: context.now,
+                db: context.db,
+                command: command_name(rule, context),
+                key: key.map(|key| key::shorten(key).into_owned()),
+                is_rare,
+                script: command.script(&context.request).map(|name| name.as_bytes().to_vec()),
+                client: Arc::clone(context.client),
+                measured: measured(),
+            };
+            self.keep_and_log(event, example);
         }
     }
 
-    /// The name never comes from the request itself, because an unknown command may be a password
-    /// that was typed in the wrong place.
-    fn command_name(&self, context: &RequestContext) -> String {
-        match self.definition.conditions.commands.unlisted(&context.request) {
-            Some(unlisted) => unlisted.words.join(" "),
-            None if context.command.is_known() => context.command.to_string(),
-            None => "unknown command".to_owned(),
+    /// Counts a use of the key, and says whether it is neither big nor in repeated use. The size is
+    /// that of the whole request, so it says nothing about one key among several.
+    fn is_rare(
+        &self,
+        command: Command,
+        key: &[u8],
+        (elements, bytes): (Option<u64>, usize),
+        has_one_key: impl FnOnce() -> bool,
+    ) -> bool {
+        if self.counters.examples.count_use(key) {
+            return false;
         }
+        if command.name() == "keys" {
+            return !is_general_pattern(key);
+        }
+        let is_big = elements >= Some(BIG_ELEMENTS) || (bytes >= BIG_BYTES && bytes > key.len());
+        !(is_big && !command.runs_script() && has_one_key())
     }
 
-    fn refusal(&self, context: &RequestContext, measured: Option<String>) -> String {
-        let Definition { name, message, .. } = &self.definition;
-        let outcome = "the command did not run";
-        let why = match (message, measured) {
-            (None, None) => outcome.to_owned(),
-            (None, Some(measured)) => format!("{measured}; {outcome}"),
-            (Some(message), None) => format!("{message} ({outcome})"),
-            (Some(message), Some(measured)) => format!("{message} ({measured}; {outcome})"),
-        };
-        format!("ERR keyweir: {} blocked by rule '{name}': {why}", self.command_name(context))
+    fn keep_and_log(&self, event: Event, example: Example) {
+        if let Some(naming) = &self.shared.naming
+            && self.counters.examples.admits_to_log(event, &example)
+        {
+            examples::log(event, &self.definition, self.counters.matches(), &example, naming);
+        }
+        self.counters.examples.keep(example);
     }
 }
 

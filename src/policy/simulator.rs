@@ -50,7 +50,8 @@ impl PolicySimulator {
             }
         }
         let policy = LivePolicy::default();
-        policy.install(&file);
+        // Whether a rule has expired depends on the time in the log, not on today's date.
+        policy.install(&file, Moment::default());
         Self { policy, rates: HashMap::default(), notes }
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::table::{Table, choice, flag, number, parsed, text};
 use crate::client::Client;
+use crate::clock::Moment;
 use crate::policy::commands::Selector;
 use crate::policy::diagnostic::{Diagnostics, Problem};
-use crate::policy::{Action, Case, Definition, StepResult};
+use crate::policy::{Action, Case, Definition, Explanation, StepResult};
 use crate::resp::{OwnedRequest, split_inline};
 use crate::units::Size;
 
@@ -41,7 +42,7 @@ pub(super) struct Test {
     span: Range<usize>,
 }
 
-/// `None` only after an error.
+/// Returns `None` only after it has reported an error.
 pub(super) fn read(mut table: Table, rules: &[Definition]) -> Option<Test> {
     table.require("command", r#""KEYS user:*""#);
     table.require("expect", r#""block""#);
@@ -78,23 +79,34 @@ fn request(line: &str, rules: &[Definition]) -> Result<OwnedRequest, Problem> {
 }
 
 impl Test {
-    /// Turning a rule or the file into a dry run must never be what stops a reload, so a test
-    /// passes if it would with any one dry run enforced.
+    /// A test describes the policy with no rule expired and no `dry_run` at its top.
+    ///
+    /// Neither going back to a dry run nor the passing of time may stop a reload. So a test that
+    /// would hold with a dry run enforced, or with a rule expired, gives only a warning.
     pub fn run(&self, rules: &[Definition], found: &mut Diagnostics) {
-        let seen = self.case.explain_until(rules, |rule| !rule.own_dry_run);
+        let explain = |decides: fn(&Definition) -> bool| {
+            self.case.explain_until(rules, Moment::default(), decides)
+        };
+        let seen = explain(|rule| !rule.own_dry_run);
         if self.is_met_by(seen.deciding_rule) {
             return;
         }
         let label = self.name.as_ref().map_or("test".to_owned(), |name| format!("test {name:?}"));
-        let matched = seen.steps.iter().filter(|step| step.result == StepResult::Match);
-        if let Some(rule) = matched.map(|step| step.rule).find(|&rule| self.is_met_by(Some(rule))) {
-            let text =
-                format!("{label} will hold only once rule '{}' is no longer a dry run", rule.name);
-            return found.warning(self.span.clone(), Problem::new(text));
-        }
-        if self.is_met_by(self.case.explain(rules).deciding_rule) {
-            let text = format!("{label} holds only while the file is a dry run");
-            return found.warning(self.span.clone(), Problem::new(text));
+        let after_expiry = explain(|rule| !rule.own_dry_run && rule.expires().is_none());
+        let caveat = if let Some(rule) = self.meeting_rule(&seen) {
+            Some(format!("will hold only once rule '{}' is no longer a dry run", rule.name))
+        } else if self.is_met_by(explain(Definition::ends_search).deciding_rule) {
+            Some("holds only while the file is a dry run".to_owned())
+        } else if self.is_met_by(after_expiry.deciding_rule)
+            || self.meeting_rule(&after_expiry).is_some()
+        {
+            seen.deciding_rule
+                .map(|rule| format!("holds only once rule '{}' has expired", rule.name))
+        } else {
+            None
+        };
+        if let Some(caveat) = caveat {
+            return found.warning(self.span.clone(), Problem::new(format!("{label} {caveat}")));
         }
         let outcome = |action, rule: Option<&str>| {
             let word = EXPECTATIONS
@@ -126,6 +138,12 @@ impl Test {
         problem =
             problem.help(hint.unwrap_or("`keyweir explain` shows why, rule by rule".to_owned()));
         found.error(self.span.clone(), problem);
+    }
+
+    /// The first rule that matched and that would meet the test if it decided.
+    fn meeting_rule<'a>(&self, seen: &Explanation<'a>) -> Option<&'a Definition> {
+        let matched = seen.steps.iter().filter(|step| step.result == StepResult::Match);
+        matched.map(|step| step.rule).find(|&rule| self.is_met_by(Some(rule)))
     }
 
     fn is_met_by(&self, deciding_rule: Option<&Definition>) -> bool {

@@ -17,6 +17,7 @@ use toml::de::DeTable;
 use self::table::Table;
 use super::diagnostic::{Diagnostics, Problem, closest};
 use super::{Definition, Rejected, lint};
+use crate::clock::Moment;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -75,7 +76,7 @@ impl PolicyFile {
         }
         // After an error a rule may be missing, so tests and warnings would only mislead.
         if !found.has_errors() {
-            lint::check(&rules, &mut found);
+            lint::check(&rules, Moment::now(), &mut found);
             tests.iter().filter(|_| run_tests).for_each(|test| test.run(&rules, &mut found));
         }
         if found.has_errors() {

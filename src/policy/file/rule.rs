@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use toml::Spanned;
 
-use super::table::{Table, choice, flag, number, parsed};
+use super::table::{Table, choice, flag, moment, number, parsed};
 use crate::command::Command;
 use crate::glob::Glob;
 use crate::policy::commands::{CommandSet, Selector, has_subject};
 use crate::policy::conditions::Conditions;
 use crate::policy::definition::RatePer;
 use crate::policy::diagnostic::Problem;
+use crate::policy::scripts::ScriptPattern;
 use crate::policy::{Action, Definition, glob_pitfall};
 use crate::units::Size;
 
@@ -19,6 +20,7 @@ pub(super) const FIELDS: &[&str] = &[
     "name",
     "commands",
     "keys",
+    "scripts",
     "databases",
     "users",
     "client_names",
@@ -32,6 +34,7 @@ pub(super) const FIELDS: &[&str] = &[
     "fallback",
     "allow_changes",
     "dry_run",
+    "expires",
 ];
 
 const MAX_NAME: usize = 100;
@@ -64,6 +67,8 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
             can_refuse: action.refuses() || fallback == Some(true),
             commands: CommandSet::new(&[], |_| false, false),
             keys: globs(&mut table, "keys"),
+            scripts: scripts(&mut table),
+            expires: table.one("expires", moment),
             value_over: table.one("value_over", parsed).map(|Size(bytes)| bytes),
             client_addresses: values(table.list("client_addresses", network)),
             databases: values(table.list("databases", number)),
@@ -77,6 +82,7 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         message: message.filter(|message| !message.is_empty()),
         falls_back_to_block: fallback == Some(true),
         allow_changes: table.one("allow_changes", flag).unwrap_or(false),
+        digest: 0,
         span: table.span("name"),
     };
     if file_dry_run && own_dry_run == Some(false) {
@@ -89,6 +95,7 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
     if table.is_valid() {
         check_pairs(&mut table, &rule);
         rule.conditions.commands = commands(&mut table, &rule, selectors);
+        rule.digest = rule.compute_digest();
     }
     name.map(|_| rule)
 }
@@ -146,11 +153,19 @@ fn requirements(rule: &Definition) -> Vec<Requirement> {
         what: "`elements_over`".to_owned(),
         fits: Box::new(Command::is_measurable),
         unlisted_fit: false,
-        help: "it judges KEYS, DEL, and commands that read or add to a collection, such as \
+        help: "it measures KEYS, DEL, and commands that read or add to a collection, such as \
                HGETALL, LRANGE and SADD; `value_over` limits what is written to a string",
         is_strict: false,
     };
+    let of_scripts = || Requirement {
+        what: "`scripts`".to_owned(),
+        fits: Box::new(Command::runs_script),
+        unlisted_fit: false,
+        help: "it applies to EVAL, EVALSHA, FCALL and their read-only forms",
+        is_strict: false,
+    };
     let requirements = [
+        (!rule.conditions.scripts.is_empty()).then(of_scripts),
         action.commands_help().map(of_action),
         rule.elements_over.map(|_| of_size()),
         (!rule.conditions.keys.is_empty()).then(|| of_keys("`keys`")),
@@ -226,6 +241,15 @@ fn globs(table: &mut Table, field: &str) -> Vec<Glob> {
         }
     }
     values(globs)
+}
+
+fn scripts(table: &mut Table) -> Vec<ScriptPattern> {
+    let scripts = table.list("scripts", ScriptPattern::parse);
+    for script in scripts.iter().filter(|script| script.get_ref().is_short_prefix()) {
+        let problem = Problem::new("this also matches any other script whose SHA-1 starts like it");
+        table.found.warning(script.span(), problem.help("give at least six digits of the SHA-1"));
+    }
+    values(scripts)
 }
 
 /// An IPv4-mapped address such as `::ffff:10.0.0.1` becomes IPv4, as a client's address does.

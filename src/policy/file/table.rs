@@ -8,6 +8,7 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::clock::Moment;
 use crate::policy::diagnostic::{Diagnostics, Problem};
 
 /// The most rules, tests, or items of one list.
@@ -117,7 +118,6 @@ impl<'a> Table<'a> {
         &items[..items.len().min(MAX_ITEMS)]
     }
 
-    #[expect(clippy::wildcard_enum_match_arm, reason = "any other kind of value is an error")]
     fn scalar<T>(
         &mut self,
         field: &str,
@@ -132,8 +132,9 @@ impl<'a> Table<'a> {
             DeValue::Integer(number) => parse(&number.to_string()),
             DeValue::Float(number) => parse(number.as_str()),
             DeValue::Boolean(flag) => parse(&flag.to_string()),
+            DeValue::Datetime(moment) => parse(&moment.to_string()),
             DeValue::Array(_) => Err(Problem::new(format!("`{field}` cannot take a list here"))),
-            other => Err(Problem::new(format!("`{field}` cannot take a {}", other.type_str()))),
+            DeValue::Table(_) => Err(Problem::new(format!("`{field}` cannot take a table"))),
         };
         parsed.map_err(|problem| self.error(value.span(), problem)).ok()
     }
@@ -152,6 +153,16 @@ pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, Problem> {
         Problem::new(format!("{text:?} is not a whole number in range"))
             .help("write digits alone, such as 0 or 5000")
     })
+}
+
+/// A date and time with an offset. Without one, proxies in two time zones would disagree.
+pub(super) fn moment(text: &str) -> Result<Moment, Problem> {
+    let timestamp: jiff::Timestamp = text.trim().parse().map_err(|_| {
+        Problem::new(format!("{text:?} is not a date and time with an offset"))
+            .help("write one such as 2027-01-15T09:00:00Z or 2027-01-15T10:00:00+01:00")
+    })?;
+    // Tests run at moment 0, when no rule may have expired yet.
+    Ok(Moment(timestamp.as_microsecond().max(1).unsigned_abs()))
 }
 
 /// For a type whose own error says what it takes.

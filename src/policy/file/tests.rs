@@ -69,6 +69,12 @@ fn each_mistake_in_a_rule_is_named() {
         ("action = 'block'; client_addresses = '10.0.0.0/33'", "not an IP address"),
         ("action = 'block'; dry_run = 'maybe'", "use one of: true, false"),
         ("action =\u{a0}'block'", "this is U+00A0"),
+        ("action = 'block'; expires = 2027-01-15", "not a date and time with an offset"),
+        ("action = 'block'; expires = 2027-01-15T09:00:00", "such as 2027-01-15T09:00:00Z"),
+        ("action = 'block'; expires = '1h'", "not a date and time with an offset"),
+        ("action = 'block'; scripts = 'return 1'", "neither a script's SHA-1 nor"),
+        ("action = 'block'; scripts = ''", "neither a script's SHA-1 nor"),
+        ("action = 'block'; scripts = 'top'; commands = 'GET'", "`scripts` cannot apply to GET"),
         ("action = block", "p.toml:3: "),
     ] {
         let rejected = parse(&rule("a", fields)).unwrap_err();
@@ -130,7 +136,8 @@ fn a_file_as_people_save_it_means_the_same() {
     let clean = rule(
         "a",
         "action = 'block'; commands = ['CONFIG SET']; value_over = '1mb'; databases = [1]; \
-         rate_over = '5/m'; dry_run = true; message = 'a b'",
+         rate_over = '5/m'; dry_run = true; message = 'a b'; \
+         expires = 2999-01-01T00:00:00Z",
     );
     for (from, to) in [
         ("[[rule]]", "\u{feff}[[rule]]"),
@@ -143,6 +150,8 @@ fn a_file_as_people_save_it_means_the_same() {
         ("'1mb'", "1_048_576"),
         ("[1]", "'1'"),
         ("block", "BLOCK"),
+        ("2999-01-01T00:00:00Z", "2999-01-01 02:00:00+02:00"),
+        ("2999-01-01T00:00:00Z", "'2999-01-01t00:00z'"),
         ("5/m", "5 / min"),
         ("true", "'True'"),
         ("'a b'", "'''\r\na\r\n  b\r\n'''"),
@@ -170,6 +179,8 @@ fn warns_of_a_rule_only_if_it_is_really_shadowed() {
             "client_addresses = '10.1.1.1'",
             true,
         ),
+        ("action = 'allow'; scripts = 'top'", "scripts = 'rank'", false),
+        ("action = 'allow'; expires = 2999-01-01T00:00:00Z", "commands = 'KEYS'", false),
         ("action = 'allow'; users = 'a'", "commands = 'KEYS'", false),
         ("action = 'allow'; dry_run = true", "commands = 'KEYS'", false),
         ("action = 'block'; rate_over = '1/s'", "commands = 'KEYS'", false),
@@ -184,6 +195,8 @@ fn warns_of_what_is_rarely_meant() {
     for (fields, expected) in [
         ("commands = ['HGETALL', 'SMEMBERS']", "blocks HGETALL and SMEMBERS unconditionally"),
         ("commands = '@set'; keys = '*'", "blocks SMEMBERS unconditionally"),
+        ("scripts = 'e0e1'", "at least six digits"),
+        ("keys = 'a'; expires = 2020-01-01T00:00:00Z", "'a' expired at 2020-01-01T00:00:00Z"),
         ("keys = '^user:.*'", "not a regular expression"),
         ("keys = 'a:*, b:*'", "the comma is part of it"),
         ("commands = ['GET', 'HGETALL']; elements_over = 1", "cannot apply to GET"),
@@ -207,6 +220,18 @@ fn going_back_to_a_dry_run_fails_no_test() {
     let scan = rule("b", "commands = 'KEYS'; action = 'scan'; dry_run = true");
     let both = format!("{block}dry_run = true\n{scan}{}", test("scan"));
     assert!(warnings(&both).contains("only once rule 'b'"));
+}
+
+#[test]
+fn no_test_fails_because_a_rule_has_expired_or_has_not_yet() {
+    for year in [1960, 2020, 2999] {
+        let expires = format!("expires = {year}-01-01T00:00:00Z");
+        let block = rule("a", &format!("commands = 'KEYS'; action = 'block'; {expires}"));
+        let file = |expect| format!("{block}[[test]]\ncommand = 'KEYS *'\nexpect = '{expect}'\n");
+        assert!(!warnings(&file("block")).contains("test"));
+        assert!(warnings(&file("forward")).contains("only once rule 'a' has expired"));
+        assert!(parse(&file("scan")).is_err());
+    }
 }
 
 #[test]

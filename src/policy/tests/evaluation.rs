@@ -19,6 +19,20 @@ fn commands_and_keys_match_as_documented() {
         ("commands = 'DEBUG SLEEP'", r#"debug "sleep\x00x" 1"#, "DEBUG JMAP"),
         ("commands = 'module:k2'", "K2 *", "K3 *"),
         ("commands = 'JSON.GET'; keys = 'a*'", "json.get ab $", "JSON.GET b a"),
+        ("commands = 'module:JSON.GET'; keys = 'a*'", "JSON.GET ab", "JSON.GET b a"),
+        ("commands = 'FT.SEARCH'; keys = 'a*'", "ft.search ab q", "FT.SEARCH b a"),
+        ("commands = 'TS.QUERYINDEX'; keys = 'a=*'", "TS.QUERYINDEX a=1", "TS.QUERYINDEX b=1"),
+        ("commands = 'JSON.DEBUG MEMORY'", "JSON.DEBUG MEMORY k", "JSON.DEBUG HELP"),
+        ("commands = '@json'; keys = 'a*'", "JSON.MGET b a $", "GET a"),
+        ("commands = '@write'", "JSON.SET k $ 1", "JSON.GET k"),
+        ("scripts = 'E0E1F9FA'", "EVAL 'return 1' 0", "EVAL 'return 2' 0"),
+        (
+            "scripts = 'e0e1f9fa'",
+            "EVALSHA_RO E0E1F9FABFC9D4800C877A703B823AC0578FF8DB 0",
+            "FCALL e0e1f9fab 0",
+        ),
+        ("scripts = ['top*', 'Rank']", "FCALL_RO rANK 0", "FCALL ranking 0"),
+        ("scripts = 'top*'", "FCALL Top10 0", "GET top10"),
         ("keys = 'a*'", "MSET b 1 a 2", "MSET b a"),
         ("keys = 'a*'", "EVAL s 1 a", "EVAL a 0 a"),
         (r"keys = '\*'", "KEYS *", "KEYS a*"),
@@ -290,4 +304,93 @@ fn the_proxy_and_explain_agree_on_random_policies() {
         deciding_rules.len() > 20 && deciding_rules.last() > Some(&index::CHUNK_LEN),
         "{deciding_rules:?}"
     );
+}
+
+#[test]
+fn every_refusal_by_a_rate_has_the_same_text() {
+    let live = live(&["action = 'block'; rate_over = '1/h'; value_over = 1"]);
+    assert!(!blocks(&live, "SET k first"));
+    for line in ["SET k second", "SET k and-a-third"] {
+        assert_eq!(
+            refusal(evaluate(&live, &case(line).context())),
+            "ERR keyweir: SET blocked by rule 'r0': over the rate limit of 1/h; the command did not run"
+        );
+    }
+    let measured = live.report().rules.remove(0).examples.remove(0).measured.unwrap();
+    assert!(measured.ends_with("a rate of 3/h, limit 1/h"), "{measured}");
+}
+
+#[test]
+fn a_masked_example_names_only_a_key_that_is_big_or_in_repeated_use() {
+    let thresholds = crate::stats::Thresholds::default();
+    assert_eq!(
+        (examples::BIG_BYTES, examples::BIG_ELEMENTS),
+        (thresholds.big_bytes.as_usize(), thresholds.big_elements)
+    );
+    let naming = crate::key::Naming::default();
+    let sized = |line, elements, value_size| Case { elements, value_size, ..case(line) };
+    for (case, times, shown) in [
+        (case("DEL reset:a8Kx9Qp2"), 9, None),
+        (case("DEL cart"), 10, Some("cart")),
+        (sized("HGETALL cart", Some(4_999), None), 1, None),
+        (sized("HGETALL cart", Some(5_000), None), 1, Some("cart")),
+        (sized("DEL token cart", Some(5_000), None), 1, None),
+        (sized("SET page v", None, Some(10 << 10)), 1, Some("page")),
+        (sized("MSET token v page v", None, Some(10 << 10)), 1, None),
+        (sized("EVAL source 1 token", None, Some(10 << 10)), 1, None),
+        (case("KEYS session:*"), 1, Some("session:*")),
+        (sized("KEYS reset:a8Kx9Qp2*", Some(9_000), None), 1, None),
+    ] {
+        let live = live(&["action = 'block'"]);
+        (0..times).for_each(|_| drop(evaluate(&live, &case.context())));
+        let example = live.report().rules.remove(0).examples.remove(0);
+        assert_eq!(example.shown_key(&naming).as_deref(), shown, "{example:?}");
+        assert!(example.shown_key(&naming.local()).is_some());
+    }
+}
+
+#[test]
+fn an_example_names_a_script_by_its_sha() {
+    let live = live(&["action = 'block'"]);
+    assert!(blocks(&live, "EVAL 'return 1' 0"));
+    let script = live.report().rules.remove(0).examples.remove(0).script;
+    assert_eq!(script.unwrap(), b"e0e1f9fabfc9d4800c877a703b823ac0578ff8db");
+}
+
+#[test]
+fn the_policy_knows_what_its_enforced_rules_can_do_to_each_command() {
+    let live = live(&[
+        "action = 'block'; commands = ['HGETALL', 'GET']; keys = 'a'; dry_run = true",
+        "action = 'scan'; commands = ['HGETALL', 'HKEYS']; elements_over = 9",
+        "action = 'scan'; commands = 'HKEYS'; elements_over = 5; fallback = 'block'",
+        "action = 'block'; commands = 'SET'; keys = 'a'",
+    ]);
+    let policy = live.current();
+    let effects = |name| {
+        let command = crate::command::Command::named(name).unwrap();
+        let effects = [Policy::scans, Policy::may_refuse, Policy::refuses_by_key];
+        (effects.map(|effect| effect(&policy, command)), policy.element_limits_for(command))
+    };
+    assert_eq!(effects("get"), ([false; 3], &[][..]));
+    assert_eq!(effects("hgetall"), ([true, false, false], &[9][..]));
+    assert_eq!(effects("hkeys"), ([true, true, false], &[5, 9][..]));
+    assert_eq!(effects("set"), ([false, true, true], &[][..]));
+}
+
+#[test]
+fn the_digest_tells_rules_apart_only_by_action_and_conditions() {
+    let digest = |rule: &str| live(&[rule]).report().rules[0].digest;
+    let rule = "action = 'block'; commands = ['GET', 'SET']; keys = ['a', 'b']; rate_over = '1/s'";
+    for (from, to, is_same) in [
+        ("'GET', 'SET'", "'set', 'get'", true),
+        ("'a', 'b'", "'b', 'a'", true),
+        ("'1/s'", "'9/m'; dry_run = true; message = 'No.'; expires = 2999-01-01T00:00:00Z", true),
+        ("'1/s'", "'1/s'; rate_per = 'key'", false),
+        ("'1/s'", "'1/s'; users = 'a'", false),
+        ("'a', 'b'", "'a'", false),
+        ("'SET'", "'DEL'", false),
+        ("block", "allow", false),
+    ] {
+        assert_eq!(digest(&rule.replace(from, to)) == digest(rule), is_same, "{to}");
+    }
 }

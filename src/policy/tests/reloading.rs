@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use tempfile::NamedTempFile;
 
 use super::*;
+use crate::clock::Moment;
 use crate::key::Naming;
 
 const NO_KEYS: &str = "action = 'block'; commands = 'KEYS'";
@@ -109,4 +110,25 @@ fn a_simulator_counts_what_a_log_cannot_decide_apart() {
     let counts = simulator.report().rules.into_iter().map(|rule| (rule.matches, rule.undecided));
     assert_eq!(counts.collect::<Vec<_>>(), [(0, 2), (0, 1), (1, 0)]);
     assert!(simulator.notes()[0].contains("`users` of rule 'r0'") && simulator.notes().len() == 2);
+}
+
+#[test]
+fn a_rule_stops_matching_when_it_expires_and_then_costs_nothing() {
+    let (_file, live) =
+        loaded(&[&format!("{NO_GET}; expires = 2999-01-01T01:00:00+01:00"), NO_KEYS]);
+    let (get, end) = (case("GET k"), Moment(32_472_144_000_000_000));
+    let is_blocked = |now| {
+        matches!(evaluate(&live, &RequestContext { now, ..get.context() }), Verdict::Block(_))
+    };
+    assert_eq!([Moment(end.0 - 1), end].map(is_blocked), [true, false]);
+    for (now, is_watched) in [(Moment(end.0 - 1), true), (end, false)] {
+        live.retire_expired_rules(now);
+        assert_eq!(live.current().watches(get.context().command), is_watched);
+    }
+    assert!(blocks(&live, "KEYS *"));
+    let report = live.report();
+    assert_eq!(
+        (report.rules[0].expires, report.reloads, matches(&live)),
+        (Some(end), 0, vec![1, 1])
+    );
 }

@@ -58,7 +58,7 @@ fn globs_agree_with_keys() {
 }
 
 #[test]
-fn a_hostile_glob_and_a_huge_key_are_judged() {
+fn a_hostile_glob_and_a_huge_key_are_evaluated() {
     let (redis, proxy) = start(&["action = 'block'; keys = ['a*a*a*a*a*a*b', 'a*a?a*a?a*c*']"]);
     let key = "a".repeat(1 << 20);
     assert_eq!(proxy.client().call(&["GET", &key]), Value::Null);
@@ -118,6 +118,30 @@ fn the_name_is_the_one_that_redis_accepted() {
 }
 
 #[test]
+fn a_script_is_matched_by_the_sha_that_redis_gives_it() {
+    let redis = Redis::start();
+    let sha = redis.client().call(&["SCRIPT", "LOAD", "return 7"]).text().to_owned();
+    let rule = format!("action = 'block'; scripts = '{}'", &sha[..12]);
+    let proxy = Keyweir::with_policy(&redis, &policy(&[&rule]));
+    let mut client = proxy.client();
+    let calls = [["EVAL", "return 7", "0"], ["EVALSHA", &sha, "0"], ["EVAL", "return 8", "0"]];
+    assert_eq!(marks(&calls.map(|call| client.call(&call))), "xx.");
+    assert_eq!((redis.calls("eval"), redis.calls("evalsha")), (1, 0));
+    assert!(proxy.process.wait_for_log("request blocked").contains(&sha));
+    assert!(!proxy.process.log().contains("return"));
+}
+
+#[test]
+fn the_log_names_a_key_only_once_it_is_in_repeated_use() {
+    let (_redis, proxy) = start(&["action = 'block'; commands = 'DEL'"]);
+    let mut client = proxy.client();
+    client.run("DEL pwreset:a8Kx9Qp2");
+    client.pipeline(["DEL cart"; 100]);
+    proxy.process.wait_for_log("cart");
+    assert!(!proxy.process.log().contains("pwreset"));
+}
+
+#[test]
 fn client_addresses() {
     let (redis, proxy) = start(&[
         "action = 'block'; commands = 'GET'; client_addresses = ['10.0.0.0/8', '127.0.0.2']",
@@ -157,7 +181,7 @@ fn rates_for_the_rule_the_key_and_the_connection() {
             || proxy.client().pipeline(["a", "a", "a", "b"].map(|key| format!("{name} {key}")));
         let replies = send();
         assert_eq!([marks(&replies), marks(&send())], [first, second]);
-        assert!(replies[2].error().contains("a rate of 3/h, limit 2/h"), "{:?}", replies[2]);
+        assert!(replies[2].error().contains("over the rate limit of 2/h"), "{:?}", replies[2]);
         let passed = [first, second].concat().matches('.').count();
         assert_eq!(redis.calls(name) - before, passed as u64);
     }

@@ -70,6 +70,18 @@ fn a_half_written_file_or_a_failing_test_keeps_the_last_good_policy() {
 }
 
 #[test]
+fn a_rule_expires_without_a_reload_and_says_so() {
+    let expires = jiff::Timestamp::now() + std::time::Duration::from_secs(1);
+    let rule = format!("{NO_KEYS}; expires = {expires}");
+    let (_redis, proxy) = start(&[&rule, &format!("{NO_GET}; expires = 2999-01-01T00:00:00Z")]);
+    // On a slow machine the rule has expired by start-up, which logs that too.
+    assert!(proxy.process.wait_for_log("expired").contains("r0"));
+    assert_eq!(marks(&proxy.client().pipeline(["KEYS *", "GET k"])), ".x");
+    let checked = keyweir(&["check", proxy.path("policy.toml").to_str().unwrap()]);
+    assert!(checked.success().contains("2 rules, 1 expired"));
+}
+
+#[test]
 fn sighup_reloads_even_a_file_that_has_not_changed() {
     let (_redis, proxy) = start(&[NO_KEYS]);
     proxy.process.signal(Signal::HUP);
