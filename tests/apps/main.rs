@@ -9,12 +9,22 @@ pub mod support;
 
 mod redis_rs;
 
+use std::fs;
 use std::process::Command;
 
 use support::{Keyweir, Port, Process, Redis, eventually, project_file, python};
 
-/// Enough that the recommended policy answers KEYS from pages.
+/// Enough that a `scan` rule answers KEYS from several pages.
 const OTHER_KEYS: usize = 20_000;
+
+/// The recommended rules, and those that it leaves out on a small database: every KEYS is scanned,
+/// and memory is freed in the background.
+fn policy() -> String {
+    let recommended = fs::read_to_string(project_file("config/policies/recommended.toml")).unwrap();
+    let rules = recommended.split("[[test]]").next().unwrap();
+    let scan = "[[rule]]\nname = 'all-keys-by-scan'\ncommands = 'KEYS'\naction = 'scan'";
+    format!("{scan}\n{rules}\n[[rule]]\nname = 'free-in-background'\naction = 'unlink'")
+}
 
 fn same_everywhere(app: impl Fn(u16) -> String) {
     let start_redis = || {
@@ -23,8 +33,9 @@ fn same_everywhere(app: impl Fn(u16) -> String) {
         redis
     };
     let direct = app(start_redis().port.number);
-    let policy = project_file("config/policies/recommended.toml");
-    let policy = ["--policy", policy.to_str().unwrap()];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, policy()).unwrap();
+    let policy = ["--policy", file.path().to_str().unwrap()];
     for flags in [&[][..], &policy, &["--multiplex"], &[policy[0], policy[1], "--multiplex"]] {
         let redis = start_redis();
         let proxy = Keyweir::before(&redis.address()).args(flags).start();
