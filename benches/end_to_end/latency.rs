@@ -8,7 +8,7 @@ use crate::support::{Keyweir, Redis};
 use crate::table::{Figure, alternate, heading, number, row};
 use crate::targets::{Target, pinned_redis};
 
-const MILLION: usize = 1_000_000;
+pub const MILLION: usize = 1_000_000;
 /// What the page asks for, every other second.
 const PAGE_REQUEST: &str = "/api/v1/overview?window=5m&limit=100";
 
@@ -63,34 +63,49 @@ pub fn rewrites(rounds: usize) {
     redis.fill_keys("item", MILLION);
     redis.fill_hash("hash", MILLION);
     redis.fill_set("set", MILLION);
-    // With `block`, a rewrite that gave up fails the run, and cannot pass for a slow one.
-    let policy = "[[rule]]\nname = 'pages'\ncommands = ['KEYS', 'HGETALL', 'SMEMBERS']\n\
-                  action = 'scan'\nfallback = 'block'";
-    let proxies = [Keyweir::start(&redis), Keyweir::with_policy(&redis, policy)];
+    let reads = ["KEYS item:*", "HGETALL hash", "SMEMBERS set"].map(|command| (command, MILLION));
+    compare_scans("A bystander's worst wait", &redis.address(), &reads, rounds);
+}
+
+/// Times each read with and without a `scan` rule. A read is a command and the fewest bytes that its
+/// reply must have.
+pub fn compare_scans(title: &str, upstream: &str, reads: &[(&str, usize)], rounds: usize) {
+    // With `block`, a scan that gives up fails the run, and is not mistaken for a slow one.
+    let policy = "[[rule]]\nname = 'pages'\naction = 'scan'\nfallback = 'block'";
+    let proxies =
+        [Keyweir::before(upstream).start(), Keyweir::before(upstream).policy(policy).start()];
     heading(
-        "A bystander's worst wait",
-        "One client reads a million elements while another sends a GET each millisecond, both \
-         through keyweir. Times in ms.",
-        &["", "Native", "Rewritten", "of native", "Reader, native", "Reader, rewritten"],
+        title,
+        "One client walks a million elements while a bystander sends a GET each millisecond, both \
+         through keyweir. The first three columns are the bystander's worst wait. Times in ms.",
+        &["", "Native", "Scanned", "of native", "Reader, native", "Reader, scanned", "of native"],
     );
-    for command in ["KEYS item:*", "HGETALL hash", "SMEMBERS set"] {
-        let results = alternate(rounds, &proxies, |proxy| wait_during(proxy, command));
+    for &(command, least_bytes) in reads {
+        let results = alternate(rounds, &proxies, |proxy| wait_during(proxy, command, least_bytes));
         let ([native, native_reader], [rewritten, reader]) = (&results[0], &results[1]);
         let waits = [native.with_spread(), rewritten.with_spread(), rewritten.relative_to(native)];
-        let readers = [native_reader, reader].map(|time| number(time.median()));
-        row(command.split(' ').next().unwrap(), &[&waits[..], &readers].concat());
+        let readers = [
+            number(native_reader.median()),
+            number(reader.median()),
+            reader.relative_to(native_reader),
+        ];
+        row(&format!("`{command}`"), &[waits, readers].concat());
     }
 }
 
 /// The bystander's worst wait and the reader's whole time, in milliseconds.
-fn wait_during(proxy: &Keyweir, command: &str) -> [f64; 2] {
+fn wait_during(proxy: &Keyweir, command: &str, least_bytes: usize) -> [f64; 2] {
     thread::scope(|scope| {
         let reader = scope.spawn(|| {
             // Lets the bystander connect first.
             thread::sleep(Duration::from_millis(50));
             let started = Instant::now();
             let reply = proxy.client().run_raw(command);
-            assert!(reply.len() > MILLION, "{}", reply.escape_ascii());
+            assert!(
+                reply.starts_with(b"*") && reply.len() > least_bytes,
+                "{}",
+                reply.escape_ascii()
+            );
             started.elapsed()
         });
         let pause = Duration::from_millis(1);

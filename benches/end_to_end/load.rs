@@ -81,6 +81,10 @@ impl RoundTrips {
         timed.join().unwrap()
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn percentile(&self, percent: f64) -> f64 {
         self.0[((self.0.len() - 1) as f64 * percent / 100.0).round() as usize]
     }

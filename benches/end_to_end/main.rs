@@ -9,8 +9,10 @@
 pub mod support;
 
 mod cost;
+mod distant;
 mod latency;
 mod load;
+mod pools;
 mod table;
 mod targets;
 
@@ -24,6 +26,10 @@ enum Section {
     Proxies,
     /// The latency that each proxy adds for one client
     Latency,
+    /// Throughput and latency by the size of the connection pool, and beside deep pipelines
+    Pools,
+    /// What rules cost when Redis is 2 ms away
+    Distant,
     /// How CPU and memory grow with connections, keys, rules and value size
     Growth,
     /// Latency with and without a scrape each second and an open page
@@ -54,6 +60,8 @@ fn main() {
         let measure = match section {
             Section::Proxies => cost::proxies,
             Section::Latency => latency::added,
+            Section::Pools => pools::compare,
+            Section::Distant => distant::compare,
             Section::Growth => cost::growth,
             Section::Scrapes => latency::scrapes,
             Section::Rewrites => latency::rewrites,

@@ -1,6 +1,7 @@
 //! The things that are measured, and the CPUs that they run on.
 //!
-//! A proxy has a CPU to itself. Redis and the load have one each, or share one if there are only two.
+//! Where they are pinned, a proxy has a CPU to itself. Redis and the load have one each, or share
+//! one if there are only two.
 
 use std::fs;
 use std::process::Command;
@@ -9,7 +10,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{Finished, Keyweir, Port, Process, Redis, server};
+use crate::support::{Client, Finished, Keyweir, Port, Process, Redis, server};
 
 #[derive(Clone, Copy)]
 pub enum Cpu {
@@ -69,24 +70,33 @@ pub enum Target {
 }
 
 impl Target {
+    /// A keyweir on the proxy's CPU.
     pub fn keyweir(redis: &Redis, flags: &[&str], policy: Option<&str>) -> Self {
-        let builder = Keyweir::before(&redis.address()).args(flags);
+        Self::unpinned_keyweir(&redis.address(), flags, policy).pinned()
+    }
+
+    pub fn unpinned_keyweir(upstream: &str, flags: &[&str], policy: Option<&str>) -> Self {
+        let builder = Keyweir::before(upstream).args(flags);
         let proxy = policy.into_iter().fold(builder, |builder, text| builder.policy(text)).start();
-        Cpu::Proxy.take(&proxy.process);
         Self::Keyweir(Box::new(proxy))
+    }
+
+    fn pinned(self) -> Self {
+        self.process().into_iter().for_each(|process| Cpu::Proxy.take(process));
+        self
     }
 
     /// Redis itself first, and haproxy second: a TCP relay shows what any extra hop costs.
     pub fn all(redis: &Redis) -> Vec<(&'static str, Self)> {
         let mut targets = vec![
             ("direct", Self::Direct(redis.port.number)),
-            ("haproxy", haproxy(redis)),
+            ("haproxy", haproxy(&redis.address()).pinned()),
             ("keyweir", Self::keyweir(redis, &[], None)),
             ("keyweir --multiplex", Self::keyweir(redis, &["--multiplex"], None)),
-            ("twemproxy", twemproxy(redis)),
+            ("twemproxy", twemproxy(redis).pinned()),
         ];
         match Command::new("envoy").arg("--version").output() {
-            Ok(_) => targets.push(("Envoy", envoy(redis))),
+            Ok(_) => targets.push(("Envoy", envoy(redis).pinned())),
             Err(_) => eprintln!("Envoy is left out: there is no `envoy` on PATH."),
         }
         targets
@@ -98,6 +108,10 @@ impl Target {
             Self::Keyweir(proxy) => proxy.port.number,
             Self::Peer { port, .. } => port.number,
         }
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(&format!("127.0.0.1:{}", self.port()))
     }
 
     pub fn process(&self) -> Option<&Process> {
@@ -116,20 +130,19 @@ impl Target {
         let mut command = Command::new(words.next().unwrap());
         let mut process = Process::spawn(command.args(words).arg(file).current_dir(&directory));
         process.wait_until_listening(&port.address());
-        Cpu::Proxy.take(&process);
         Self::Peer { process, port, _directory: directory }
     }
 }
 
-fn haproxy(redis: &Redis) -> Target {
+/// A plain TCP relay, on no particular CPU.
+pub fn haproxy(upstream: &str) -> Target {
     let port = Port::reserve();
     let config = format!(
         "global\n nbthread 1\n maxconn 400\n\
          defaults\n mode tcp\n timeout connect 10s\n timeout client 10m\n timeout server 10m\n\
          frontend apps\n bind {}\n default_backend redis\n\
-         backend redis\n server redis {}\n",
+         backend redis\n server redis {upstream}\n",
         port.address(),
-        redis.address(),
     );
     Target::peer("haproxy -db -f", "haproxy.cfg", &config, port)
 }
