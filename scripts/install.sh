@@ -16,7 +16,7 @@ as_root() {
 # The Debian package that holds a program.
 package_of() {
     case $1 in
-        cc) echo build-essential ;;
+        cc | c++) echo build-essential ;;
         node) echo nodejs ;;
         promtool) echo prometheus ;;
         redis-benchmark | redis-cli) echo redis-tools ;;

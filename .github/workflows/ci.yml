@@ -31,6 +31,18 @@ jobs:
           key: cargo-${{ hashFiles('Cargo.lock') }}
       - run: .ci/run
 
+  advisories:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: EmbarkStudios/cargo-deny-action@v2
+        with:
+          command: check advisories
+          rust-version: "1.95"
+
   image:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
