@@ -20,6 +20,30 @@ pub fn escape(bytes: &[u8]) -> String {
     text
 }
 
+/// Turns a glob that a person wrote, with the `\xNN` that [`escape`] prints, into one for Redis.
+/// Redis itself would read `\x00` as the three characters `x00`.
+pub fn unescape_glob(mut glob: &[u8]) -> Vec<u8> {
+    let hex = |digit: u8| char::from(digit).to_digit(16).map(|value| value as u8);
+    let mut bytes = Vec::with_capacity(glob.len());
+    while !glob.is_empty() {
+        let (used, byte) = match *glob {
+            [b'\\', b'x', high, low, ..] if let Some((high, low)) = hex(high).zip(hex(low)) => {
+                (4, Some(high * 16 + low))
+            }
+            // Any other escape, such as `\*` or `\\`, means the same to Redis.
+            [b'\\', _, ..] => (2, None),
+            _ => (1, None),
+        };
+        match byte {
+            Some(byte) if b"*?[]^-\\".contains(&byte) => bytes.extend([b'\\', byte]),
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend(&glob[..used]),
+        }
+        glob = &glob[used..];
+    }
+    bytes
+}
+
 fn push_hex(text: &mut String, bytes: &[u8]) {
     for byte in bytes {
         let _ = write!(text, r"\x{byte:02x}");

@@ -5,24 +5,10 @@
 
 use ahash::HashMap;
 
-use super::Naming;
 use super::naming::write_shape;
 use super::positions::Positions;
 use super::templates::Templates;
-
-/// A group's number in its [`Grouper`]: small and dense, to index a table of counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GroupId(u16);
-
-impl GroupId {
-    /// Keys for whose group there was no room. Its name is `other`.
-    pub const OTHER: Self = Self(0);
-
-    /// Less than [`Grouper::capacity`].
-    pub fn index(self) -> usize {
-        usize::from(self.0)
-    }
-}
+use super::{GroupId, Naming};
 
 /// When a position turns into `*`, the groups that differed only there get one name. Their ids stay
 /// valid, so add up counts by name, or let [`Grouper::reclaim`] say which to fold together.

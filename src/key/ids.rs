@@ -1,56 +1,26 @@
 //! Finds the ids in a name by their shape.
 //!
-//! A name is cut into segments at `:`, `/` and the like. Nearly all segments are a plain word, a
-//! number, a digest or a UUID, which one table look-up for each byte settles; `words` looks inside
-//! the others.
+//! A name is cut into segments at `:`, `/` and the like. Nearly every segment is a plain word, a
+//! number, a digest or a UUID, and one table look-up for each byte is enough to recognise those.
+//! For the other segments, this module first tries the ids that reach across separators, and then
+//! lets `words` look inside the segment.
 
 use std::ops::Range;
 
-use super::{is_shortened, words};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// Varies within a group, but is harmless to show.
-    Number,
-    /// Looks secret or personal.
-    Secret,
-}
-
-const DIGIT: u8 = 1;
-const HEX_LETTER: u8 = 2;
-const DASH: u8 = 4;
-const OTHER_WORD: u8 = 8;
-const OTHER: u8 = 16;
-const WORD: u8 = HEX_LETTER | DASH | OTHER_WORD;
-
-/// Each byte's class; 0 for a separator.
-static CLASSES: [u8; 256] = {
-    let mut classes = [0; 256];
-    let mut byte = 0;
-    while byte < 256 {
-        classes[byte] = match byte as u8 {
-            b'0'..=b'9' => DIGIT,
-            b'a'..=b'f' => HEX_LETTER,
-            b'-' => DASH,
-            b'g'..=b'z' | b'_' | b'.' => OTHER_WORD,
-            b':' | b'/' | b'|' | b'{' | b'}' | b'[' | b']' | b'(' | b')' | b'<' | b'>' => 0,
-            b' ' | b',' | b';' | b'=' | b'&' | b'?' | b'#' | b'"' => 0,
-            _ => OTHER,
-        };
-        byte += 1;
-    }
-    classes
+use super::addresses::{ipv6, mac, may_be_ipv6};
+use super::segments::{
+    Alphabet, CLASSES, DASH, DIGIT, HEX_LETTER, WORD, ends_segment, is_separator, span,
 };
+use super::tokens::{self, is_mixed_token};
+use super::{JAVA_LENGTH, Kind, is_shortened, java_text, words};
 
-/// Java's `ObjectOutputStream` starts a short string with these bytes and one for its length.
-const JAVA_STRING: &[u8] = b"\xac\xed\x00\x05t\x00";
-/// A binary tail shorter than this is too short to be a token, and stays readable.
+/// What phpredis puts before a session id by default.
+const PHP_SESSION: &[u8] = b"PHPREDIS_SESSION:";
+/// The widest alphabet of PHP's session ids.
+static PHP: Alphabet = Alphabet::with(b",-");
+static BASE64: Alphabet = Alphabet::with(b"+/");
+/// Fewer raw bytes than this cannot be a token, so they stay readable.
 const BINARY_ID: usize = 8;
-
-#[inline]
-pub(super) fn is_separator(byte: u8) -> bool {
-    CLASSES[usize::from(byte)] == 0
-}
 
 /// Calls `found` for each id of `name`, from left to right. The ranges never overlap.
 #[inline]
@@ -58,7 +28,15 @@ pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
     let mut start = match name {
         // Django starts every key with the cache's version.
         [b':', b'0'..=b'9', b':', ..] => 3,
-        _ if name.starts_with(JAVA_STRING) => JAVA_STRING.len() + 1,
+        [0xac, ..] if java_text(name).is_some() => {
+            // The length would put `user:9` and `user:10` into different groups.
+            found(JAVA_LENGTH, Kind::Number);
+            JAVA_LENGTH.end
+        }
+        [b'P', ..] if name.starts_with(PHP_SESSION) && name.len() > PHP_SESSION.len() => {
+            let session = name.strip_suffix(b"_LOCK").filter(|it| it.len() > PHP_SESSION.len());
+            return found(PHP_SESSION.len()..session.unwrap_or(name).len(), Kind::Secret);
+        }
         _ => 0,
     };
     let shortened = is_shortened(name);
@@ -70,14 +48,15 @@ pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
         }
         let length = end - start;
         if shortened && end == name.len() {
-            // The cut may have taken what would give a secret away, such as an `@`.
+            // The part that was cut off may have held the sign of a secret, such as an `@`.
             found(start..end, Kind::Secret);
         } else if length == 4 && may_be_ipv6(&name[start..])
             || length >= 2 && name.get(end + 3) == Some(&b':') && mac(&name[end - 2..]).is_some()
+            || name.get(end) == Some(&b',') && php_session(name, start..end).is_some()
         {
             end = inspect(name, start..end, &mut found);
         } else if classes == DIGIT && matches!(name.get(end), None | Some(b':')) {
-            // Other separators may join a longer number.
+            // After another separator, such as a space, the number may go on.
             found(start..end, words::number_kind(&name[start..end]));
         } else if classes == DIGIT | HEX_LETTER && length >= words::LONG_HEX
             || classes == DIGIT | HEX_LETTER | DASH && words::is_whole_uuid(&name[start..end])
@@ -90,20 +69,12 @@ pub(super) fn find(name: &[u8], mut found: impl FnMut(Range<usize>, Kind)) {
     }
 }
 
-/// Whether `rest` starts as a global, private or link-local IPv6 address does.
-#[inline]
-fn may_be_ipv6(rest: &[u8]) -> bool {
-    let [first, second, _, _, b':' | b'_' | b'-', next, ..] = *rest else { return false };
-    matches!((first | 0x20, second | 0x20), (b'2' | b'3', _) | (b'f', b'c'..=b'e'))
-        && (next.is_ascii_hexdigit() || next == rest[4])
-}
-
-/// Handles a segment that is neither word nor number. Returns where it ends, since some ids reach
-/// across separators.
+/// Finds the ids of a segment that is neither a word nor a number. Returns the position of the last
+/// byte that it has dealt with, which lies past the segment if an id reaches across separators.
 #[inline(never)]
 fn inspect(name: &[u8], segment: Range<usize>, found: &mut dyn FnMut(Range<usize>, Kind)) -> usize {
     let (start, text, rest) = (segment.start, &name[segment.clone()], &name[segment.start..]);
-    let whole = binary(text, rest).or_else(|| spaced_number(rest)).or_else(|| padded_base64(rest));
+    let whole = binary(text, rest).or_else(|| spaced_number(rest)).or_else(|| base64(rest));
     if let Some(length) = whole {
         found(start..start + length, Kind::Secret);
         return start + length;
@@ -117,18 +88,36 @@ fn inspect(name: &[u8], segment: Range<usize>, found: &mut dyn FnMut(Range<usize
         let length = address(&rest[group..]).filter(|_| !text[..group].last().is_some_and(glued));
         Some((group, length?))
     };
-    let address = ending(4, u8::is_ascii_hexdigit, ipv6)
+    let long_id = php_session(name, segment.clone())
+        .or_else(|| ending(4, u8::is_ascii_hexdigit, ipv6))
         .or_else(|| ending(2, u8::is_ascii_alphanumeric, mac));
-    let words = address.map_or(text, |(group, _)| &text[..group]);
+    let words = long_id.map_or(text, |(offset, _)| &text[..offset]);
     words::find(words, &mut |id, kind| found(start + id.start..start + id.end, kind));
-    let Some((group, length)) = address else { return segment.end };
-    let end = start + group + length;
-    found(start + group..end, Kind::Secret);
-    // What is glued to the address is still to be read, so it must not be skipped as a separator.
+    let Some((offset, length)) = long_id else { return segment.end };
+    let end = start + offset + length;
+    found(start + offset..end, Kind::Secret);
+    // The caller skips one byte, the separator. If more text follows the id instead, it is kept.
     if name.get(end).is_some_and(|&byte| !is_separator(byte)) { end - 1 } else { end }
 }
 
-/// Raw bytes hold separators by chance, so the id runs to the end of the name.
+/// A PHP session id that starts in this segment and goes on after a comma: its offset in the
+/// segment, and its length.
+#[inline(never)]
+fn php_session(name: &[u8], segment: Range<usize>) -> Option<(usize, usize)> {
+    if name.get(segment.end) != Some(&b',') {
+        return None;
+    }
+    let before = name[segment.clone()].iter().rposition(|&byte| !PHP.has(byte));
+    // A list such as `1,2,3` is examined at its first item only, not again at every comma.
+    if before.is_none() && name[..segment.start].ends_with(b",") {
+        return None;
+    }
+    let offset = before.map_or(0, |at| at + 1);
+    let id = PHP.prefix(&name[segment.start + offset..]);
+    (id.len() >= tokens::TOKEN && is_mixed_token(id)).then_some((offset, id.len()))
+}
+
+/// Raw bytes can hold a separator by chance, so such an id runs to the end of the name.
 fn binary(segment: &[u8], rest: &[u8]) -> Option<usize> {
     let raw = segment.contains(&0) || !segment.is_ascii() && str::from_utf8(segment).is_err();
     (raw && rest.len() >= BINARY_ID).then_some(rest.len())
@@ -144,12 +133,17 @@ fn spaced_number(rest: &[u8]) -> Option<usize> {
     (spaced && digits >= words::LONG_NUMBER && ends_segment(rest, length)).then_some(length)
 }
 
-/// Standard Base64, whose `/` is no separator. Its padding tells it from a path.
-fn padded_base64(rest: &[u8]) -> Option<usize> {
-    let body = span(rest, |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/'));
+/// Standard Base64, in which `/` is no separator. It differs from a path by its padding, or else by
+/// how often its letters change case.
+fn base64(rest: &[u8]) -> Option<usize> {
+    let text = BASE64.prefix(rest);
+    let body = text.len();
     let length = body + span(&rest[body..], |byte| byte == b'=');
     let padded = length > body && length.is_multiple_of(4) && ends_segment(rest, length);
-    (padded && words::is_mixed_token(&rest[..body])).then_some(length)
+    if padded {
+        return is_mixed_token(text).then_some(length);
+    }
+    (text.contains(&b'/') && ends_segment(rest, body) && tokens::is_random(text)).then_some(body)
 }
 
 /// A rate limiter's setting, such as `5/minute` or `100/1/hour`, is the same for the whole group.
@@ -163,58 +157,4 @@ fn is_limit(rest: &[u8]) -> bool {
     });
     let units: [&[u8]; 4] = [b"second", b"minute", b"hour", b"day"];
     numbers > 0 && unit.is_some_and(|unit| units.iter().any(|name| unit.starts_with(name)))
-}
-
-/// The length of an IPv6 address, or of its network part. Some libraries replace its colons.
-pub(super) fn ipv6(rest: &[u8]) -> Option<usize> {
-    let colon = *rest.get(4).filter(|_| may_be_ipv6(rest))?;
-    let (mut at, mut length, mut groups, mut compressed) = (0, 0, 0, false);
-    while groups < 8 {
-        let digits = span(&rest[at..], |byte| byte.is_ascii_hexdigit());
-        if !(1..=4).contains(&digits) || rest.get(at + digits).is_some_and(u8::is_ascii_alphabetic)
-        {
-            break;
-        }
-        groups += 1;
-        length = at + digits;
-        at = length + span(&rest[length..], |byte| byte == colon).min(2);
-        if at == length + 2 {
-            (length, compressed) = (at, true);
-        }
-    }
-    // `feed::7` and `2024:1:15:12` are not addresses.
-    let address = &rest[..length];
-    let likely =
-        groups == 8 || compressed || groups >= 4 && address.iter().any(u8::is_ascii_alphabetic);
-    let is_word = address.iter().take(4).all(u8::is_ascii_alphabetic);
-    (likely && (groups > 2 || colon == b':' && !is_word)).then_some(length)
-}
-
-/// The length of a MAC address: six or more pairs of hex digits, or three fours with dots.
-pub(super) fn mac(rest: &[u8]) -> Option<usize> {
-    let width = span(rest, |byte| byte.is_ascii_hexdigit());
-    let (joiner, least) = match (width, *rest.get(width)?) {
-        (2, joiner @ (b':' | b'-' | b'_')) => (joiner, 6),
-        (4, b'.') => (b'.', 3),
-        _ => return None,
-    };
-    let (mut length, mut groups) = (width, 1);
-    while let Some(next) = rest[length..].strip_prefix(&[joiner])
-        && span(next, |byte| byte.is_ascii_hexdigit()) == width
-        && !next.get(width).is_some_and(u8::is_ascii_alphanumeric)
-        // A further group could be the start of another id, such as an IPv4 address.
-        && (groups < least || joiner == b':' && ends_segment(next, width))
-    {
-        (length, groups) = (length + 1 + width, groups + 1);
-    }
-    (groups >= least).then_some(length)
-}
-
-fn ends_segment(rest: &[u8], length: usize) -> bool {
-    rest.get(length).is_none_or(|&byte| is_separator(byte))
-}
-
-/// How many bytes at the start of `text` pass the test.
-pub(super) fn span(text: &[u8], test: impl Fn(u8) -> bool) -> usize {
-    text.iter().position(|&byte| !test(byte)).unwrap_or(text.len())
 }

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 use siphasher::sip128::SipHasher13 as WideSipHasher13;
 
-use super::ids::{self, Kind};
-use super::{KEPT, escape, is_shortened, shorten};
+use super::{KEPT, Kind, MAX_NAME, escape, ids, is_shortened, java_text, shorten};
 use crate::glob::Glob;
 
 /// How much of a key's name is shown.
@@ -33,7 +32,7 @@ pub struct Settings {
     pub groups: Vec<Glob>,
     /// Keys that match are shown only as the glob, to everyone.
     pub secret_keys: Vec<Glob>,
-    /// Keys the fingerprints, so that they cannot be reversed by trying every telephone number.
+    /// A secret that is mixed into each fingerprint, so that outsiders cannot test a guess.
     pub mask_secret: Option<String>,
 }
 
@@ -43,7 +42,7 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// [`Settings`] at work. Cheap to clone. All its texts are escaped and of bounded length.
+/// Shows names as the [`Settings`] say. Every text is escaped and of bounded length. Cheap to clone.
 ///
 /// Distinct keys can get one name (under `secret_keys`, or [`Style::Groups`]), so whoever needs
 /// distinct names, as for labels, must merge rows by name.
@@ -129,10 +128,14 @@ impl Naming {
     /// The place in [`Self::globs`] of the first that matches.
     #[inline]
     pub(super) fn glob_of(&self, key: &[u8]) -> Option<usize> {
-        // The end of a shortened key is unknown, so it is secret if it could have matched.
-        let could_match = |glob: &Glob| glob.prefix().iter().zip(&key[..KEPT]).all(|(a, b)| a == b);
         self.globs.iter().enumerate().position(|(at, glob)| {
-            glob.matches(key) || at < self.secrets && is_shortened(key) && could_match(glob)
+            // The end of a shortened key is unknown, so it is secret if it could have matched.
+            let matches = |text: &[u8]| {
+                let kept = || &text[..text.len() - (MAX_NAME - KEPT)];
+                let could_match = || glob.prefix().iter().zip(kept()).all(|(a, b)| a == b);
+                glob.matches(text) || at < self.secrets && is_shortened(key) && could_match()
+            };
+            matches(key) || java_text(key).is_some_and(matches)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Learns which positions of a name hold ids that no shape gives away, such as slugs and logins.
+//! Learns which positions of a name hold ids that look like plain words, such as slugs and logins.
 //!
 //! A position is everything before a segment. It turns into `*` once too many distinct values were
 //! seen there. A segment is judged twice: by its stem (`cache_` of `cache_alice`, `user` of
@@ -8,7 +8,7 @@ use std::hash::Hash;
 
 use ahash::{HashMap, HashSet, RandomState};
 
-use super::ids::{is_separator, span};
+use super::segments::{is_separator, span};
 
 const MAX_VALUES: u16 = 32;
 /// An app has many kinds of thing, so a segment that names the kind gets more room.
@@ -25,6 +25,8 @@ enum Role {
     /// The first segment, or one that an id follows.
     Kind,
     AfterStem,
+    /// What follows the stem holds an id, as `BLOCK_*` does in `a1f_BLOCK_*`.
+    KindAfterStem,
 }
 
 #[derive(Debug, Default)]
@@ -62,8 +64,8 @@ impl Positions {
             }
             let count = self.counts.entry(position).or_default();
             *count += 1;
-            *count > if role == Role::Kind { MAX_KINDS } else { MAX_VALUES }
-                && self.wild.insert(position)
+            let names_kind = matches!(role, Role::Kind | Role::KindAfterStem);
+            *count > if names_kind { MAX_KINDS } else { MAX_VALUES } && self.wild.insert(position)
         });
         self.wild.len() > wild_before
     }
@@ -93,7 +95,8 @@ fn walk(shape: &[u8], name: &mut Vec<u8>, mut is_wild: impl FnMut(&[u8], Role, &
                 name.push(b'*');
             } else {
                 name.extend_from_slice(stem);
-                let wild = !tail.is_empty() && is_wild(name, Role::AfterStem, tail);
+                let role = if tail.contains(&b'*') { Role::KindAfterStem } else { Role::AfterStem };
+                let wild = !tail.is_empty() && is_wild(name, role, tail);
                 name.extend_from_slice(if wild { b"*" } else { tail });
             }
         }
@@ -102,8 +105,12 @@ fn walk(shape: &[u8], name: &mut Vec<u8>, mut is_wild: impl FnMut(&[u8], Role, &
     }
 }
 
-/// Up to the first digit, or up to and including the first joiner. Never 0.
+/// The stem ends before the first digit, or after the first `_`, `-` or `.`. It is never empty.
 fn stem_length(segment: &[u8]) -> usize {
+    // Magento starts all its names with the same three hex digits.
+    if segment.get(3) == Some(&b'_') && segment[..3].iter().all(u8::is_ascii_hexdigit) {
+        return 4;
+    }
     let ends_stem = |byte: &u8| matches!(byte, b'0'..=b'9' | b'_' | b'-' | b'.');
     match segment.iter().enumerate().skip(1).find(|(_, byte)| ends_stem(byte)) {
         Some((at, byte)) if byte.is_ascii_digit() => at,

@@ -1,24 +1,25 @@
 //! Finds the ids inside one segment of a name: e-mail addresses, UUIDs, tokens and numbers.
 //!
-//! Where a token cannot be told from a name, it counts as a token: that costs some legibility,
-//! while the opposite mistake would publish a session id.
+//! A word is a run of letters and digits. A word that could be either a name or a token counts as a
+//! token. That makes some names harder to read, but the opposite mistake would publish a session id.
 
 use std::ops::Range;
 
-use super::ids::{Kind, ipv6, mac, span};
+use super::Kind;
+use super::addresses::{ipv6, mac};
+use super::segments::{Alphabet, span};
+use super::tokens::{Mix, is_mixed_token};
 
 /// From this many digits a number may be a telephone, card or account number.
 pub(super) const LONG_NUMBER: usize = 10;
 /// From this length hex digits are an id even if all are letters.
 pub(super) const LONG_HEX: usize = 16;
 const SHORT_HEX: usize = 8;
-/// From this length a run is a token if it is clearly jumbled.
-const SHORT_TOKEN: usize = 12;
-/// From this length a single digit among its letters is enough.
-const TOKEN: usize = 20;
-/// No word is this long.
-const LONG_TOKEN: usize = 26;
 const UUID: usize = 36;
+
+static WORD: Alphabet = Alphabet::with(b"");
+/// Base64 for URLs, and standard Base64 with its signs encoded for a URL.
+static BASE64_URL: Alphabet = Alphabet::with(b"-_+%");
 
 /// Frameworks that put a session id straight after a word. The longer of two comes first.
 const SESSION_PREFIXES: [&[u8]; 2] =
@@ -38,12 +39,12 @@ pub(super) fn find(segment: &[u8], found: &mut dyn FnMut(Range<usize>, Kind)) {
     }
     while at < segment.len() {
         let rest = &segment[at..];
-        let word = &rest[..span(rest, |byte| byte.is_ascii_alphanumeric())];
+        let word = WORD.prefix(rest);
         if word.is_empty() {
             at += 1;
         } else if let Some(length) = ipv6(rest).or_else(|| mac(rest)).or_else(|| token(rest, word))
         {
-            // A token may itself begin with these.
+            // A `-` or `_` at the start of the segment is part of the token.
             let lead = if span(segment, |byte| matches!(byte, b'-' | b'_')) == at { at } else { 0 };
             found(at - lead..at + length, Kind::Secret);
             at += length;
@@ -56,7 +57,7 @@ pub(super) fn find(segment: &[u8], found: &mut dyn FnMut(Range<usize>, Kind)) {
 /// The length of the e-mail address, plain or URL-encoded, that takes up the segment, or 0.
 fn address(segment: &[u8]) -> usize {
     let has = |sign: &[u8]| segment.windows(sign.len()).skip(1).any(|window| window == sign);
-    if !has(b"@") && !has(b"%40") {
+    if !segment.iter().any(|byte| matches!(byte, b'@' | b'%')) || !has(b"@") && !has(b"%40") {
         return 0;
     }
     segment.windows(MAILBOX.len()).position(|window| window == MAILBOX).unwrap_or(segment.len())
@@ -71,24 +72,20 @@ fn token(rest: &[u8], word: &[u8]) -> Option<usize> {
         return None;
     }
     let mix = Mix::of(word);
-    let letters = mix.upper + mix.lower;
+    let letters = mix.letters();
     let hex = letters > 0
         && word.iter().all(u8::is_ascii_hexdigit)
         && word.len() >= if letters < word.len() { SHORT_HEX } else { LONG_HEX };
-    let one_case = mix.upper == 0 || mix.lower == 0;
-    if hex && one_case && word.len() >= LONG_HEX {
+    if hex && mix.has_one_case() && word.len() >= LONG_HEX {
         return Some(word.len());
     }
-    // Base64 for URLs, whose `-` and `_` do not end a word.
-    let run = span(rest, |byte| byte.is_ascii_alphanumeric() || b"-_+%".contains(&byte));
-    let before_id = mix.reads_as_name(word) && starts_with_hex_id(&rest[word.len()..]);
+    // A token in Base64 can go on after a `-` or `_`.
+    let run = BASE64_URL.prefix(rest).len();
+    let before_id = mix.reads_as_name() && starts_with_hex_id(&rest[word.len()..]);
     if !before_id && is_mixed_token(&rest[..run]) {
         return Some(run);
     }
-    let jumbled = word.len() >= SHORT_TOKEN && mix.digit_then_letter >= 2
-        || word.len() >= TOKEN && mix.digit_then_letter >= 1
-        || word.len() >= LONG_TOKEN && letters > 0 && one_case;
-    (hex || jumbled).then_some(word.len())
+    (hex || mix.is_jumbled_word()).then_some(word.len())
 }
 
 /// Whether a joiner and then a UUID or a digest come next, as after `Order` in `Order_5f3a…`.
@@ -112,21 +109,8 @@ fn is_uuid(text: &[u8]) -> bool {
     })
 }
 
-/// Whether `run` has both cases, and in a way that camelCase names do not.
-pub(super) fn is_mixed_token(run: &[u8]) -> bool {
-    if run.len() < SHORT_TOKEN {
-        return false;
-    }
-    let mix = Mix::of(run);
-    let even = mix.upper * 4 > run.len() && mix.lower > 0;
-    let long = run.len() >= TOKEN;
-    mix.upper > 0
-        && mix.lower > 0
-        && (mix.digit_then_letter >= if long { 1 } else { 2 }
-            || even && mix.lower_then_upper + mix.digit_then_letter >= if long { 2 } else { 3 })
-}
-
-/// Reports the numbers in `word`. Returns where to go on: a number may reach past the word.
+/// Reports the numbers in `word`. Returns the position after them, which can lie past the word,
+/// because a number such as `10.0.3.7` is several words.
 fn numbers(segment: &[u8], word: Range<usize>, found: &mut dyn FnMut(Range<usize>, Kind)) -> usize {
     let mut at = word.start;
     while at < word.end {
@@ -173,7 +157,7 @@ fn joined_number(text: &[u8]) -> (usize, Kind) {
     (length, kind)
 }
 
-/// A counter padded with zeros is no long number.
+/// Leading zeros do not count, so that the padded counter of `key:000000012345` stays readable.
 #[inline]
 pub(super) fn number_kind(digits: &[u8]) -> Kind {
     let long = match digits {
@@ -181,33 +165,4 @@ pub(super) fn number_kind(digits: &[u8]) -> Kind {
         _ => digits.len(),
     } >= LONG_NUMBER;
     if long { Kind::Secret } else { Kind::Number }
-}
-
-/// How a run's letters and digits alternate.
-#[derive(Default)]
-struct Mix {
-    upper: usize,
-    lower: usize,
-    digit_then_letter: usize,
-    lower_then_upper: usize,
-}
-
-impl Mix {
-    fn of(run: &[u8]) -> Self {
-        let mut mix = Self::default();
-        let mut before = 0u8;
-        for &byte in run {
-            let (upper, lower) = (byte.is_ascii_uppercase(), byte.is_ascii_lowercase());
-            mix.upper += usize::from(upper);
-            mix.lower += usize::from(lower);
-            mix.digit_then_letter += usize::from(before.is_ascii_digit() && (upper || lower));
-            mix.lower_then_upper += usize::from(before.is_ascii_lowercase() && upper);
-            before = byte;
-        }
-        mix
-    }
-
-    fn reads_as_name(&self, word: &[u8]) -> bool {
-        self.digit_then_letter == 0 && (self.lower == 0 || self.upper * 3 <= word.len())
-    }
 }

@@ -6,6 +6,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::glob::Glob;
 
+mod frameworks;
+
 fn group(grouper: &mut Grouper, key: impl AsRef<[u8]>) -> String {
     let id = grouper.group(&shorten(key.as_ref()));
     escape(grouper.name(id))
@@ -42,6 +44,18 @@ fn escaping_leaves_only_printable_text() {
 }
 
 #[test]
+fn a_glob_takes_the_escapes_that_names_are_shown_with() {
+    assert_eq!(unescape_glob(br"cp\x00\xFF*"), b"cp\0\xff*");
+    assert_eq!(unescape_glob(br"\x2a\\x00\?\xzz\"), br"\*\\x00\?\xzz\");
+}
+
+#[test]
+fn raw_bytes_are_an_id() {
+    assert_eq!(masked(b"id:\x9f\x01:\xe2k/\x00\x88\x17z"), "id:#");
+    assert_eq!(masked(b"\xff"), r"\xff");
+}
+
+#[test]
 fn names_stay_whole() {
     for key in [
         "config:blob",
@@ -52,6 +66,8 @@ fn names_stay_whole() {
         "USER_PERMISSIONS_CACHE_KEY",
         "App/Http/ReportController",
         "a-rather-long-name-of-plain-words",
+        "GET/api/v2/UserProfile/byEmail",
+        "fields:id,name,createdAt,updatedAt,ownerId",
         "feed::decade",
         "größe:商品",
         "tasks\x06\x169",
@@ -125,38 +141,6 @@ fn secret_parts_are_masked_and_grouped() {
     ] {
         assert_eq!(masked(key), expected);
         assert_eq!(group(&mut grouper(), key), expected.replace('#', "*"));
-    }
-}
-
-#[test]
-fn raw_bytes_are_an_id_but_a_java_string_is_text() {
-    assert_eq!(masked(b"id:\x9f\x01:\xe2k/\x00\x88\x17z"), "id:#");
-    assert_eq!(masked(b"\xff"), r"\xff");
-    assert_eq!(
-        group(&mut grouper(), b"\xac\xed\0\x05t\0\x06cart:7"),
-        r"\xac\xed\x00\x05t\x00\x06cart:*"
-    );
-}
-
-#[test]
-fn no_random_session_id_survives() {
-    let base64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-    let mut random = fastrand::Rng::with_seed(1);
-    for (alphabet, length) in [
-        (base64, 32),
-        (&base64[..62], 40),
-        (&base64[26..62], 26),
-        ("0123456789abcdef", 32),
-        ("0123456789ABCDEF", 24),
-    ] {
-        for _ in 0..2_000 {
-            let id: String = (0..length)
-                .map(|_| char::from(*random.choice(alphabet.as_bytes()).unwrap()))
-                .collect();
-            let left = masked(format!("s:{id}"));
-            // A start such as `abcd_` stays, since it cannot be told from `session_`.
-            assert!(left.len() <= length / 2, "{id} became {left}");
-        }
     }
 }
 
@@ -285,7 +269,7 @@ proptest! {
     #[test]
     fn ids_lie_in_order_within_any_name(pieces in prop::collection::vec(
         prop::sample::select(vec![
-            &b":"[..], b"::", b"/", b"-", b"_", b".", b" ", b"=", b"@", b"+", b"\0", b"\xff", b"7",
+            &b":"[..], b",", b"PHPREDIS_SESSION:", b"_LOCK", b"::", b"/", b"-", b"_", b".", b" ", b"=", b"@", b"+", b"\0", b"\xff", b"7",
             b"2001", b"fe80", b"db8", b"aZ", b"word", b"minute", b"0123456789", b"Xy3kQ9zL",
             b"0b9e6c1e-77aa-4d0c-9f3b-2c5d8e41a6f0", b"\xac\xed\0\x05t\0", b".celery.pidbox",
         ]),
