@@ -1,12 +1,16 @@
 //! A MONITOR log gives the same counts however its bytes arrive.
 #![no_main]
 
-use keyweir::replay::Replay;
+use std::io::Read;
+
+use keyweir::replay::{Log, Replay};
 
 fn requests(log: &[u8], step: usize) -> Option<Vec<(String, u64)>> {
     let mut replay = Replay::new(Default::default(), Default::default(), None);
-    log.chunks(step).try_for_each(|chunk| replay.feed(chunk)).ok()?;
-    let rows = replay.finish(1000).ok()?.commands;
+    // A read never goes past the end of one link of a chain.
+    let (first, second) = log.split_at(step.min(log.len()));
+    replay.read(vec![Log::open("log", first.chain(second)).ok()?]).ok()?;
+    let rows = replay.finish(1000).commands;
     let mut counts = Vec::from_iter(rows.into_iter().map(|row| (row.command, row.requests)));
     counts.sort();
     Some(counts)

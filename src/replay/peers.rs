@@ -10,7 +10,8 @@ use crate::command::Command;
 use crate::key::shorten;
 use crate::resp::Request;
 
-/// A connection is forgotten once between one and two times this many others have spoken since.
+/// Connections are kept in two generations of this size. When the recent one is full, the older
+/// one is forgotten.
 const GENERATION: usize = 14_000;
 
 #[derive(Debug)]
@@ -27,13 +28,14 @@ pub(super) struct Peers {
 }
 
 impl Peers {
-    /// The connection that MONITOR names `HOST:PORT` or `unix:PATH`.
-    pub fn get(&mut self, name: &[u8]) -> &mut Peer {
+    /// The connection that MONITOR names `HOST:PORT` or `unix:PATH`. The same name in two logs is
+    /// two connections, to two servers.
+    pub fn get(&mut self, log: usize, name: &[u8]) -> &mut Peer {
         if self.recent.len() >= GENERATION {
             std::mem::swap(&mut self.recent, &mut self.older);
             self.recent.clear();
         }
-        let connection = self.hasher.hash_one(name);
+        let connection = self.hasher.hash_one((log, name));
         self.recent.entry(connection).or_insert_with(|| {
             self.older.remove(&connection).unwrap_or_else(|| {
                 let address = str::from_utf8(name).ok().and_then(|name| name.parse().ok());
@@ -62,7 +64,7 @@ impl Peer {
                 Arc::make_mut(&mut self.client).library = text(3);
             }
             "hello" => {
-                // Not among the arguments of AUTH, where an old server shows the password.
+                // The arguments of AUTH are stepped over, since a password could be `setname`.
                 let mut at = 2;
                 while at < request.count() {
                     if request.is(at, "setname") {

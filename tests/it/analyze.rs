@@ -8,17 +8,17 @@ use serde_json::{Value as Json, json};
 use tempfile::NamedTempFile;
 
 use crate::support::{
-    Finished, Keyweir, Process, Redis, eventually, keyweir, keyweir_command, server,
+    Finished, Keyweir, Process, Redis, Signal, eventually, keyweir, keyweir_command, server,
 };
 use crate::survey::{column, row};
 
-fn file(text: &str) -> NamedTempFile {
+fn file(text: &(impl AsRef<[u8]> + ?Sized)) -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
-    file.write_all(text.as_bytes()).unwrap();
+    file.write_all(text.as_ref()).unwrap();
     file
 }
 
-fn analyze(log: &str, args: &[&str]) -> Finished {
+fn analyze(log: &(impl AsRef<[u8]> + ?Sized), args: &[&str]) -> Finished {
     keyweir(&[&["analyze", file(log).path().to_str().unwrap()], args].concat())
 }
 
@@ -170,10 +170,12 @@ fn a_quiet_log_claims_no_date() {
 fn bad_input_is_named() {
     let damaged =
         analyze(&format!("OK\nError: Server closed\n{}junk\n", long_log()), &["--json"]).json();
-    assert!(damaged["notes"].to_string().contains("lines: 2. The first is line 2: Error: Server"));
+    let note = "lines: 2. The first is line 2, which is an error that says that the server closed";
+    assert!(damaged["notes"].to_string().contains(note));
 
     for (run, cause) in [
-        (analyze("# Server\nredis_version:7.0.15\n", &[]), "no MONITOR log: line 1 is `# Server`"),
+        (analyze("# Server\nredis_version:7.0.15\n", &[]), "no MONITOR log: cannot read line 1"),
+        (analyze(&long_log().repeat(2), &[]), "the clock turns back by 2h at line 6004"),
         (analyze("", &[]), "it is empty"),
         (keyweir(&["analyze", "no-such-file"]), "cannot open no-such-file"),
     ] {
@@ -182,4 +184,114 @@ fn bad_input_is_named() {
             "{run:?}"
         );
     }
+}
+
+#[test]
+fn no_unreadable_line_is_quoted() {
+    for line in ["$ redis-cli -a hunter2 monitor", "AUTH hunter2", "hunter2", "NOPERM hunter2"] {
+        for flags in [&[][..], &["--mask"], &["--json"]] {
+            let refused = analyze(line, flags);
+            let noted = analyze(&format!("{line}\n1.000000 [0 lua] \"PING\"\n"), flags);
+            assert!(refused.stderr.contains("line 1") && noted.success().contains("line 1"));
+            assert!(!format!("{refused:?}{noted:?}").contains("hunter2"));
+        }
+    }
+}
+
+/// `count` reads of `key`, evenly spread over `micros`.
+fn reads(key: &str, count: u64, micros: u64) -> String {
+    let line = |n| {
+        let at = 1_700_000_000_000_000 + n * micros / (count - 1);
+        format!("{}.{:06} [0 10.0.0.7:5000] \"GET\" \"{key}\"\n", at / 1_000_000, at % 1_000_000)
+    };
+    (0..count).map(line).collect()
+}
+
+#[test]
+fn the_logs_of_several_nodes_are_merged_by_time() {
+    let logs = ["a", "b", "c"].map(|key| file(&reads(key, 3_000, 60_000_000)));
+    let paths = logs.each_ref().map(|log| log.path().to_str().unwrap());
+    let report = keyweir(&[&["analyze", "--json"], &paths[..]].concat()).json();
+    assert_eq!(report["traffic"]["seconds"], 60.0);
+    for key in ["a", "b", "c"] {
+        assert_eq!(row(&report["hot_keys"], "key", key)["requests_per_second"], 50.0);
+    }
+    assert_eq!(report["findings"], json!([]));
+    assert!(keyweir(&["analyze", paths[0], paths[0]]).stderr.contains("named twice"));
+}
+
+#[test]
+fn a_short_log_gives_the_true_rate_and_says_that_it_is_short() {
+    let report = analyze(&reads("hot", 400, 50_000), &["--json"]).json();
+    assert_eq!(report["traffic"]["seconds"], 0.05);
+    for list in ["hot_keys", "commands", "clients"] {
+        assert_eq!(report[list][0]["requests_per_second"], 8_000.0, "{list}");
+    }
+    assert!(report["notes"].to_string().contains("spans only 50 ms"));
+}
+
+#[test]
+fn a_log_reads_alike_however_it_was_saved() {
+    let log = format!("OK\n{}", reads(r#"a\"b\\"#, 200, 10_000_000));
+    let each_line = |change: &dyn Fn(&str) -> String| {
+        String::from_iter(log.lines().map(|line| change(line) + "\n")).into_bytes()
+    };
+    let gzip = |bytes: &[u8]| {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(bytes).unwrap();
+        packed.finish().unwrap()
+    };
+    let windows = format!("\u{feff}{}", log.replace('\n', "\r\n"));
+    let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+    let packed = gzip(log.as_bytes());
+    let clean = analyze(&log, &["--json"]).json();
+    for (form, saved) in [
+        ("ts", each_line(&|line| format!("Nov 14 22:13:20 {line}"))),
+        ("kubectl", each_line(&|line| format!("[pod/a/b] 2023-11-14T22:13:20.123456789Z {line}"))),
+        ("Dragonfly", each_line(&|line| line.replace(" [", "6 ["))),
+        ("gzip without its end", packed[..packed.len() - 8].to_vec()),
+        ("gzip", packed),
+        ("UTF-16 in gzip", gzip(&utf16)),
+        ("UTF-16", utf16),
+    ] {
+        let report = analyze(&saved, &["--json"]).json();
+        for list in ["traffic", "notes", "hot_keys", "findings"] {
+            assert_eq!(report[list], clean[list], "{form}");
+        }
+    }
+}
+
+#[test]
+fn the_csv_form_of_redis_cli_is_read() {
+    let redis = Redis::start();
+    let port = redis.port.number.to_string();
+    let monitor = Process::spawn(Command::new("redis-cli").args(["-p", &port, "--csv", "MONITOR"]));
+    monitor.wait_for_log("OK");
+    redis.client().call(&[&b"SET"[..], b"a \"\\\xff", b"the-end"]);
+    monitor.wait_for_log("the-end");
+    let report = analyze(&monitor.log(), &["--json"]).json();
+    assert_eq!(column(&report["hot_keys"], "key"), [r#"a "\\\xff"#]);
+    assert!(!report["notes"].to_string().contains("Unreadable"));
+}
+
+#[test]
+fn a_long_line_takes_little_memory_and_ctrl_c_gives_the_report() {
+    const VALUE: usize = 24 << 20;
+    let (mut process, mut input) =
+        Process::spawn_with_input(keyweir_command().args(["analyze", "--json"]));
+    // When more has been written than the pipe and the buffers hold, what came before was read.
+    let mut write = |text: String| {
+        input.write_all((text + &reads("small", 10_000, 0)).as_bytes()).unwrap();
+        process.peak_memory()
+    };
+    let before = write(String::new());
+    let value = "v".repeat(VALUE);
+    let after = write(format!("1700000000.000000 [0 lua] \"SET\" \"blob\" \"{value}\"\n"));
+    assert!(after - before < VALUE as u64 / 2, "from {before} to {after} bytes");
+
+    process.signal(Signal::INT);
+    assert_eq!(process.wait().code(), Some(130));
+    let report: Json = serde_json::from_str(&process.log()).unwrap();
+    assert_eq!(row(&report["big_keys"], "key", "blob")["bytes"], VALUE);
+    assert!(report["notes"][0].as_str().unwrap().starts_with("PARTIAL"));
 }
