@@ -1,6 +1,6 @@
-//! `keyweir survey` and `keyweir analyze` at full size: right answers, gentleness, speed and memory.
+//! `survey`, `purge` and `analyze` at full size: right answers, gentleness, speed and memory.
 //!
-//! `cargo bench --bench offline [-- survey|cluster|analyze]`. A wrong answer ends the run.
+//! `cargo bench --bench offline [-- survey|cluster|purge|purge-cluster|analyze]`. A wrong answer ends the run.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
@@ -17,13 +17,19 @@ use serde_json::Value as Json;
 use support::{Client, Cluster, Process, Redis, Signal, keyweir_command};
 
 const KEYS: usize = 1_000_000;
-/// The bystander's latency is taken in turns of this length, with the survey running and stopped,
+/// The bystander's latency is taken in turns of this length, with the walk running and stopped,
 /// so that both figures see the same machine.
 const TURN: Duration = Duration::from_secs(2);
 
 fn main() {
     let chosen = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
-    let parts: [(&str, fn()); 3] = [("survey", survey), ("cluster", cluster), ("analyze", analyze)];
+    let parts: [(&str, fn()); 5] = [
+        ("survey", survey),
+        ("cluster", cluster),
+        ("purge", purge),
+        ("purge-cluster", purge_cluster),
+        ("analyze", analyze),
+    ];
     for (name, part) in parts {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             part();
@@ -104,38 +110,78 @@ fn bystand(client: &mut Client, latencies: &mut Vec<Duration>) {
     }
 }
 
-fn survey_in_full(title: &str, primaries: &[Redis]) {
-    let biggest = add_big_keys(primaries);
-    let keys: i64 = primaries.iter().map(|redis| redis.run("DBSIZE").integer()).sum();
-    let mut client = primaries[0].client();
+/// Runs a walk at its default rate beside another client. Returns its report, and its figures.
+fn beside_bystander(redis: &Redis, args: &[&str]) -> (Json, String) {
+    let mut client = redis.client();
     let (mut idle, mut busy, mut stopped) = (Vec::new(), Vec::new(), Duration::ZERO);
-    let run = run(&["survey", "--upstream", &primaries[0].address()], |survey| {
+    let run = run(&[args, &["--upstream", &redis.address()]].concat(), |walk| {
         bystand(&mut client, &mut busy);
         // One turn in four is enough for the idle figure.
         if idle.len() * 4 < busy.len() {
-            survey.signal(Signal::STOP);
+            walk.signal(Signal::STOP);
             bystand(&mut client, &mut idle);
-            survey.signal(Signal::CONT);
-            // The survey takes the stop for a slow server, and backs off.
+            walk.signal(Signal::CONT);
+            // The walk takes the stop for a slow server, and backs off.
             sleep(TURN);
             stopped += TURN;
         }
     });
-    assert_eq!(run.report["keyspace"]["keys"], keys);
-    let found = run.report["big_keys"].as_array().unwrap().iter().map(|key| key["key"].as_str());
-    assert_eq!(Vec::from_iter(found.flatten().take(10)), biggest);
-
     let [idle, busy] = [idle, busy].map(|mut latencies| {
         latencies.sort_unstable();
         latencies[latencies.len() * 99 / 100]
     });
-    println!(
-        "{title}: {keys} keys and the ten biggest are right; {:.0} s, peak memory {}; \
-         bystander's p99 {busy:.0?}, idle {idle:.0?} ({:.2} times)",
+    let figures = format!(
+        "{:.0} s, peak memory {}; bystander's p99 {busy:.0?}, idle {idle:.0?} ({:.2} times)",
         run.seconds - stopped.as_secs_f64(),
         run.peak_memory,
         busy.div_duration_f64(idle),
     );
+    (run.report, figures)
+}
+
+fn count_keys(primaries: &[Redis]) -> i64 {
+    primaries.iter().map(|redis| redis.run("DBSIZE").integer()).sum()
+}
+
+fn survey_in_full(title: &str, primaries: &[Redis]) {
+    let biggest = add_big_keys(primaries);
+    let keys = count_keys(primaries);
+    let (report, figures) = beside_bystander(&primaries[0], &["survey"]);
+    assert_eq!(report["keyspace"]["keys"], keys);
+    let found = report["big_keys"].as_array().unwrap().iter().map(|key| key["key"].as_str());
+    assert_eq!(Vec::from_iter(found.flatten().take(10)), biggest);
+    println!("{title}: {keys} keys and the ten biggest are right; {figures}");
+}
+
+/// Deletes the products, which are half of the keys, and three keys with awkward names.
+fn purge_in_full(title: &str, primaries: &[Redis]) {
+    let odd_names: [&[u8]; 3] = [b"product:a session:1", b"product:\n", b"product:\0\xff"];
+    for mut client in primaries.iter().map(Redis::client) {
+        odd_names.iter().for_each(|name| drop(client.call(&[&b"SET"[..], name, b"v"])));
+    }
+    let (before, matching) = (count_keys(primaries), (KEYS / 2 + odd_names.len()) as i64);
+    let (report, figures) =
+        beside_bystander(&primaries[0], &["purge", "--match", "product:*", "--yes"]);
+    assert_eq!(report["changed"], matching);
+    assert_eq!(count_keys(primaries), before - matching);
+    assert!(primaries.iter().all(|redis| redis.run("KEYS product:*").items().is_empty()));
+    println!("{title}: exactly {matching} of {before} keys are gone; {figures}");
+}
+
+fn purge() {
+    let redis = [Redis::start()];
+    redis[0].fill_keys("small", KEYS / 100);
+    let small =
+        run(&["purge", "--upstream", &redis[0].address(), "--match", "small:*", "--yes"], doze);
+    println!("purge: {} keys, peak memory {}", small.report["changed"], small.peak_memory);
+    fill(&redis, 0..KEYS);
+    purge_in_full("purge", &redis);
+}
+
+fn purge_cluster() {
+    let cluster = Cluster::start();
+    fill(&cluster.nodes[..3], 0..KEYS);
+    purge_in_full("purge-cluster", &cluster.nodes[..3]);
 }
 
 fn survey() {

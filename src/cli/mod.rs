@@ -7,8 +7,10 @@ mod analyze;
 mod check;
 mod completions;
 mod explain;
+mod keyspace;
 mod logging;
 mod offline;
+mod purge;
 mod report;
 mod run;
 mod survey;
@@ -44,10 +46,13 @@ enum Command {
     /// Show which rule of a policy decides a command, and why
     Explain(explain::Args),
 
-    /// Walk a keyspace gently, and report its big keys, groups and expiries
+    /// Scan all keys of a server gently, and report the big ones, their groups and their TTLs
     Survey(Box<survey::Args>),
 
-    /// Report on a MONITOR log, and on what a policy would have done
+    /// Delete or expire the keys that match a pattern, gently. Without --yes it only previews
+    Purge(Box<purge::Args>),
+
+    /// Report on recorded MONITOR logs, and show what a policy would have done
     Analyze(analyze::Args),
 
     /// Print a shell's completion script
@@ -62,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => Ok(check::run(&args)),
         Command::Explain(args) => explain::run(args),
         Command::Survey(args) => survey::run(&args),
+        Command::Purge(args) => purge::run(&args),
         Command::Analyze(args) => analyze::run(&args),
         Command::Completions(args) => completions::run(&args),
     };

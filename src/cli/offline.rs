@@ -1,4 +1,4 @@
-//! The flags that `survey` and `analyze` share.
+//! The flags that `survey`, `purge` and `analyze` share.
 
 use std::path::PathBuf;
 
@@ -12,19 +12,19 @@ use crate::key::Naming;
 #[group(id = "report")]
 #[command(next_help_heading = "The report")]
 pub struct ReportArgs {
-    /// Print the rows as JSON
+    /// Print JSON instead of text
     #[arg(long)]
     pub json: bool,
 
-    /// The most rows of each ranking
+    /// Show at most this many rows in each table
     #[arg(long, value_name = "N", default_value = "20", value_parser = row_limit())]
     pub limit: usize,
 
-    /// Mask the parts of names that look secret, to share the report
+    /// Hide the parts of names that look secret, so that you can share the report
     #[arg(long)]
     mask: bool,
 
-    /// The proxy's config file, for its groups, secret keys and thresholds
+    /// Take groups, secret keys and thresholds from the proxy's config file
     #[arg(long, env = "KEYWEIR_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 }

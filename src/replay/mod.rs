@@ -180,6 +180,10 @@ fn use_true_rates(overview: &mut Overview, span: Duration) {
     }
     let seconds = span.as_secs_f64();
     let rate = |count: u64| count as f64 / seconds;
+    if seconds < 1.0 && !overview.findings.is_empty() {
+        let note = "Findings count a log of less than a second as one second. The tables have the true rates.";
+        overview.notes.push(note.to_owned());
+    }
     overview.traffic.iter_mut().for_each(|traffic| traffic.seconds = seconds);
     for key in overview.hot_keys.iter_mut().chain(&mut overview.hot_keys_by_bytes) {
         (key.requests_per_second, key.bytes_per_second) = (rate(key.requests), rate(key.bytes_in));

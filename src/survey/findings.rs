@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::expiries::Burst;
 use super::tally::{Family, Oversized, Tally, counted};
-use crate::advice::{self, Finding, Kind, MOST_OF_A_KIND, Severity};
+use crate::advice::{self, Context, Finding, Kind, MOST_OF_A_KIND, Severity};
 use crate::key::{GroupId, escape};
 use crate::stats::ValueType;
 use crate::units::{Count, Size};
@@ -14,20 +14,27 @@ use crate::units::{Count, Size};
 const USUALLY: u64 = 4;
 const FOR_OTHER_TYPES: &str = "Split it into several smaller keys, and delete it with UNLINK.";
 
-pub(super) fn of(tally: &Tally) -> Vec<Finding> {
+pub(super) fn of(tally: &Tally, context: &Context) -> Vec<Finding> {
     let families = || tally.families.iter().map(|(&id, family)| (id, family));
     let bursts = tally.expiries.bursts(tally.began, tally.thresholds.avalanche_keys);
     let findings = [
-        largest(bursts.iter().map(|burst| avalanche(tally, burst))),
-        largest(families().filter_map(|(id, family)| missing_ttl(tally, id, family))),
-        largest(families().filter_map(|(id, family)| big_key(tally, id, &family.big_collections))),
-        largest(families().filter_map(|(id, family)| big_key(tally, id, &family.big_strings))),
+        largest(context, bursts.iter().map(|burst| avalanche(tally, burst))),
+        largest(context, families().filter_map(|(id, family)| missing_ttl(tally, id, family))),
+        largest(
+            context,
+            families().filter_map(|(id, family)| big_key(tally, id, &family.big_collections)),
+        ),
+        largest(
+            context,
+            families().filter_map(|(id, family)| big_key(tally, id, &family.big_strings)),
+        ),
     ];
     findings.into_iter().flatten().collect()
 }
 
-fn largest(sized: impl Iterator<Item = (u64, Finding)>) -> Vec<Finding> {
-    let mut sized = Vec::from_iter(sized);
+/// The largest findings that are not muted.
+fn largest(context: &Context, sized: impl Iterator<Item = (u64, Finding)>) -> Vec<Finding> {
+    let mut sized = Vec::from_iter(sized.filter(|(_, it)| !context.mutes(it.kind, &it.subject)));
     sized.sort_by_key(|&(size, _)| Reverse(size));
     sized.into_iter().take(MOST_OF_A_KIND).map(|(_, finding)| finding).collect()
 }

@@ -5,31 +5,35 @@
 
 mod expiries;
 mod findings;
-mod link;
 mod pace;
 mod prometheus;
+mod scanner;
 mod shards;
 mod tally;
 mod walk;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
 use tokio::sync::mpsc::{self, Receiver};
 
-pub use link::Login;
 pub use prometheus::to_prometheus;
-pub use tally::Tally;
+pub use scanner::Scanner;
+pub use shards::{Database, OpenShard, Shard, discover};
+pub use tally::{Tally, counted};
 
 use crate::clock::Moment;
 use crate::command::Collection;
-use crate::net::Connector;
+use crate::redis_client::Login;
 
 /// What to walk, and how.
 pub struct Plan {
     pub login: Login,
-    pub pattern: Option<String>,
+    /// What the connections are called in CLIENT LIST.
+    pub client_name: &'static str,
+    /// Only keys that match this glob.
+    pub pattern: Option<Vec<u8>>,
     /// Only keys of this type.
     pub kind: Option<String>,
     /// Only this database.
@@ -45,11 +49,13 @@ pub struct Plan {
     pub big_string: u64,
 }
 
+/// News from the task that walks a shard. `P` is the result of one page of SCAN.
 #[derive(Debug)]
-pub enum Event {
+pub enum Event<P = Page> {
     /// A shard is about to walk this many keys.
     Expect(u64),
-    Page(Page),
+    /// A step has passed this many of the expected keys, including those that do not match.
+    Walked { keys: u64, page: P },
     /// A sentence on something that the survey will lack.
     Note(String),
     /// A shard could not be walked to its end.
@@ -61,8 +67,6 @@ pub struct Page {
     pub db: u32,
     /// In a cluster, the server's address.
     pub node: Option<Arc<str>>,
-    /// The step's share of [`Event::Expect`], which includes keys that do not match.
-    pub walked: u64,
     pub samples: Vec<Sample>,
 }
 
@@ -83,6 +87,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// `None` if it is unknown, and `Some(None)` if the key never expires.
+    pub fn ttl(&self, now: Moment) -> Option<Option<Duration>> {
+        self.expiry.filter(|_| !self.vanished).map(|expiry| expiry.map(|at| at.since(now)))
+    }
+
     fn string_length(&self) -> Option<u64> {
         self.length.filter(|_| self.kind.as_deref() == Some("string"))
     }
@@ -105,11 +114,8 @@ pub fn has_length(kind: &str) -> bool {
     kind == "string" || Collection::from_type(kind.as_bytes()).is_some()
 }
 
-/// Starts to walk every shard that `seed` knows of. The events end when all are done, and dropping
-/// the receiver stops the walk.
-pub async fn start(seed: Connector, plan: Plan) -> Result<Receiver<Event>> {
-    let address = seed.address().to_string();
-    let shards = shards::discover(seed, &plan).await.context(address)?;
+/// Starts to walk the shards. The events end when all are done. Dropping the receiver stops the walk.
+pub fn walk_shards(shards: Vec<Shard>, plan: Plan) -> Receiver<Event> {
     let (sender, events) = mpsc::channel(4);
     let plan = Arc::new(plan);
     for shard in shards {
@@ -121,5 +127,5 @@ pub async fn start(seed: Connector, plan: Plan) -> Result<Receiver<Event>> {
             }
         });
     }
-    Ok(events)
+    events
 }

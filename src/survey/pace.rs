@@ -1,7 +1,7 @@
 //! How many keys to take in one step, and when to take the next.
 //!
 //! A bystander waits for at most one step, so steps are as small as the rate allows. When a step
-//! takes longer than it should, Redis is busy, and the survey stays away for a multiple of that.
+//! takes longer than it should, Redis is busy, so the walk pauses for a multiple of the delay.
 
 use std::num::NonZeroU32;
 use std::time::Duration;

@@ -8,6 +8,7 @@ use redis_protocol::redis_keyslot;
 
 use super::expiries::Expiries;
 use super::{Page, Sample, findings};
+use crate::advice::Context;
 use crate::clock::Moment;
 use crate::key::{GroupId, Grouper, Naming, Style, escape, shorten};
 use crate::overview::{BigKey, Group, Keyspace, Overview};
@@ -204,7 +205,7 @@ impl Tally {
     }
 
     /// The report. `partial` says why the walk did not reach its end.
-    pub fn overview(&self, partial: Option<&str>) -> Overview {
+    pub fn overview(&self, partial: Option<&str>, context: &Context) -> Overview {
         let now = Moment::now();
         let rows = |ranking: &Ranking| {
             Vec::from_iter(ranking.0.iter().map(|entry| entry.row(&self.naming, now)))
@@ -234,7 +235,7 @@ impl Tally {
         let partial = partial.map(|why| format!("PARTIAL: {why}, so keys are missing."));
         Overview {
             masked: self.naming.style() != Style::Plain,
-            findings: findings::of(self),
+            findings: findings::of(self, context),
             big_keys: rows(&self.by_memory),
             big_keys_by_elements: rows(&self.by_elements),
             groups,
@@ -271,6 +272,7 @@ fn summary(keyspace: &Keyspace) -> String {
     )
 }
 
-pub(super) fn counted(count: u64, noun: &str) -> String {
+/// A count with its noun: `1 key`, `2,000 keys`.
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
 }

@@ -1,67 +1,50 @@
-//! Walks one shard.
+//! Surveys one shard.
 //!
-//! Each step is one round trip that serves three pages: it scans for the next, asks the type, TTL
-//! and memory of the keys found a step ago, and asks the length of those typed a step ago.
+//! Each step is one round trip that serves three pages of keys. It scans for a new page, asks for
+//! the type, TTL and memory of the page before, and asks for the lengths of the page before that,
+//! whose types are known by now.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use redis_protocol::resp2::types::OwnedFrame as Frame;
+use anyhow::Result;
 use tokio::sync::mpsc::Sender;
-use tokio::time::{Instant, sleep_until};
 
-use super::link::{Link, denies_key, error_code, integer, items, text, unsigned};
-use super::pace::Pace;
-use super::shards::{Shard, databases};
+use super::scanner::{Scanner, Step};
+use super::shards::{Database, OpenShard, Shard};
 use super::{Event, Page, Plan, Sample};
 use crate::clock::Moment;
 use crate::command::Collection;
 use crate::net::Address;
-
-/// How late a step may be and still be made up for.
-const CATCH_UP: Duration = Duration::from_millis(2);
+use crate::redis_client::Frame;
+use crate::redis_client::reply::{denies_key, error_code, integer, text, unsigned};
 
 struct Walk<'a> {
     plan: &'a Plan,
     events: &'a Sender<Event>,
-    link: Link,
+    scanner: Scanner,
     node: Option<Arc<str>>,
-    pace: Pace,
-    due: Instant,
-    db: u32,
-    /// Commands that the server refused, and that it is not troubled with again.
+    /// Commands that the server refused. They are not sent again.
     forbidden: BTreeSet<&'static str>,
 }
 
 pub(super) async fn walk(shard: &Shard, plan: &Plan, events: &Sender<Event>) -> Result<()> {
-    let mut notes = Vec::new();
-    let (mut link, address) = shard.open(plan, &mut notes).await?;
-    let mut databases = databases(&mut link, &mut notes).await?;
-    if let Some(wanted) = plan.db.or(databases.is_empty().then_some(0)) {
-        // Even if it is not listed: SELECT tells an empty database from none, and an empty shard
-        // is a shard too.
-        databases =
-            vec![databases.into_iter().find(|&(db, _)| db == wanted).unwrap_or((wanted, 0))];
-    }
+    let OpenShard { client, address, databases, notes } = shard.open(plan).await?;
     for note in notes {
         events.send(Event::Note(note)).await?;
     }
-    events.send(Event::Expect(databases.iter().map(|&(_, keys)| keys).sum())).await?;
+    events.send(Event::Expect(databases.iter().map(|database| database.keys).sum())).await?;
 
     let mut walk = Walk {
         plan,
         events,
-        node: shard.in_cluster.then(|| node_name(address)),
-        pace: Pace::new(plan.rate, link.waited),
-        link,
-        due: Instant::now(),
-        db: 0,
+        scanner: Scanner::new(client, plan),
+        node: shard.in_cluster.then(|| node_name(&address)),
         forbidden: BTreeSet::new(),
     };
-    for (db, keys) in databases {
-        walk.database(db, keys).await?;
+    for database in databases {
+        walk.database(database).await?;
     }
     Ok(())
 }
@@ -72,47 +55,24 @@ fn node_name(address: &Address) -> Arc<str> {
 }
 
 impl Walk<'_> {
-    async fn database(&mut self, db: u32, mut keys_left: u64) -> Result<()> {
-        if db != self.db
-            && let Some(code) = error_code(&self.link.ask(&["SELECT", &db.to_string()]).await?)
-        {
-            bail!("the server refuses SELECT {db} ({code})");
-        }
-        self.db = db;
-        let mut cursor = Some("0".to_owned());
+    async fn database(&mut self, database: Database) -> Result<()> {
+        self.scanner.start(database).await?;
         let (mut named, mut typed): (Vec<Sample>, Vec<Sample>) = Default::default();
-        while cursor.is_some() || !named.is_empty() || !typed.is_empty() {
-            sleep_until(self.due).await;
-            let (start, count) = (Instant::now(), self.pace.page());
+        while !self.scanner.is_done() || !named.is_empty() || !typed.is_empty() {
             let mut finished = std::mem::replace(&mut typed, std::mem::take(&mut named));
-            let scanned = self.step(cursor.as_deref(), count, &mut typed, &mut finished).await?;
-            let mut walked = 0;
-            if let Some(reply) = scanned {
-                (cursor, named) = read_page(reply)?;
-                walked = count.max(named.len() as u32);
-            }
-            let on_time = self.due.max(start - CATCH_UP);
-            self.due = on_time + self.pace.interval(walked, self.link.waited);
-
+            let Step { names, walked, .. } = self.step(&mut typed, &mut finished).await?;
+            named.extend(names.into_iter().map(|name| Sample { name, ..Sample::default() }));
             if !self.plan.measure {
                 finished = std::mem::take(&mut named);
             }
-            let walked = if cursor.is_some() { keys_left.min(walked.into()) } else { keys_left };
-            keys_left -= walked;
-            let page = Page { db, node: self.node.clone(), walked, samples: finished };
-            self.events.send(Event::Page(page)).await?;
+            let page = Page { db: database.db, node: self.node.clone(), samples: finished };
+            self.events.send(Event::Walked { keys: walked, page }).await?;
         }
         Ok(())
     }
 
-    /// Fills in both lists of samples, and returns the reply to SCAN.
-    async fn step(
-        &mut self,
-        cursor: Option<&str>,
-        count: u32,
-        to_type: &mut [Sample],
-        to_count: &mut [Sample],
-    ) -> Result<Option<Frame>> {
+    /// Scans the next page, and fills in both lists of samples.
+    async fn step(&mut self, to_type: &mut [Sample], to_count: &mut [Sample]) -> Result<Step> {
         let allowed = |command: &&str| !self.forbidden.contains(command);
         let (with_ttl, with_memory) = (allowed(&"PTTL"), allowed(&"MEMORY USAGE"));
         let length_of = |sample: &Sample| length_command(sample, self.plan).filter(allowed);
@@ -120,20 +80,26 @@ impl Walk<'_> {
 
         let samples = self.plan.samples.to_string();
         for Sample { name, .. } in &*to_type {
-            self.link.queue(&[&b"TYPE"[..], name]);
+            self.scanner.queue(&[&b"TYPE"[..], name]);
             if with_ttl {
-                self.link.queue(&[&b"PTTL"[..], name]);
+                self.scanner.queue(&[&b"PTTL"[..], name]);
             }
             if with_memory {
-                self.link.queue(&[&b"MEMORY"[..], b"USAGE", name, b"SAMPLES", samples.as_bytes()]);
+                self.scanner.queue(&[
+                    &b"MEMORY"[..],
+                    b"USAGE",
+                    name,
+                    b"SAMPLES",
+                    samples.as_bytes(),
+                ]);
             }
         }
         for (sample, command) in to_count.iter().zip(&lengths) {
-            command.inspect(|command| self.link.queue(&[command.as_bytes(), &sample.name]));
+            command.inspect(|command| self.scanner.queue(&[command.as_bytes(), &sample.name]));
         }
-        cursor.inspect(|cursor| self.queue_scan(cursor, count));
 
-        let mut replies = self.link.exchange().await?.into_iter();
+        let mut step = self.scanner.step().await?;
+        let mut replies = std::mem::take(&mut step.replies).into_iter();
         let now = Moment::now();
         let mut next = |asked: bool| if asked { replies.next() } else { None };
         for sample in to_type {
@@ -150,15 +116,7 @@ impl Walk<'_> {
             sample.length = length.as_ref().and_then(unsigned);
             self.note_refusal(command, length.as_ref()).await?;
         }
-        Ok(next(cursor.is_some()))
-    }
-
-    fn queue_scan(&mut self, cursor: &str, count: u32) {
-        let count = count.to_string();
-        let mut args = vec!["SCAN", cursor, "COUNT", &count];
-        args.extend(self.plan.pattern.iter().flat_map(|pattern| ["MATCH", pattern]));
-        args.extend(self.plan.kind.iter().flat_map(|kind| ["TYPE", kind]));
-        self.link.queue(&args);
+        Ok(step)
     }
 
     async fn note_refusal(&mut self, command: &'static str, reply: Option<&Frame>) -> Result<()> {
@@ -183,20 +141,6 @@ fn length_command(sample: &Sample, plan: &Plan) -> Option<&'static str> {
         "string" => sample.memory.is_none_or(|bytes| bytes >= plan.big_string).then_some("STRLEN"),
         kind => Collection::from_type(kind.as_bytes()).map(Collection::length_command),
     }
-}
-
-/// The next cursor, unless the scan is over, and the keys.
-fn read_page(reply: Frame) -> Result<(Option<String>, Vec<Sample>)> {
-    if let Some(code) = error_code(&reply) {
-        bail!("the server refuses SCAN ({code})");
-    }
-    let cursor = items(&reply).first().and_then(text).context("SCAN gave no cursor")?;
-    let names = items(&reply).get(1).map(items).unwrap_or_default();
-    let samples = names.iter().filter_map(|name| match name {
-        Frame::BulkString(name) => Some(Sample { name: name.clone(), ..Sample::default() }),
-        _ => None,
-    });
-    Ok(((cursor != "0").then(|| cursor.to_owned()), samples.collect()))
 }
 
 impl Sample {

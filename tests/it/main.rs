@@ -21,6 +21,7 @@ mod metrics;
 mod monitoring;
 mod multiplex;
 mod policy;
+mod purge;
 mod rig;
 mod scan;
 mod startup;

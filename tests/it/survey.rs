@@ -162,6 +162,8 @@ fn match_type_and_db_narrow_the_list() {
     let list = |args: &[&str]| survey(&redis.address(), &[&["--list"], args].concat());
 
     assert_eq!(lines(&list(&["--match", "a:*"])), ["a:1", "a:2", "a:3", r"a:\x0a\xff"]);
+    assert_eq!(lines(&list(&["--match", r"a:\x0a\xff*"])), [r"a:\x0a\xff"]);
+    assert_eq!(lines(&list(&["--match", "a:1", "--show-db"])), ["0\ta:1", "3\ta:1"]);
     assert_eq!(lines(&list(&["--type", "SET"])), ["a:2"]);
     assert_eq!(lines(&list(&["--db", "3"])), ["a:1", "a:3"]);
     assert_eq!(list(&["--db", "4"]).success(), "");
@@ -319,4 +321,16 @@ fn arrays_and_vector_sets_have_a_length() {
         assert_eq!(row(rows, "key", key)["elements"], *elements);
     }
     assert!(!report["notes"].to_string().contains("module type"));
+}
+
+#[test]
+fn a_list_for_xargs_has_raw_names_and_never_half_of_one() {
+    let redis = Redis::start();
+    for name in ["a b\n\\", "cut\0other"] {
+        redis.client().call(&["SET", name, "v"]);
+    }
+    assert_eq!(survey(&redis.address(), &["--list", "-0", "--match", "a*"]).success(), "a b\n\\\0");
+    let all = survey(&redis.address(), &["--list", "-0"]);
+    assert_eq!((all.code, all.stdout.as_str()), (Some(1), "a b\n\\\0"));
+    assert!(all.stderr.contains("1 name with a NUL"), "{all:?}");
 }

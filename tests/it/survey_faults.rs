@@ -146,6 +146,14 @@ fn a_restricted_user_learns_what_is_missing() {
         assert_eq!(row(&write_only["big_keys"], "key", "blob")["ttl_seconds"], -1);
     }
 
+    if server().is_valkey && server().version >= (9, 1) {
+        for rules in ["~* +@all db=5", "~* +@all -info db=5"] {
+            let one_database = as_user(&redis, rules).json();
+            assert_eq!(column(&one_database["big_keys"], "key"), ["blob"]);
+            assert_notes(&one_database, "may not access them: databases 0");
+        }
+    }
+
     assert_fails(&as_user(&redis, "~* +@all -scan"), "refuses SCAN");
     assert_fails(&as_user(&redis, "~* +@all -select"), "refuses SELECT 5");
 }
