@@ -85,7 +85,8 @@ impl Worker {
 
     fn record(&mut self, name: &[u8]) {
         self.calls += 1;
-        self.now.0 += 2;
+        // All replies of one read have the same time.
+        self.now.0 += if self.calls.is_multiple_of(PIPELINE) { 2 * PIPELINE as u64 } else { 0 };
         let (batch, request) = (self.calls / PIPELINE, black_box(self.request.view()));
         let latency = Some(Duration::from_micros(200 + batch as u64 % 512));
         let call = Call {

@@ -119,7 +119,7 @@ fn a_key_is_hot_by_bytes() {
 #[test]
 fn a_rule_for_a_masked_key_covers_its_group() {
     let stage = staged(6, 1200, |stage, _| _ = stage.run("GET cart:ann@example.com", bulk(1)));
-    let finding = &found(&stage)[0];
+    let finding = &findings(&stage.masked(), &Thresholds::default())[0];
     assert!(finding.rule.as_ref().unwrap().contains(r#"keys = ["cart:*"]"#));
     assert!(!format!("{finding:?}").contains("example"));
 }

@@ -21,7 +21,7 @@ pub(super) struct Sum {
 }
 
 impl Sum {
-    pub fn add(&mut self, address: &Address, snapshot: ProxySnapshot) {
+    pub fn add(&mut self, address: &Address, mut snapshot: ProxySnapshot) {
         // Also of a proxy that has been counted, so that it does not matter which address won.
         self.sample_names.insert(snapshot.sample_name.clone());
         if self.proxies.contains_key(&snapshot.instance) {
@@ -29,6 +29,9 @@ impl Sum {
         }
         let end = snapshot.counts.window.span.last;
         self.clock_leads.insert(i128::from(end.0) - i128::from(Moment::now().0));
+        if let Some(host) = &snapshot.proxy.host {
+            snapshot.counts.set_host(host);
+        }
         let proxy = Proxy { address: Some(address.to_string()), ..snapshot.proxy.clone() };
         self.proxies.insert(snapshot.instance.clone(), proxy);
         match &mut self.total {

@@ -1,7 +1,9 @@
-//! The most frequent few of a stream of small numbers.
+//! The few most frequent items of a stream of small numbers, in 32 bytes.
+//!
+//! This is a variant of the Misra-Gries summary. Counts are exact for up to four distinct items. A
+//! fifth is not counted, and lowers the count of the rarest instead, until it can take that place.
+//! So a count is never too high, and the leaders keep theirs.
 
-/// Exact for up to four distinct items. A fifth wears the rarest down until it can take its place,
-/// so counts are never too high, and the leaders keep theirs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FrequentItems {
     items: [u32; 4],
@@ -11,17 +13,28 @@ pub struct FrequentItems {
 impl FrequentItems {
     #[inline]
     pub fn add(&mut self, item: u32) {
-        match self.items.iter().position(|&known| known == item) {
-            Some(place) => self.counts[place] = self.counts[place].saturating_add(1),
-            None => self.add_new(item),
+        if !self.add_if_present(item) {
+            self.add_new(item, |_| {});
         }
     }
 
-    fn add_new(&mut self, item: u32) {
+    /// Counts the item if it has a place already, and returns whether it has.
+    #[inline]
+    pub fn add_if_present(&mut self, item: u32) -> bool {
+        let place = self.items.iter().position(|&known| known == item);
+        place.inspect(|&at| self.counts[at] = self.counts[at].saturating_add(1)).is_some()
+    }
+
+    /// Adds an item that has no place. `lost` is called for each occurrence that goes uncounted.
+    pub fn add_new(&mut self, item: u32, mut lost: impl FnMut(u32)) {
         let rarest = self.items.iter_mut().zip(&mut self.counts).min_by_key(|(_, count)| **count);
         match rarest {
             Some((known, count @ 0)) => (*known, *count) = (item, 1),
-            Some((_, count)) => *count -= 1,
+            Some((known, count)) => {
+                *count -= 1;
+                lost(*known);
+                lost(item);
+            }
             None => {}
         }
     }

@@ -6,7 +6,7 @@
 //! - a tracked key had at least `weight`, and at most `weight` plus `error`;
 //! - any other key had at most what its cell holds.
 //!
-//! In a crowd of rare keys, one is admitted only once its cell passes a bar, so uniform traffic
+//! In a crowd of rare keys, one is admitted only once its cell passes a threshold, so uniform traffic
 //! seldom costs more than one failed look-up and two additions. Keys are evicted many at a time,
 //! which needs no heap order.
 //!
@@ -18,7 +18,8 @@ use super::Weight;
 
 const CAPACITY: usize = 6144;
 const CELLS: usize = 8192;
-/// These survive on their weight in this round alone, so that old fame cannot blind the sketch.
+/// These survive on their weight in this round alone, so that keys which were busy earlier cannot
+/// crowd out a new one.
 const LEADERS: usize = 512;
 /// These survive an eviction, and the end of a round.
 const SURVIVORS: usize = 4096;
@@ -32,6 +33,9 @@ pub struct Entry<P> {
     pub payload: P,
     /// What it may have had in this round before that.
     pub error: Weight,
+    /// Ranks the key as if it had had this many more requests in this round, for a cost that the
+    /// weight does not show.
+    pub bonus: u64,
     pub name: Vec<u8>,
     /// Its weight in earlier rounds, fading. A key that comes in bursts thus keeps its place.
     past_weight: Weight,
@@ -48,6 +52,7 @@ impl<P> Entry<P> {
         self.weight.requests > self.error.requests / 2
             || self.weight.bytes > self.error.bytes
             || self.error == Weight::default()
+            || self.bonus > self.error.requests
     }
 }
 
@@ -103,9 +108,26 @@ impl<P: Default> Sketch<P> {
         Some(entry)
     }
 
+    /// The key's entry, if it is tracked.
+    pub fn get_mut(&mut self, hash: u64) -> Option<&mut Entry<P>> {
+        let place = self.tracked.find(hash, |&at| self.entries[usize::from(at)].hash == hash)?;
+        self.entries.get_mut(usize::from(*place))
+    }
+
+    /// Admits a key that is not tracked, although [`Sketch::add`] has counted a request of `bytes`
+    /// for it in this round. That request becomes its weight.
+    pub fn track_after_add(&mut self, hash: u64, name: &[u8], bytes: u64) -> &mut Entry<P> {
+        let place = self.admit(hash, name);
+        let entry = &mut self.entries[usize::from(place)];
+        entry.weight = Weight { requests: 1, bytes };
+        entry.error.requests = entry.error.requests.saturating_sub(1);
+        entry.error.bytes = entry.error.bytes.saturating_sub(bytes);
+        entry
+    }
+
     #[inline(never)]
     fn admit(&mut self, hash: u64, name: &[u8]) -> u16 {
-        // Read first: an eviction may raise the cell, but not with this key's requests.
+        // The cell is read first, because the eviction may raise it with other keys' requests.
         let error = self.cells[cell_of(hash)];
         if self.tracked.len() == CAPACITY {
             self.evict();
@@ -142,8 +164,8 @@ impl<P: Default> Sketch<P> {
         }
         self.tracked.clear();
         places.into_iter().for_each(|place| self.track(place));
-        // A bar costs a new key its first requests, so there is none while new keys are the
-        // exception. Otherwise its margin makes evictions ever rarer as a round goes on.
+        // A threshold costs a new key its first requests, so there is none while most requests are
+        // for tracked keys. Otherwise its margin makes evictions ever rarer as a round goes on.
         let is_crowded = std::mem::take(&mut self.balance) < 0;
         self.threshold =
             scale.weight(if is_crowded { highest.saturating_add(highest / 4) } else { 0 });
@@ -165,7 +187,7 @@ impl<P: Default> Sketch<P> {
             reset(entry);
             entry.past_weight =
                 Weight { requests: requests - requests.div_ceil(4), bytes: bytes / 4 * 3 };
-            (entry.weight, entry.error) = Default::default();
+            (entry.weight, entry.error, entry.bonus) = Default::default();
             self.track(place);
         }
         self.cells.fill(Weight::default());
@@ -187,9 +209,13 @@ impl<P: Default> Sketch<P> {
     fn ranking(&self) -> (Vec<u16>, Scale) {
         // The entries are read once, and in order: they do not fit the nearest caches.
         let tracked = self.entries.iter().zip(0..).filter(|(entry, _)| entry.is_tracked);
-        let weights = tracked.map(|(entry, place)| (entry.at_most(), entry.past_weight, place));
+        let mut total = Weight::default();
+        let weights = tracked.map(|(entry, place)| {
+            total = total.plus(entry.at_most());
+            let bonus = Weight { requests: entry.bonus, bytes: 0 };
+            (entry.at_most().plus(bonus), entry.past_weight, place)
+        });
         let weights: Vec<(Weight, Weight, u16)> = weights.collect();
-        let total = weights.iter().fold(Weight::default(), |sum, row| sum.plus(row.0));
         let scale = Scale((total.bytes / total.requests.max(1)).max(1));
 
         // One number for each, with its place in `weights` at the bottom, sorts fastest.

@@ -12,7 +12,8 @@ pub struct Intent {
     pub(super) elements: u32,
     /// The request writes a whole string value.
     pub(super) replaces: bool,
-    /// The reply does not say how the length changed: ZADD with CH or INCR, XADD that trims.
+    /// The reply does not say how the length changed: HSETEX, ZADD with CH or INCR, and an XADD
+    /// that trims.
     pub(super) obscures_length: bool,
     /// The request asks for scores with the members.
     with_scores: bool,
@@ -36,7 +37,7 @@ impl Intent {
     pub fn of(command: Command, request: &Request) -> Self {
         match PROFILES[command].arguments {
             Arguments::Nothing => Self::default(),
-            Arguments::TtlOptions(3) if request.count() == 3 => Self::replacing(Ttl::Cleared),
+            Arguments::Set if request.count() == 3 => Self::replacing(Ttl::Cleared),
             arguments => Self::read(arguments, request),
         }
     }
@@ -58,12 +59,19 @@ impl Intent {
         let elements = |each: u8| {
             u32::try_from(request.count().saturating_sub(2) / usize::from(each)).unwrap_or(u32::MAX)
         };
+        // NX writes only a key that does not exist, such as a lock, so it removes no TTL.
+        let set_options = |from: usize| {
+            let without = if any(from..from + 2, &["nx"]) { Ttl::Kept } else { Ttl::Cleared };
+            Self::replacing(option(request, from).unwrap_or(without))
+        };
         match arguments {
             Arguments::Nothing => none,
-            Arguments::TtlOptions(3) => Self::replacing(option(request, 3).unwrap_or(Ttl::Cleared)),
-            Arguments::TtlOptions(from) => {
-                Self { ttl: option(request, from.into()).unwrap_or_default(), ..none }
+            Arguments::Set => set_options(3),
+            Arguments::Msetex => {
+                let keys = request.integer(1).and_then(|keys| u32::try_from(keys).ok());
+                keys.map_or(none, |keys| set_options(2 + 2 * keys as usize))
             }
+            Arguments::Getex => Self { ttl: option(request, 2).unwrap_or_default(), ..none },
             Arguments::Ttl { per_second, absolute, with_value } => {
                 Self { ttl: ttl(request, 2, per_second, absolute), replaces: with_value, ..none }
             }
@@ -72,14 +80,35 @@ impl Intent {
             Arguments::Zadd => {
                 Self { elements: elements(2), obscures_length: any(2..6, &["ch", "incr"]), ..none }
             }
-            Arguments::Xadd => {
-                Self { elements: 1, obscures_length: any(2..4, &["maxlen", "minid"]), ..none }
+            Arguments::Hsetex => {
+                let count = (2..6).find(|&at| request.is(at, "fields")).map(|at| at + 1);
+                let fields = count.and_then(|at| u32::try_from(request.integer(at)?).ok());
+                Self { elements: fields.unwrap_or(0), obscures_length: true, ..none }
             }
+            Arguments::Vadd => Self { elements: 1, ..none },
+            Arguments::Xadd => Self { elements: 1, obscures_length: trims(request), ..none },
             Arguments::Scores => {
                 Self { with_scores: any(3..request.seen(), &["withscores"]), ..none }
             }
         }
     }
+}
+
+/// Whether an XADD has MAXLEN or MINID among the options before its id.
+fn trims(request: &Request) -> bool {
+    const OTHERS: [(&str, usize); 6] = [
+        ("nomkstream", 1),
+        ("keepref", 1),
+        ("delref", 1),
+        ("acked", 1),
+        ("idmpauto", 2),
+        ("idmp", 3),
+    ];
+    let mut at = 2;
+    while let Some((_, arguments)) = OTHERS.iter().find(|(word, _)| request.is(at, word)) {
+        at += arguments;
+    }
+    request.is(at, "maxlen") || request.is(at, "minid")
 }
 
 /// The TTL that the options from `from` on ask for, if any does.
@@ -127,6 +156,11 @@ mod tests {
             ("SET k v EX", Ttl::Kept, true),
             ("PSETEX k 2000 v", Ttl::Seconds(2), true),
             ("MSET a 1 b 2", Ttl::Cleared, true),
+            ("SET lock v NX", Ttl::Kept, true),
+            ("MSETEX 2 a 1 b 2 XX PX 9000", Ttl::Seconds(9), true),
+            ("MSETEX 2 ex 1 ex 2", Ttl::Cleared, true),
+            ("MSETEX 1 a 1 KEEPTTL", Ttl::Kept, true),
+            ("HSETEX h EX 60 FIELDS 1 f v", Ttl::Kept, false),
             ("GETEX k", Ttl::Kept, false),
             ("GETEX k EX 5", Ttl::Seconds(5), false),
             ("EXPIREAT k 1900000000", Ttl::Until(1_900_000_000), false),
@@ -134,6 +168,25 @@ mod tests {
         ] {
             assert_eq!((intent(line).ttl, intent(line).replaces), (ttl, replaces), "{line}");
         }
+    }
+
+    #[test]
+    fn finds_the_cap_of_a_stream_behind_any_option() {
+        for (line, is_capped) in [
+            ("XADD s MAXLEN ~ 100 * f v", true),
+            ("XADD s IDMPAUTO p MAXLEN 100 * f v", true),
+            ("XADD s NOMKSTREAM ACKED IDMP p i MINID 5 * f v", true),
+            ("XADD s IDMPAUTO maxlen * f v", false),
+            ("XADD s * maxlen 100", false),
+        ] {
+            assert_eq!(intent(line).obscures_length, is_capped, "{line}");
+        }
+    }
+
+    #[test]
+    fn counts_the_fields_of_hsetex() {
+        assert_eq!(intent("HSETEX h FNX EX 60 FIELDS 2 a 1 b 2").elements, 2);
+        assert_eq!(intent("HSETEX h FIELDS 1 a 1").elements, 1);
     }
 
     #[test]

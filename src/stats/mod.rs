@@ -2,6 +2,8 @@
 //!
 //! Calls go into the tables of `live`. Every few seconds those are closed into a slice of
 //! `history`, in the mergeable form of `summary`. A [`Snapshot`] adds up the slices of a window.
+//! `timing` estimates how long Redis worked on each call, and `naming` decides which names a
+//! snapshot may show.
 
 mod health;
 mod history;
@@ -14,6 +16,7 @@ mod registry;
 mod snapshot;
 mod summary;
 mod thresholds;
+mod timing;
 mod worker;
 
 use std::sync::Arc;

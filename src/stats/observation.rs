@@ -51,7 +51,7 @@ pub struct Call<'a> {
     /// The request was queued in a transaction that never ran, so it changed nothing.
     pub aborted: bool,
     pub bytes_in: u64,
-    /// `None` where it is not known: in a log, under CLIENT REPLY OFF, in a vast pipeline.
+    /// `None` where it is not known: in a log, under CLIENT REPLY OFF, in a very long pipeline.
     pub reply: Option<Reply<'a>>,
 }
 
@@ -84,6 +84,12 @@ pub struct KeyUse<'a> {
     /// with one key, or its item of an MGET. Among the keys of BRPOP and its kin, only the one that
     /// was popped may have it.
     pub part: Option<Shape>,
+}
+
+impl<'a> KeyUse<'a> {
+    pub(super) fn of_name(name: &'a [u8]) -> Self {
+        Self { name, write: false, bytes_in: 0, value_bytes: 0, bytes_out: 0, part: None }
+    }
 }
 
 /// The size of a collection, which keyweir itself asked Redis for on behalf of a client's request.

@@ -1,4 +1,8 @@
-//! What each command's request and reply give away about its keys.
+//! What each command's request and reply show about its keys, and what it costs Redis.
+//!
+//! The command table says where a command's keys are. This file adds what the statistics need on
+//! top of that. [`LENGTHS`] names every command that has keys, and a test keeps it so, so that a
+//! new command is not overlooked.
 
 use std::sync::LazyLock;
 
@@ -15,7 +19,11 @@ pub(super) struct Profile {
     pub absence: Absence,
     pub length: Length,
     pub arguments: Arguments,
+    pub writes: Writes,
     pub cost: Cost,
+    pub kind: Kind,
+    /// What Redis typically needs for the smallest request of this command.
+    pub base_nanos: u16,
 }
 
 /// How a reply says that there was nothing to read.
@@ -27,7 +35,7 @@ pub(super) enum Absence {
     Zero,
 }
 
-/// What a command tells of, or does to, the length of its key.
+/// What a command shows of, or does to, the length of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Length {
     Unchanged,
@@ -41,9 +49,10 @@ pub(super) enum Length {
     Adds,
     /// The reply is the elements that were removed, or their number.
     Removes,
-    /// The key will vanish unseen.
+    /// The key, or some of its elements, will disappear without a request.
     Expires,
     Deleted,
+    /// The length may change in a way that the reply does not show.
     Unknown,
 }
 
@@ -51,8 +60,9 @@ pub(super) enum Length {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arguments {
     Nothing,
-    /// SET and GETEX have options from this argument on.
-    TtlOptions(u8),
+    Set,
+    Getex,
+    Msetex,
     /// The TTL is the second argument.
     Ttl {
         per_second: u16,
@@ -62,19 +72,45 @@ pub(super) enum Arguments {
     ClearsTtl,
     /// Elements follow the key, each of this many arguments.
     Elements(u8),
+    Hsetex,
+    Vadd,
     Zadd,
     Xadd,
     /// WITHSCORES doubles the reply.
     Scores,
 }
 
+/// When a key that the command table marks as written counts as written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Writes {
+    Always,
+    /// Unless the reply is null or empty, as that of LPOP on an empty list.
+    UnlessEmpty,
+    /// Only if it is known to be the one that was popped. BRPOP names keys that it never touches.
+    IfPopped,
+    /// A script declares the keys that it may use, and nothing shows what it did with them.
+    Never,
+}
+
+/// What the time of a request depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cost {
-    /// If a small one is slow, it waited for something else.
+    /// Only on its arguments. If a small one is slow, it waited for something else.
     Constant,
+    /// On the number of elements in its reply.
+    ByReply,
+    /// On data that neither the request nor the reply shows.
     Varies,
-    /// It takes time in proportion to the whole database.
+    /// On the size of the whole database.
     Keyspace,
+}
+
+/// The commands that the statistics treat in a way of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Ordinary,
+    Script,
+    Exec,
 }
 
 /// Whether a small request of this command is always quick, so that a slow one must have waited.
@@ -84,15 +120,23 @@ pub fn has_constant_cost(command: Command) -> bool {
 
 impl Profile {
     fn of(command: Command) -> Self {
-        let (name, value_type) = (command.name(), ValueType::of(command));
-        let cost = match name {
-            "keys" | "flushdb" | "flushall" => Cost::Keyspace,
-            "set" | "setex" | "psetex" | "mset" | "msetnx" | "xreadgroup" => Cost::Constant,
-            _ if command.is_in("fast") || command.is_in("connection") => Cost::Constant,
-            _ => Cost::Varies,
+        let name = command.name();
+        let kind = match name {
+            "exec" => Kind::Exec,
+            _ if command.runs_script() => Kind::Script,
+            _ => Kind::Ordinary,
         };
-        let length = length(command, value_type);
-        Self { value_type, absence: absence(name), length, arguments: arguments(command), cost }
+        let if_unlisted = if command.is_in("write") { Length::Unknown } else { Length::Unchanged };
+        Self {
+            value_type: ValueType::of(command),
+            absence: absence(name),
+            length: length(name).unwrap_or(if_unlisted),
+            arguments: arguments(name),
+            writes: if kind == Kind::Script { Writes::Never } else { writes(name) },
+            cost: cost(command),
+            kind,
+            base_nanos: if kind == Kind::Script { 10_000 } else { 2_000 },
+        }
     }
 }
 
@@ -111,43 +155,78 @@ impl Absence {
 
 fn absence(name: &str) -> Absence {
     match name {
-        "get" | "mget" | "getex" | "getdel" | "hget" | "zscore" | "lindex" | "dump" => {
-            Absence::Null
-        }
+        "get" | "mget" | "getex" | "getdel" | "hget" | "zscore" | "lindex" | "dump" | "arget"
+        | "json.get" => Absence::Null,
         "hgetall" | "hkeys" | "hvals" | "smembers" => Absence::Empty,
         "exists" => Absence::Zero,
         _ => Absence::Unknown,
     }
 }
 
-fn length(command: Command, value_type: Option<ValueType>) -> Length {
-    match command.name() {
-        "hgetall" | "hkeys" | "hvals" | "smembers" => Length::Whole,
-        "lrange" | "zrange" | "zrevrange" | "zrangebyscore" | "zrevrangebyscore"
-        | "zrangebylex" | "zrevrangebylex" | "xrange" | "xrevrange" | "sunion" | "sinter"
-        | "sdiff" => Length::Part,
-        "hlen" | "llen" | "scard" | "zcard" | "xlen" | "lpush" | "rpush" | "lpushx" | "rpushx"
-        | "linsert" | "strlen" | "append" | "setrange" => Length::Returned,
-        "hset" | "hmset" | "hsetnx" | "sadd" | "zadd" | "xadd" => Length::Adds,
-        "hdel" | "srem" | "zrem" | "lrem" | "xdel" | "xtrim" | "lpop" | "rpop" | "spop"
-        | "zremrangebyscore" | "zremrangebyrank" | "zremrangebylex" => Length::Removes,
-        "expire" | "pexpire" | "expireat" | "pexpireat" => Length::Expires,
-        "del" | "unlink" => Length::Deleted,
-        "hincrby" | "hincrbyfloat" | "zincrby" | "lset" | "xack" | "xreadgroup" | "persist" => {
-            Length::Unchanged
-        }
-        _ if value_type == Some(ValueType::String) || command.is_in("read") => Length::Unchanged,
-        _ if command.is_in("write") || command.is_in("scripting") => Length::Unknown,
-        _ => Length::Unchanged,
-    }
+/// A name that ends in a dot stands for all commands of a module whose values have no length.
+const LENGTHS: [(Length, &str); 9] = [
+    (Length::Whole, "hgetall hkeys hvals smembers"),
+    (
+        Length::Part,
+        "lrange sdiff sinter sunion vrange xrange xrevrange zrange zrangebylex zrangebyscore \
+         zrevrange zrevrangebylex zrevrangebyscore",
+    ),
+    (
+        Length::Returned,
+        "append arcount hlen linsert llen lpush lpushx rpush rpushx scard setrange strlen vcard \
+         xlen zcard",
+    ),
+    (Length::Adds, "hmset hset hsetex hsetnx sadd vadd xadd zadd"),
+    (
+        Length::Removes,
+        "hdel lpop lrem rpop spop srem vrem xdel xtrim zrem zremrangebylex zremrangebyrank \
+         zremrangebyscore",
+    ),
+    (
+        Length::Expires,
+        "expire expireat hexpire hexpireat hgetex hpexpire hpexpireat pexpire pexpireat",
+    ),
+    (Length::Deleted, "del unlink"),
+    (
+        Length::Unknown,
+        "ardel ardelrange arinsert armset arring arset blmove blmpop blpop brpop brpoplpush bzmpop \
+         bzpopmax bzpopmin copy eval evalsha fcall geoadd georadius georadiusbymember \
+         geosearchstore hgetdel lmove lmpop ltrim migrate move rename renamenx restore \
+         restore-asking rpoplpush sdiffstore sinterstore smove sort sunionstore xackdel xdelex \
+         zdiffstore zinterstore zmpop zpopmax zpopmin zrangestore zunionstore",
+    ),
+    (
+        Length::Unchanged,
+        "bf. cf. cms. json. tdigest. topk. ts. \
+         arget argetrange argrep arinfo arlastitems arlen armget arnext arop arscan arseek \
+         bitcount bitfield bitfield_ro bitop bitpos decr decrby delex delifeq digest dump eval_ro \
+         evalsha_ro exists expiretime fcall_ro geodist geohash geopos georadius_ro \
+         georadiusbymember_ro geosearch get getbit getdel getex getrange getset hexists \
+         hexpiretime hget hincrby hincrbyfloat hmget hpersist hpexpiretime hpttl hrandfield hscan \
+         hstrlen httl incr incrby incrbyfloat increx lcs lindex lpos lset memory|usage mget mset \
+         msetex msetnx object|encoding object|freq object|idletime object|refcount persist \
+         pexpiretime pfadd pfcount pfdebug pfmerge psetex pttl set setbit setex setnx sintercard \
+         sismember smismember sort_ro srandmember sscan stralgo substr touch ttl type vdim vemb \
+         vgetattr vinfo vismember vlinks vrandmember vsetattr vsim watch xack xautoclaim xcfgset \
+         xclaim xgroup|create xgroup|createconsumer xgroup|delconsumer xgroup|destroy \
+         xgroup|setid xidmprecord xinfo|consumers xinfo|groups xinfo|stream xnack xpending xread \
+         xreadgroup xsetid zcount zdiff zincrby zinter zintercard zlexcount zmscore zrandmember \
+         zrank zrevrank zscan zscore zunion",
+    ),
+];
+
+fn length(name: &str) -> Option<Length> {
+    let covers = |listed: &str| listed == name || listed.ends_with('.') && name.starts_with(listed);
+    LENGTHS.iter().find(|(_, names)| names.split(' ').any(covers)).map(|&(length, _)| length)
 }
 
-fn arguments(command: Command) -> Arguments {
+fn arguments(name: &str) -> Arguments {
     let ttl =
         |per_second, absolute, with_value| Arguments::Ttl { per_second, absolute, with_value };
-    match command.name() {
-        "set" => Arguments::TtlOptions(3),
-        "getex" => Arguments::TtlOptions(2),
+    match name {
+        "set" => Arguments::Set,
+        "getex" => Arguments::Getex,
+        "msetex" => Arguments::Msetex,
         "setex" => ttl(1, false, true),
         "psetex" => ttl(1000, false, true),
         "expire" => ttl(1, false, false),
@@ -157,10 +236,62 @@ fn arguments(command: Command) -> Arguments {
         "mset" | "getset" => Arguments::ClearsTtl,
         "hset" | "hmset" | "hsetnx" => Arguments::Elements(2),
         "sadd" | "lpush" | "rpush" => Arguments::Elements(1),
+        "hsetex" => Arguments::Hsetex,
+        "vadd" => Arguments::Vadd,
         "zadd" => Arguments::Zadd,
         "xadd" => Arguments::Xadd,
         "zrange" | "zrevrange" | "zrangebyscore" | "zrevrangebyscore" | "zunion" | "zinter"
         | "zdiff" => Arguments::Scores,
         _ => Arguments::Nothing,
+    }
+}
+
+fn writes(name: &str) -> Writes {
+    match name {
+        "blpop" | "brpop" | "bzpopmin" | "bzpopmax" | "blmpop" | "bzmpop" | "lmpop" | "zmpop" => {
+            Writes::IfPopped
+        }
+        "lpop" | "rpop" | "spop" | "zpopmin" | "zpopmax" | "lmove" | "blmove" | "rpoplpush"
+        | "brpoplpush" | "xreadgroup" => Writes::UnlessEmpty,
+        _ => Writes::Always,
+    }
+}
+
+/// Redis's own `fast` category is a start, but it leaves out many commands that are.
+fn cost(command: Command) -> Cost {
+    match command.name() {
+        "keys" | "flushdb" | "flushall" => Cost::Keyspace,
+        "set" | "setex" | "psetex" | "mset" | "msetex" | "msetnx" | "xreadgroup" | "getrange"
+        | "geodist" | "geohash" | "geopos" | "lmove" | "rpoplpush" | "vcard" | "vdim"
+        | "vismember" | "bf.add" | "bf.exists" | "cf.exists" => Cost::Constant,
+        "hgetall" | "hkeys" | "hvals" | "smembers" | "xrange" | "xrevrange" | "zrevrange" => {
+            Cost::ByReply
+        }
+        "client|list" => Cost::Varies,
+        _ if command.is_in("fast") || command.is_in("connection") => Cost::Constant,
+        _ => Cost::Varies,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_with_keys_is_classified() {
+        let keyed = Command::all().filter(|command| command.has_keys()).map(Command::name);
+        let missing: Vec<_> = keyed.filter(|name| length(name).is_none()).collect();
+        assert!(missing.is_empty(), "add to LENGTHS, and check the other tables: {missing:?}");
+    }
+
+    #[test]
+    fn every_listed_name_is_one_command() {
+        let mut names: Vec<_> = LENGTHS.iter().flat_map(|(_, names)| names.split(' ')).collect();
+        for name in &names {
+            let is_module = || Command::all().any(|command| command.name().starts_with(name));
+            assert!(Command::named(name).is_some() || name.ends_with('.') && is_module(), "{name}");
+        }
+        names.sort_unstable();
+        assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
     }
 }

@@ -17,9 +17,8 @@ pub struct StatsRegistry {
 
 impl StatsRegistry {
     pub fn new(workers: usize, thresholds: Thresholds, naming: &Naming, nodes: NodeNames) -> Self {
-        let now = Moment::now();
-        let stats = |_| Arc::new(Mutex::new(Stats::new(now, thresholds, naming, nodes.clone())));
-        Self { workers: (0..workers).map(stats).collect(), thresholds }
+        let stats = Stats::for_workers(Moment::now(), thresholds, naming, nodes).take(workers);
+        Self { workers: stats.map(|stats| Arc::new(Mutex::new(stats))).collect(), thresholds }
     }
 
     /// What each worker records into.
@@ -38,8 +37,9 @@ impl StatsRegistry {
         let each = if self.workers.len() > 1 { Snapshot::MAX_ROWS } else { rows };
         let snapshots = self.workers.iter().map(|stats| {
             let (now, capture) = {
-                let stats = stats.lock();
+                let mut stats = stats.lock();
                 let now = Moment::now();
+                stats.settle(now);
                 (now, stats.capture(now))
             };
             capture.into_snapshot(now, window.min(LOOK_BACK), each)
@@ -48,6 +48,6 @@ impl StatsRegistry {
             sum.merge(&next);
             sum
         });
-        sum.unwrap_or_default().shown(rows, naming)
+        sum.unwrap_or_default().shown(rows, naming, &self.thresholds)
     }
 }

@@ -33,8 +33,14 @@ pub struct Stage {
     pub node: u16,
     pub resp3: bool,
     pub latency: Duration,
+    /// False for the commands of a transaction, and for those that block.
+    pub has_latency: bool,
+    pub held: Duration,
     pub handling: Handling,
-    client: Arc<Client>,
+    pub aborted: bool,
+    /// Whether each call's time is counted at once, without waiting for replies that came with it.
+    pub settles: bool,
+    pub client: Arc<Client>,
 }
 
 impl Default for Stage {
@@ -48,7 +54,19 @@ impl Stage {
     pub fn on(stats: Stats) -> Self {
         let (latency, handling) = (Duration::from_micros(200), Handling::Forwarded);
         let client = Arc::new(Client { name: b"web".to_vec(), ..Client::new(None) });
-        Self { stats, now: START, node: 0, resp3: false, latency, handling, client }
+        Self {
+            stats,
+            now: START,
+            node: 0,
+            resp3: false,
+            latency,
+            has_latency: true,
+            held: Duration::ZERO,
+            handling,
+            aborted: false,
+            settles: true,
+            client,
+        }
     }
 
     pub fn client(&mut self, name: &str) -> &mut Self {
@@ -58,6 +76,18 @@ impl Stage {
 
     pub fn wait(&mut self, milliseconds: u64) -> &mut Self {
         self.now = self.now + Duration::from_millis(milliseconds);
+        if self.settles {
+            self.stats.settle(self.now);
+        }
+        self
+    }
+
+    /// Runs a call whose reply takes so much longer than usual, and moves the clock past it.
+    pub fn slow(&mut self, line: &str, reply: Shape, milliseconds: u64) -> &mut Self {
+        let usual = self.latency;
+        self.latency += Duration::from_millis(milliseconds);
+        self.now = self.now + self.latency;
+        self.run(line, reply).latency = usual;
         self
     }
 
@@ -90,12 +120,12 @@ impl Stage {
             intent: Intent::of(command, &request),
             handling: self.handling,
             subject: subject.as_ref().map_or(pattern.unwrap_or_default(), |name| name.as_bytes()),
-            aborted: false,
+            aborted: self.aborted,
             bytes_in: request.wire_len() as u64,
             reply: shape.map(|shape| Reply {
                 shape,
-                latency: Some(self.latency),
-                held: Duration::ZERO,
+                latency: Some(self.latency).filter(|_| self.has_latency),
+                held: self.held,
                 error_code,
             }),
         };
@@ -115,6 +145,9 @@ impl Stage {
             self.stats.record_key(&call, &used);
         }
         self.stats.record_call(&call);
+        if self.settles && !has_constant_cost(command) {
+            self.stats.settle(self.now);
+        }
         self
     }
 
@@ -130,6 +163,12 @@ impl Stage {
         self.stats.snapshot(self.now, Duration::from_secs(seconds), 100, &Naming::default().local())
     }
 
+    /// The last minute, with names as the network sees them.
+    pub fn masked(&self) -> Snapshot {
+        self.stats.snapshot(self.now, DEFAULT_WINDOW, 100, &Naming::default())
+    }
+
+    /// The last minute, with plain names.
     pub fn snapshot(&self) -> Snapshot {
         self.window(60)
     }

@@ -4,8 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::history::{Capture, History};
 use super::live::Live;
+use super::timing::Timeline;
 use super::{
     Call, KeyUse, LOOK_BACK, NodeNames, ProbedSize, SLICE, Snapshot, Span, Thresholds, slice_span,
 };
@@ -21,15 +24,39 @@ pub struct Stats {
     running: Span,
     started: Moment,
     is_log: bool,
+    thresholds: Thresholds,
     history: History,
 }
 
 impl Stats {
     pub fn new(now: Moment, thresholds: Thresholds, naming: &Naming, nodes: NodeNames) -> Self {
+        Self::sharing(new_timeline(&thresholds), now, thresholds, naming, nodes)
+    }
+
+    /// As [`Stats::new`], for each of several workers in front of the same Redis.
+    pub(super) fn for_workers(
+        now: Moment,
+        thresholds: Thresholds,
+        naming: &Naming,
+        nodes: NodeNames,
+    ) -> impl Iterator<Item = Self> {
+        let timeline = new_timeline(&thresholds);
+        std::iter::repeat_with(move || {
+            Self::sharing(timeline.clone(), now, thresholds, naming, nodes.clone())
+        })
+    }
+
+    fn sharing(
+        timeline: Arc<Mutex<Timeline>>,
+        now: Moment,
+        thresholds: Thresholds,
+        naming: &Naming,
+        nodes: NodeNames,
+    ) -> Self {
         let running = Span { first: now, ..slice_span(now) };
-        let live = Live::new(&thresholds, naming, nodes);
+        let live = Live::new(&thresholds, naming, nodes, timeline);
         let history = History::default();
-        Self { due: running.last, live, running, started: now, is_log: false, history }
+        Self { due: running.last, live, running, started: now, is_log: false, thresholds, history }
     }
 
     /// Counts for a recorded log: on the log's clock, and with the whole log as one window.
@@ -66,7 +93,13 @@ impl Stats {
         self.live.record_probed_size(size);
     }
 
-    /// Archiving waits for the middle of a slice, so that no one request pays for both chores.
+    /// Adds the time of the latest slow calls, which is otherwise added when later calls come.
+    pub fn settle(&mut self, now: Moment) {
+        self.live.settle(now, true);
+    }
+
+    /// Archiving waits for the middle of a slice, so that no one request pays for both it and the
+    /// closing of a slice.
     #[cold]
     fn tick(&mut self, now: Moment) {
         let next = slice_span(now);
@@ -75,12 +108,14 @@ impl Stats {
             self.live.forget_deadlines();
             // One slice counts best, but only a new one frees the numbers of groups that merged.
             if self.live.is_out_of_groups() && !self.history.is_full() {
+                self.settle(now);
                 self.close_slice(false);
             }
             return;
         }
         self.history.archive();
         if now >= self.running.last {
+            self.settle(now);
             self.live.forget_deadlines();
             self.close_slice(next.first > self.running.last);
             self.running = next;
@@ -113,7 +148,7 @@ impl Stats {
         naming: &Naming,
     ) -> Snapshot {
         let snapshot = self.capture(now).into_snapshot(now, window.min(LOOK_BACK), rows);
-        snapshot.shown(rows, naming)
+        snapshot.shown(rows, naming, &self.thresholds)
     }
 
     /// Everything that [`Stats::for_log`] has counted, from its first call to its last.
@@ -121,8 +156,16 @@ impl Stats {
         let Span { first, last } = self.running;
         let capture = Capture { started: first, ..self.capture(last) };
         let snapshot = capture.into_snapshot(last, Duration::MAX, rows);
-        Snapshot { recent: None, series: Vec::new(), ..snapshot }.shown(rows, naming)
+        Snapshot { recent: None, series: Vec::new(), ..snapshot }.shown(
+            rows,
+            naming,
+            &self.thresholds,
+        )
     }
+}
+
+fn new_timeline(thresholds: &Thresholds) -> Arc<Mutex<Timeline>> {
+    Arc::new(Mutex::new(Timeline::new(thresholds.slow.0)))
 }
 
 impl Default for Stats {

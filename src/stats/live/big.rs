@@ -24,8 +24,8 @@ pub(super) struct Size {
 }
 
 impl Size {
-    /// The larger of what was written and what was read. A script's arguments and reply are its
-    /// own affair, so they tell nothing.
+    /// The larger of what was written and what was read. A script's arguments and reply need
+    /// not be any key's value, so they do not count.
     pub fn of_bytes(profile: &Profile, used: &KeyUse, wrote: bool) -> Self {
         let written = match profile.length {
             _ if !wrote => 0,

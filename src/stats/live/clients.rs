@@ -1,120 +1,234 @@
-//! Gives each client a small number, and counts its requests.
+//! Counts the requests of each client and command, and gives each such pair a small number.
+//!
+//! The totals of clients and of commands are both sums over this one table, so a request updates
+//! one row. Numbers hold for one slice.
+//!
+//! A client's process is looked up on another thread, and may be known only after its first
+//! requests. Until then its connection is a provisional client of its own, which is merged with
+//! the right one when the slice closes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ahash::HashMap;
 
-use super::commands::count_call;
-use super::labels::Labels;
+use super::callers::CallerId;
 use crate::client::Client;
 use crate::command::Command;
 use crate::key::MAX_NAME;
-use crate::sketch::FrequentItems;
-use crate::stats::{Call, Calls, ClientCounts, ClientIdentity};
+use crate::process::ProcessLookup;
+use crate::stats::{
+    Call, Caller, Calls, ClientCounts, ClientIdentity, ClientSet, CommandUse, Errors, Handling,
+};
 
-/// Clients beyond this many in two slices count as one, which has the number 0.
+/// Clients beyond this many in a slice count as one, which has the number [`OTHERS`].
 const MAX_CLIENTS: usize = 512;
+const OTHERS: usize = 0;
+/// Beyond this many in a slice, a client whose process is not yet known is counted without it.
+const MAX_PROVISIONAL: usize = 256;
+const CACHE_SLOTS: usize = 1024;
 
-/// A client's number and a command's, in one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct CallerId(pub u32);
+/// Requests, their errors, and the time that Redis spent on them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CallCounts {
+    calls: Calls,
+    pub nanos: u64,
+}
 
-impl CallerId {
-    pub fn client(self) -> usize {
-        (self.0 >> 16) as usize
+impl CallCounts {
+    #[inline]
+    pub fn record(&mut self, call: &Call, nanos: u64) {
+        let calls = &mut self.calls;
+        calls.requests += 1;
+        calls.bytes_in += call.bytes_in;
+        let Some(reply) = &call.reply else { return calls.unattributed += 1 };
+        calls.bytes_out += reply.shape.bytes;
+        self.nanos += nanos;
+        if reply.shape.is_error() {
+            *class_of(&mut calls.errors, call, reply.error_code.unwrap_or_default()) += 1;
+        }
     }
 
-    pub fn command(self) -> Command {
-        Command::all().nth(usize::from(self.0 as u16)).unwrap_or_else(Command::unknown)
+    pub fn to_calls(self) -> Calls {
+        Calls { time_micros: self.nanos / 1000, ..self.calls }
     }
 }
 
-#[derive(Debug, Default)]
+#[cold]
+fn class_of<'a>(errors: &'a mut Errors, call: &Call, code: &[u8]) -> &'a mut u64 {
+    // A bare `client` is a subcommand that the table lacks.
+    let is_greeting = matches!(
+        call.command.name(),
+        "hello" | "client" | "client|setinfo" | "client|capa" | "client|maint_notifications"
+    );
+    match code {
+        _ if call.handling == Handling::Refused => &mut errors.refused,
+        b"NOSCRIPT" => &mut errors.no_script,
+        b"MOVED" | b"ASK" | b"REDIRECT" => &mut errors.redirect,
+        _ if is_greeting && code != b"WRONGPASS" => &mut errors.handshake,
+        _ => &mut errors.failed,
+    }
+}
+
+#[derive(Debug)]
+struct KnownClient {
+    /// Without the process, which is read from `process` when the slice closes.
+    identity: ClientIdentity,
+    process: ProcessLookup,
+    bit: u8,
+}
+
+impl KnownClient {
+    fn identity(&self) -> ClientIdentity {
+        let process = self.process.get();
+        ClientIdentity {
+            process: process.map(|process| process.program.clone()).unwrap_or_default(),
+            pid: process.map(|process| process.pid),
+            ..self.identity.clone()
+        }
+    }
+}
+
+#[derive(Debug)]
 struct Row {
-    identity: Arc<ClientIdentity>,
-    calls: Calls,
-    commands: FrequentItems,
+    client: usize,
+    command: Command,
+    counts: CallCounts,
+}
+
+/// A recent answer of [`Clients::caller`]. The weak pointer keeps its address from being reused.
+#[derive(Clone, Debug, Default)]
+struct Cached {
+    client: Weak<Client>,
+    caller: CallerId,
+    was_pending: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Clients {
-    /// Requests come in batches from one connection.
-    last: Option<(Arc<Client>, u16)>,
+    cache: Box<[Cached; CACHE_SLOTS]>,
     /// By a seeded hash of the client, so that a look-up allocates nothing.
-    numbers: HashMap<u64, u16>,
+    numbers: HashMap<u64, usize>,
+    clients: Vec<KnownClient>,
+    provisional: usize,
+    /// By the client's number and the command's index.
+    callers: HashMap<(usize, usize), CallerId>,
     rows: Vec<Row>,
-    free: Vec<u16>,
 }
 
 impl Default for Clients {
     fn default() -> Self {
-        let rows = vec![Row { identity: Arc::new(ClientIdentity::others()), ..Row::default() }];
-        Self { last: None, numbers: HashMap::default(), rows, free: Vec::new() }
+        let (identity, process) = (ClientIdentity::others(), ProcessLookup::default());
+        Self {
+            cache: Box::new(std::array::from_fn(|_| Cached::default())),
+            numbers: HashMap::default(),
+            clients: vec![KnownClient { identity, process, bit: 0 }],
+            provisional: 0,
+            callers: HashMap::default(),
+            rows: Vec::new(),
+        }
     }
 }
 
 impl Clients {
     #[inline]
-    pub fn caller(&mut self, call: &Call) -> CallerId {
-        self.caller_of(call.client, call.command)
-    }
-
-    #[inline]
-    pub fn caller_of(&mut self, of: &Arc<Client>, command: Command) -> CallerId {
-        let number = match &self.last {
-            Some((client, number)) if Arc::ptr_eq(client, of) => *number,
-            _ => self.look_up(of),
-        };
-        CallerId(u32::from(number) << 16 | command.index() as u32)
+    pub fn caller(&mut self, client: &Arc<Client>, command: Command) -> CallerId {
+        let address = Arc::as_ptr(client);
+        let mixed = (address.addr() as u64 ^ command.index() as u64).wrapping_mul(0x9e37_79b9);
+        let slot = (mixed >> 22) as usize % CACHE_SLOTS;
+        let cached = &self.cache[slot];
+        if cached.client.as_ptr() == address
+            && cached.caller.command_index() == command.index()
+            && (!cached.was_pending || client.process.is_pending())
+        {
+            return cached.caller;
+        }
+        self.look_up(client, command, slot)
     }
 
     #[inline(never)]
-    fn look_up(&mut self, client: &Arc<Client>) -> u16 {
-        let texts = [&client.name, &client.user, &client.library];
-        let texts = texts.map(|text| text.get(..MAX_NAME).unwrap_or(text));
-        let hash = self.numbers.hasher().hash_one((client.address, texts));
-        let number =
-            self.numbers.get(&hash).copied().unwrap_or_else(|| self.assign_number(hash, client));
-        self.last = Some((client.clone(), number));
-        number
+    fn look_up(&mut self, client: &Arc<Client>, command: Command, slot: usize) -> CallerId {
+        let was_pending = client.process.is_pending();
+        let mut number = self.number_of(client, was_pending);
+        let is_new = !self.callers.contains_key(&(number, command.index()));
+        if is_new && self.rows.len() >= CallerId::MAX_ROWS {
+            number = OTHERS;
+        }
+        let caller = *self.callers.entry((number, command.index())).or_insert_with(|| {
+            self.rows.push(Row { client: number, command, counts: CallCounts::default() });
+            CallerId::new(self.rows.len() - 1, self.clients[number].bit, command)
+        });
+        self.cache[slot] = Cached { client: Arc::downgrade(client), caller, was_pending };
+        caller
     }
 
-    fn assign_number(&mut self, hash: u64, client: &Client) -> u16 {
-        let next = (self.rows.len() <= MAX_CLIENTS).then_some(self.rows.len() as u16);
-        let Some(number) = self.free.pop().or(next) else { return 0 };
-        super::grown_to(&mut self.rows, number.into()).identity = Arc::new(client.into());
-        self.numbers.insert(hash, number);
-        number
+    fn number_of(&mut self, client: &Client, is_pending: bool) -> usize {
+        let texts = [&client.name, &client.user, &client.library];
+        let texts = texts.map(|text| text.get(..MAX_NAME).unwrap_or(text));
+        let is_provisional = is_pending && self.provisional < MAX_PROVISIONAL;
+        let identity = (client.address, texts, client.process.get().filter(|_| !is_pending));
+        let connection = is_provisional.then(|| client.process.id());
+        let hash = self.numbers.hasher().hash_one((identity, connection));
+        if let Some(&number) = self.numbers.get(&hash) {
+            return number;
+        }
+        if !is_provisional && self.clients.len() - self.provisional > MAX_CLIENTS {
+            return OTHERS;
+        }
+        self.provisional += usize::from(is_provisional);
+        let has_process = is_provisional || !is_pending;
+        self.clients.push(KnownClient {
+            identity: client.into(),
+            process: if has_process { client.process.clone() } else { ProcessLookup::default() },
+            bit: ClientSet::bit_of(identity),
+        });
+        self.numbers.insert(hash, self.clients.len() - 1);
+        self.clients.len() - 1
     }
 
     #[inline]
-    pub fn record(&mut self, caller: CallerId, call: &Call) {
-        let row = &mut self.rows[caller.client()];
-        count_call(&mut row.calls, call);
-        row.commands.add(caller.0);
+    pub fn counts(&mut self, caller: CallerId) -> &mut CallCounts {
+        &mut self.rows[caller.row()].counts
     }
 
-    pub fn names(&self) -> Vec<Arc<ClientIdentity>> {
-        self.rows.iter().map(|row| row.identity.clone()).collect()
+    /// The client of each [`CallerId::row`].
+    pub fn identities(&self) -> Vec<Arc<ClientIdentity>> {
+        let clients: Vec<_> = self.clients.iter().map(|known| Arc::new(known.identity())).collect();
+        self.rows.iter().map(|row| clients[row.client].clone()).collect()
     }
 
-    pub fn rows(&self, labels: &Labels) -> Vec<ClientCounts> {
-        let counts = |row: &Row| ClientCounts {
-            client: row.identity.clone(),
-            calls: row.calls,
-            callers: labels.callers(&row.commands),
-            ..ClientCounts::default()
-        };
-        self.rows.iter().filter(|row| row.calls.requests > 0).map(counts).collect()
-    }
-
-    /// Frees the numbers of the clients that were idle.
-    pub fn next_slice(&mut self) {
-        let idle = self.numbers.extract_if(|_, at| self.rows[usize::from(*at)].calls.requests == 0);
-        self.free.extend(idle.map(|(_, number)| number));
-        for row in &mut self.rows {
-            (row.calls, row.commands) = Default::default();
+    /// One for each client and command, to be added up by client. `identities` are those above.
+    pub fn rows(&self, identities: &[Arc<ClientIdentity>]) -> Vec<ClientCounts> {
+        let mut rows = Vec::new();
+        for (row, client) in self.rows.iter().zip(identities) {
+            let (calls, command) = (row.counts.to_calls(), row.command);
+            let requests = calls.requests;
+            rows.push(ClientCounts {
+                client: client.clone(),
+                calls,
+                error: 0,
+                callers: vec![Caller { client: client.clone(), command, requests }],
+                commands: vec![CommandUse { command, requests }],
+            });
         }
-        self.last = None;
+        // The busiest commands come first, so that they are the ones that a client's row keeps.
+        rows.sort_by_key(|row| std::cmp::Reverse(row.calls.requests));
+        rows.retain(|row| row.calls.requests > 0);
+        rows
+    }
+
+    /// The most requests that a client without a row can have had.
+    pub fn floor(&self) -> u64 {
+        let others = self.rows.iter().filter(|row| row.client == OTHERS);
+        others.map(|row| row.counts.calls.requests).sum()
+    }
+
+    /// Each command's calls, by its index.
+    pub fn calls_by_command(&self) -> Vec<Calls> {
+        let mut sums = vec![Calls::default(); Command::all().len()];
+        for row in &self.rows {
+            let sum = &mut sums[row.command.index()];
+            *sum = sum.plus(row.counts.to_calls());
+        }
+        sums
     }
 }

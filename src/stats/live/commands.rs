@@ -1,10 +1,10 @@
-//! Each command's count, errors, latency and reply size.
+//! Each command's latencies and reply sizes. Its counts are in the table of clients.
 
 use hdrhistogram::Histogram;
 
-use super::{grown_to, latency};
+use super::grown_to;
 use crate::command::Command;
-use crate::stats::{Call, Calls, CommandCounts, Distribution, Errors, Handling};
+use crate::stats::{Call, Calls, CommandCounts, Distribution};
 
 /// By the command's index. A command takes memory once it is used.
 #[derive(Debug, Default)]
@@ -12,7 +12,6 @@ pub(super) struct Commands(Vec<Option<Box<Row>>>);
 
 #[derive(Debug, Default)]
 struct Row {
-    calls: Calls,
     latency: Recorder,
     reply_bytes: Recorder,
 }
@@ -20,50 +19,23 @@ struct Row {
 impl Commands {
     #[inline]
     pub fn record(&mut self, call: &Call) {
+        let Some(reply) = &call.reply else { return };
         let row = grown_to(&mut self.0, call.command.index()).get_or_insert_default();
-        count_call(&mut row.calls, call);
-        if let Some(reply) = &call.reply {
-            row.reply_bytes.record(reply.shape.bytes);
-        }
-        if let Some(latency) = latency(call) {
+        row.reply_bytes.record(reply.shape.bytes);
+        if let Some(latency) = reply.latency {
             row.latency.record(latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros()));
         }
     }
 
-    pub fn rows(&self) -> Vec<CommandCounts> {
-        let counts = |(command, row): (Command, &Option<Box<Row>>)| {
-            let Row { calls, latency, reply_bytes } = row.as_deref()?;
-            let (latency, reply_bytes) = (latency.distribution(), reply_bytes.distribution());
-            Some(CommandCounts { command, calls: *calls, latency, reply_bytes })
+    /// `calls` are by the command's index.
+    pub fn rows(&self, calls: &[Calls]) -> Vec<CommandCounts> {
+        let counts = |(command, &calls): (Command, &Calls)| {
+            let row = self.0.get(command.index()).and_then(Option::as_deref);
+            let both = |row: &Row| (row.latency.distribution(), row.reply_bytes.distribution());
+            let (latency, reply_bytes) = row.map(both).unwrap_or_default();
+            CommandCounts { command, calls, latency, reply_bytes }
         };
-        Command::all().zip(&self.0).filter_map(counts).collect()
-    }
-}
-
-#[inline]
-pub(super) fn count_call(calls: &mut Calls, call: &Call) {
-    calls.requests += 1;
-    calls.bytes_in += call.bytes_in;
-    let Some(reply) = &call.reply else { return calls.unattributed += 1 };
-    calls.bytes_out += reply.shape.bytes;
-    if reply.shape.is_error() {
-        *class_of(&mut calls.errors, call, reply.error_code.unwrap_or_default()) += 1;
-    }
-}
-
-#[cold]
-fn class_of<'a>(errors: &'a mut Errors, call: &Call, code: &[u8]) -> &'a mut u64 {
-    // A bare `client` is a subcommand that the table lacks.
-    let is_greeting = matches!(
-        call.command.name(),
-        "hello" | "client" | "client|setinfo" | "client|capa" | "client|maint_notifications"
-    );
-    match code {
-        _ if call.handling == Handling::Refused => &mut errors.refused,
-        b"NOSCRIPT" => &mut errors.no_script,
-        b"MOVED" | b"ASK" | b"REDIRECT" => &mut errors.redirect,
-        _ if is_greeting && code != b"WRONGPASS" => &mut errors.handshake,
-        _ => &mut errors.failed,
+        Command::all().zip(calls).filter(|(_, calls)| calls.requests > 0).map(counts).collect()
     }
 }
 
@@ -74,7 +46,8 @@ struct Recorder {
     run: u64,
     sum: u64,
     max: u64,
-    /// One digit keeps it to a few KiB. It fails only for more than five digits.
+    /// One significant digit keeps it to a few KiB. It is never `None`, because the crate refuses
+    /// only a precision of more than five digits.
     histogram: Option<Histogram<u64>>,
 }
 
@@ -94,6 +67,7 @@ impl Recorder {
         self.run += 1;
     }
 
+    #[inline(never)]
     fn end_run(&mut self) {
         let run = std::mem::take(&mut self.run);
         if let Some(histogram) = self.histogram.as_mut().filter(|_| run > 0) {

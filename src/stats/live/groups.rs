@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::access::{KeyAccess, Outcomes, RateStart, extend_span, grown_to};
+use super::callers::CallerCounts;
 use super::labels::Labels;
-use super::{KeyAccess, RateStart, extend_span, grown_to};
 use crate::clock::Moment;
 use crate::key::{GroupId, Grouper, Naming, escape};
 use crate::sketch::FrequentItems;
@@ -13,27 +14,37 @@ use crate::stats::{Deadline, Expiry, Group, GroupTotal, Intent, KeyTraffic, Span
 /// Keys that live for fewer seconds are locks and rate limits, which nobody rebuilds.
 const SHORTEST_CACHED: u32 = 10;
 const DEADLINE_WORDS: usize = 2048;
+const TTL_SLOTS: usize = 8192;
 
 #[derive(Debug)]
 pub(super) struct Groups {
     grouper: Grouper,
     /// By the group's index.
     rows: Vec<Row>,
-    /// One bit for each key and deadline of late, so that a key written again counts once.
+    /// One bit for each recent pair of a key and its deadline, so that a key written again counts once.
     deadlines_seen: Box<[u64]>,
+    /// Half of the hash of keys that were recently written with a TTL. Empty until there is one.
+    keys_with_ttl: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
 struct Row {
     id: GroupId,
-    tally: KeyTraffic,
+    /// Whether a row of another table refers to the group, although it may have had no request.
+    is_named: bool,
+    requests: u64,
+    bytes_in: u64,
+    bytes_out: u64,
+    outcomes: Outcomes,
     seen: Span,
-    callers: FrequentItems,
+    callers: CallerCounts,
     missed: Events,
     missing: RateStart,
     with_ttl: Events,
     without_ttl: Events,
     ttl_only: u64,
+    with_absolute_ttl: u64,
+    ttl_removed: u64,
     deadlines: FrequentItems,
     earlier_slices: KeyTraffic,
 }
@@ -57,7 +68,12 @@ impl Events {
 impl Groups {
     pub fn new(naming: &Naming) -> Self {
         let deadlines_seen = vec![0; DEADLINE_WORDS].into();
-        Self { grouper: Grouper::new(naming), rows: Vec::new(), deadlines_seen }
+        Self {
+            grouper: Grouper::new(naming),
+            rows: Vec::new(),
+            deadlines_seen,
+            keys_with_ttl: Vec::new(),
+        }
     }
 
     #[inline]
@@ -69,31 +85,53 @@ impl Groups {
     pub fn record(&mut self, access: &KeyAccess) {
         let row = grown_to(&mut self.rows, access.key.group.index());
         row.id = access.key.group;
-        row.tally.requests += 1;
-        row.tally.writes += u64::from(access.used.write);
-        row.tally.bytes_in += access.used.bytes_in;
-        row.tally.bytes_out += access.used.bytes_out;
+        row.requests += 1;
+        row.bytes_in += access.used.bytes_in;
+        row.bytes_out += access.used.bytes_out;
+        row.outcomes.record(access);
         extend_span(&mut row.seen, access.at);
-        row.callers.add(access.caller.0);
-        match access.miss {
-            Some(true) => row.missed.record(access),
-            Some(false) => row.tally.hits += 1,
-            None => {}
+        row.callers.add(access.caller);
+        if access.miss == Some(true) {
+            row.missed.record(access);
         }
+    }
+
+    pub fn add_time(&mut self, group: GroupId, nanos: u64) {
+        grown_to(&mut self.rows, group.index()).outcomes.nanos += nanos;
+    }
+
+    /// Makes sure that [`Groups::names`] has the group's name.
+    pub fn keep_name(&mut self, group: GroupId) {
+        let row = grown_to(&mut self.rows, group.index());
+        (row.id, row.is_named) = (group, true);
     }
 
     /// Follows [`Groups::record`] for a write that took effect.
     #[inline]
     pub fn record_write(&mut self, access: &KeyAccess, intent: &Intent) {
         let row = &mut self.rows[access.key.group.index()];
+        let (slot, tag) = (access.key.hash as usize % TTL_SLOTS, (access.key.hash >> 32) as u32);
         let deadline = match intent.ttl {
             Ttl::Kept => return,
-            Ttl::Cleared => return row.without_ttl.record(access),
+            Ttl::Cleared => {
+                if let Some(known) = self.keys_with_ttl.get_mut(slot).filter(|known| **known == tag)
+                {
+                    *known = 0;
+                    row.ttl_removed += 1;
+                }
+                return row.without_ttl.record(access);
+            }
             Ttl::Seconds(seconds) => second(access.at).saturating_add(seconds),
             Ttl::Until(deadline) => deadline,
         };
         row.with_ttl.record(access);
         row.ttl_only += u64::from(!intent.replaces);
+        row.with_absolute_ttl += u64::from(matches!(intent.ttl, Ttl::Until(_)));
+        // An app that follows each SET with an EXPIRE removes TTLs all the time, and does no harm.
+        if intent.replaces {
+            self.keys_with_ttl.resize(TTL_SLOTS, 0);
+            self.keys_with_ttl[slot] = tag;
+        }
         let bit = access.key.hash.wrapping_add(u64::from(deadline) * 0x9e37_79b1);
         let (word, mask) =
             (&mut self.deadlines_seen[(bit >> 6) as usize % DEADLINE_WORDS], 1 << (bit % 64));
@@ -103,9 +141,9 @@ impl Groups {
         }
     }
 
-    /// Whether a key of this slice found no room for its group.
+    /// Whether a key of this slice found no space for its group.
     pub fn overflowed(&self) -> bool {
-        self.rows.get(GroupId::OTHER.index()).is_some_and(|row| row.tally.requests > 0)
+        self.rows.get(GroupId::OTHER.index()).is_some_and(|row| row.requests > 0)
     }
 
     fn name(&self, row: &Row) -> Arc<str> {
@@ -113,12 +151,15 @@ impl Groups {
     }
 
     pub fn names(&self) -> Vec<Option<Arc<str>>> {
-        self.rows.iter().map(|row| (row.tally.requests > 0).then(|| self.name(row))).collect()
+        self.rows
+            .iter()
+            .map(|row| (row.requests > 0 || row.is_named).then(|| self.name(row)))
+            .collect()
     }
 
     /// A name can come more than once.
     pub fn rows(&self, labels: &Labels) -> Vec<Group> {
-        let used = self.rows.iter().filter(|row| row.tally.requests > 0);
+        let used = self.rows.iter().filter(|row| row.requests > 0);
         used.map(|row| row.to_group(labels)).collect()
     }
 
@@ -151,7 +192,7 @@ impl Groups {
 
 impl Row {
     fn tally(&self) -> KeyTraffic {
-        KeyTraffic { misses: self.missed.count, ..self.tally }
+        self.outcomes.to_traffic(self.requests, self.bytes_in, self.bytes_out)
     }
 
     fn to_group(&self, labels: &Labels) -> Group {
@@ -159,8 +200,8 @@ impl Row {
         let expiry = || Expiry {
             with_ttl: with_ttl.count - self.ttl_only,
             ttl_only: self.ttl_only,
-            ttl_removed: 0,
-            with_absolute_ttl: 0,
+            ttl_removed: self.ttl_removed,
+            with_absolute_ttl: self.with_absolute_ttl,
             with_ttl_seen: with_ttl.seen,
             with_ttl_callers: labels.callers(&with_ttl.callers),
             without_ttl: without_ttl.count,
@@ -176,12 +217,14 @@ impl Row {
             name: labels.group(self.id.index()),
             tally: self.tally(),
             seen: self.seen,
-            callers: labels.callers(&self.callers),
+            callers: labels.callers(&self.callers.busiest),
+            commands: self.callers.commands(),
+            clients: self.callers.clients,
+            error: 0,
             missing_since: (missed.count > 0)
                 .then(|| self.missing.since(missed.count, missed.seen.first)),
             missers: labels.callers(&missed.callers),
             expiry: (with_ttl.count + without_ttl.count > 0).then(|| Box::new(expiry())),
-            ..Group::default()
         }
     }
 }

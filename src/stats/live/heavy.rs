@@ -2,21 +2,25 @@
 
 use std::time::Duration;
 
-use super::clients::CallerId;
+use super::callers::CallerId;
 use super::labels::{KeptKey, Labels};
 use super::lengths::elements_in;
-use super::{KeyAccess, extend_span, latency};
+use super::{KeyAccess, extend_span};
 use crate::clock::Moment;
+use crate::key::{escape, shorten};
 use crate::stats::profile::{Cost, Profile};
+use crate::stats::timing;
 use crate::stats::{Call, Handling, Heavy, Reply, Span, Stall, Thresholds};
 
-/// Of each, for a slice.
+/// How many operations, and how many stalls, a slice keeps.
 const CAPACITY: usize = 32;
 
 #[derive(Debug)]
 struct Row {
     id: (CallerId, u32, Option<u64>, Handling),
     key: Option<KeptKey>,
+    /// The script's name, or the pattern of a KEYS.
+    subject: Vec<u8>,
     cost: u64,
     count: u64,
     seen: Span,
@@ -69,14 +73,15 @@ impl HeavyOperations {
 
     #[inline]
     fn is_slow(&self, call: &Call) -> bool {
-        latency(call).is_some_and(|latency| latency >= self.slow)
+        let whole = call.reply.as_ref().and_then(|reply| reply.latency);
+        whole.is_some_and(|whole| whole >= self.slow && latency(call) >= Some(self.slow))
     }
 
     fn is_heavy(&self, call: &Call, profile: &Profile, elements: Option<u64>) -> bool {
         bytes(call) >= self.heavy_bytes
             || elements.is_some_and(|elements| elements >= self.big_elements)
             || profile.cost == Cost::Keyspace
-            || profile.cost == Cost::Varies && self.is_slow(call)
+            || timing::can_be_slow(call, profile) && self.is_slow(call)
     }
 
     /// `elements` are those that the call read, wrote or freed of this key.
@@ -106,8 +111,9 @@ impl HeavyOperations {
 
     fn record_heavy(&mut self, call: &Call, caller: CallerId) {
         let noted = self.noted.take();
-        // A refusal costs Redis nothing, and an error's text is no result.
-        if call.handling == Handling::Refused
+        // A refusal costs Redis nothing, and a quick error is not heavy because its text is long.
+        if !call.handling.reaches_redis()
+            || call.aborted
             || call.reply.is_some_and(|r| r.shape.is_error()) && !self.is_slow(call)
         {
             return;
@@ -115,7 +121,9 @@ impl HeavyOperations {
         let elements = noted.and_then(|(elements, _)| elements).or_else(|| returned(call));
         let cost = Heavy::cost(call.command, latency(call), bytes(call), elements);
         let id = (caller, call.db, noted.map(|_| self.key.hash), call.handling);
-        let place = self.rows.iter().position(|row| row.id == id).or_else(|| {
+        let subject = shorten(call.subject);
+        let is_same = |row: &Row| row.id == id && row.subject == *subject;
+        let place = self.rows.iter().position(is_same).or_else(|| {
             if self.rows.len() == CAPACITY {
                 let lightest = (0..CAPACITY).min_by_key(|&place| self.rows[place].cost);
                 self.rows.swap_remove(lightest.filter(|&place| self.rows[place].cost < cost)?);
@@ -123,6 +131,7 @@ impl HeavyOperations {
             self.rows.push(Row {
                 id,
                 key: noted.map(|_| self.key.clone()),
+                subject: subject.to_vec(),
                 cost,
                 count: 0,
                 seen: Span::default(),
@@ -166,11 +175,13 @@ impl HeavyOperations {
     pub fn rows(&self, labels: &Labels) -> Vec<Heavy> {
         let heavy = |row: &Row| {
             let Row { id: (caller, db, _, handling), count, seen, slowest, elements, .. } = *row;
+            let subject = (!row.subject.is_empty()).then(|| escape(&row.subject).into());
+            let runs_script = caller.command().runs_script();
             Heavy {
                 command: caller.command(),
                 db,
-                script: None,
-                pattern: None,
+                script: subject.clone().filter(|_| runs_script),
+                pattern: subject.filter(|_| !runs_script),
                 key: row.key.as_ref().map(|key| labels.key(key.view())),
                 client: labels.client(caller),
                 handling,
@@ -198,6 +209,14 @@ impl HeavyOperations {
 #[inline]
 fn bytes(call: &Call) -> u64 {
     call.bytes_in + call.reply.as_ref().map_or(0, |reply| reply.shape.bytes)
+}
+
+/// Without the time that the request was held in keyweir, which Redis is not to blame for. A scan
+/// is keyweir's own work, so all of its time counts.
+fn latency(call: &Call) -> Option<Duration> {
+    let reply = call.reply.as_ref()?;
+    let held = if call.handling == Handling::Scanned { Duration::ZERO } else { reply.held };
+    Some(reply.latency?.saturating_sub(held))
 }
 
 fn returned(call: &Call) -> Option<u64> {

@@ -1,37 +1,36 @@
 //! What is counted for each key in the sketch, and how a slice keeps those keys.
 //!
 //! A key can lead a window and be unremarkable in most of its slices. So a slice keeps thousands
-//! of keys, in a compact form, and only a window's leaders are ever spelled out.
+//! of keys in a compact form, and only a window's leaders are ever turned into rows with text.
 
 use std::cmp::Reverse;
 
 use ahash::{HashMap, HashSet};
 
+use super::access::{KeyAccess, Outcomes, RateStart, extend_span};
+use super::callers::CallerCounts;
 use super::labels::{KeyRef, Labels};
-use super::{KeyAccess, RateStart, extend_span};
 use crate::clock::Moment;
 use crate::key::GroupId;
-use crate::sketch::{FrequentItems, Sketch, Weight};
+use crate::sketch::{Sketch, Weight};
 use crate::stats::summary::RowLimits;
-use crate::stats::{Counts, HotKey, KeyTraffic, Span};
+use crate::stats::{Counts, HotKey, Span};
 
-/// For a slice's rows and their names.
-const SLICE_BYTES: usize = 304 << 10;
-/// So many are kept even if none stands out.
+/// For a slice's rows and their names. It holds about 1,900 keys.
+const SLICE_BYTES: usize = 448 << 10;
+/// This many keys are kept even if none stands out.
 const LEAST_ROWS: usize = 64;
 
-/// The sketch itself counts the requests and all bytes.
+/// The sketch itself counts the requests, and the bytes in and out together.
 #[derive(Clone, Copy, Debug, Default)]
 struct Uses {
-    writes: u64,
-    hits: u64,
-    misses: u64,
+    outcomes: Outcomes,
     bytes_in: u64,
     seen: Span,
-    callers: FrequentItems,
     db: u32,
     group: GroupId,
     node: u16,
+    callers: CallerCounts,
 }
 
 #[derive(Debug, Default)]
@@ -44,13 +43,15 @@ impl KeyCounts {
     #[inline]
     pub fn record(&mut self, access: &KeyAccess) {
         let uses = &mut self.uses;
-        uses.writes += u64::from(access.used.write);
-        uses.hits += u64::from(access.miss == Some(false));
-        uses.misses += u64::from(access.miss == Some(true));
+        uses.outcomes.record(access);
         uses.bytes_in += access.used.bytes_in;
         extend_span(&mut uses.seen, access.at);
-        uses.callers.add(access.caller.0);
+        uses.callers.add(access.caller);
         (uses.db, uses.group, uses.node) = (access.key.db, access.key.group, access.key.node);
+    }
+
+    pub fn add_time(&mut self, nanos: u64) {
+        self.uses.outcomes.nanos += nanos;
     }
 
     /// As of the last request in this slice.
@@ -71,7 +72,7 @@ struct Row {
     error: Weight,
     since: Moment,
     uses: Uses,
-    /// Where its name lies in the ledger's.
+    /// Where its name lies in [`SliceKeys::names`].
     name: std::ops::Range<u32>,
 }
 
@@ -114,43 +115,38 @@ impl SliceKeys {
     }
 
     fn to_hot_key(&self, row: &Row) -> HotKey {
-        let Uses { writes, hits, misses, bytes_in, seen, callers, db, group, node } = row.uses;
+        let Uses { outcomes, bytes_in, seen, callers, db, group, node } = row.uses;
         let name = &self.names[row.name.start as usize..row.name.end as usize];
-        let (requests, bytes_out) = (row.weight.requests, row.weight.bytes - bytes_in);
         HotKey {
             key: self.labels.key(KeyRef { hash: row.hash, name, db, group, node }),
-            tally: KeyTraffic {
-                requests,
-                writes,
-                hits,
-                misses,
-                bytes_in,
-                bytes_out,
-                ..KeyTraffic::default()
-            },
+            tally: outcomes.to_traffic(row.weight.requests, bytes_in, row.weight.bytes - bytes_in),
             error: row.error,
             seen,
             since: row.since,
-            callers: self.labels.callers(&callers),
-            ..HotKey::default()
+            callers: self.labels.callers(&callers.busiest),
+            commands: callers.commands(),
+            clients: callers.clients,
         }
     }
 }
 
-/// The leading keys of one worker's ledgers, newest first, as counts that hold nothing else.
+/// The leading keys of one worker's slices, as counts that hold nothing else. `slices` has the
+/// newest first.
 pub(in crate::stats) fn leaders(slices: &[&SliceKeys], limits: RowLimits) -> Counts {
     let rows = slices.iter().flat_map(|keys| &keys.rows);
     // Single precision is enough to choose by, and halves the largest table of a snapshot.
-    let mut sums: HashMap<u64, [f32; 2]> = HashMap::default();
+    let mut sums: HashMap<u64, [f32; 3]> = HashMap::default();
     for row in rows {
-        let [requests, bytes] = sums.entry(row.hash).or_default();
+        let [requests, bytes, time] = sums.entry(row.hash).or_default();
         *requests += row.weight.requests as f32;
         *bytes += row.weight.bytes as f32;
+        *time += row.uses.outcomes.nanos as f32;
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
     let mut chosen = HashSet::default();
-    // With runners-up, whom their error may yet carry past the leaders.
-    let counts = [limits.by_requests, limits.by_bytes].map(|count| count + count.min(100));
+    // Runners-up are chosen too, because with their error added they may overtake the leaders.
+    let counts =
+        [limits.by_requests, limits.by_bytes, limits.by_time].map(|count| count + count.min(100));
     for (measure, count) in counts.into_iter().enumerate() {
         if count < sums.len() {
             sums.select_nth_unstable_by_key(count, |(_, sum)| Reverse(sum[measure].to_bits()));
@@ -173,6 +169,6 @@ pub(in crate::stats) fn leaders(slices: &[&SliceKeys], limits: RowLimits) -> Cou
         counts.merge(&slice);
         floor = floor.plus(others);
     }
-    // Only now: the keys that were passed over say nothing of how far off the chosen ones are.
+    // The floor is raised last. Keys that were not chosen must not add to the chosen keys' errors.
     Counts { floor, ..counts }
 }

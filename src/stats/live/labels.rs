@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::clients::CallerId;
+use super::callers::CallerId;
 use crate::key::{GroupId, escape};
 use crate::sketch::FrequentItems;
+use crate::stats::summary::merge_callers;
 use crate::stats::{Caller, ClientIdentity, Key};
 
+/// A key and where it belongs, with its name borrowed from the request.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KeyRef<'a> {
     /// Of the name and the database.
@@ -17,7 +19,7 @@ pub(super) struct KeyRef<'a> {
     pub node: u16,
 }
 
-/// A [`KeyRef`] that is kept.
+/// A [`KeyRef`] that owns its name.
 #[derive(Clone, Debug, Default)]
 pub(super) struct KeptKey {
     pub hash: u64,
@@ -71,16 +73,17 @@ impl Labels {
     }
 
     pub fn client(&self, caller: CallerId) -> Arc<ClientIdentity> {
-        self.clients.get(caller.client()).cloned().unwrap_or_default()
+        self.clients.get(caller.row()).cloned().unwrap_or_default()
     }
 
-    pub fn callers(&self, few: &FrequentItems) -> Vec<Caller> {
+    pub fn callers(&self, items: &FrequentItems) -> Vec<Caller> {
         let caller = |(id, requests)| {
             let id = CallerId(id);
             Caller { client: self.client(id), command: id.command(), requests }
         };
-        let mut callers: Vec<_> = few.ranked().map(caller).collect();
-        callers.shrink_to_fit();
+        // A client that was provisional at first has two numbers.
+        let mut callers = Vec::new();
+        merge_callers(&mut callers, &items.ranked().map(caller).collect::<Vec<_>>());
         callers
     }
 }

@@ -1,7 +1,7 @@
 //! Remembers the lengths of keys from one request to the next.
 //!
 //! That is how a set that was filled one SADD at a time is known to be big, a list to be growing,
-//! and a DEL to have freed a lot. In doubt a length is forgotten.
+//! and a DEL to have freed a lot. A length that may have become wrong is forgotten.
 
 use super::KeyAccess;
 use super::big::Size;
@@ -43,15 +43,9 @@ impl Known {
 pub(super) struct Lengths(Vec<Known>);
 
 impl Lengths {
-    /// Adds the key's length to `size`. Returns the elements that the call read, wrote or freed.
-    pub fn record(
-        &mut self,
-        call: &Call,
-        profile: &Profile,
-        access: &KeyAccess,
-        size: &mut Size,
-    ) -> Option<u64> {
-        let (hash, part) = (access.key.hash, access.used.part);
+    /// The slot that holds the key, or else the one that it would take.
+    fn slot(&mut self, access: &KeyAccess) -> &mut Known {
+        let hash = access.key.hash;
         self.0.resize(SLOTS, Known::default());
         let places = [hash as usize % SLOTS, (hash >> 32) as usize % SLOTS];
         let [first, second] = places.map(|place| {
@@ -62,6 +56,31 @@ impl Lengths {
         if access.at.since(slot.span.last) > LOOK_BACK {
             *slot = Known::default();
         }
+        slot
+    }
+
+    /// Remembers a length that keyweir asked Redis for.
+    pub fn record_probed(&mut self, access: &KeyAccess, length: u64) {
+        let (hash, slot) = (access.key.hash, self.slot(access));
+        if slot.hash != hash && slot.length < length.max(NOTABLE) {
+            *slot = Known { hash, ..Known::default() };
+        }
+        if slot.hash == hash {
+            (slot.estimated, slot.in_bytes) = (false, false);
+            slot.set(length, access.at);
+        }
+    }
+
+    /// Adds the key's length to `size`. Returns the elements that the call read, wrote or freed.
+    pub fn record(
+        &mut self,
+        call: &Call,
+        profile: &Profile,
+        access: &KeyAccess,
+        size: &mut Size,
+    ) -> Option<u64> {
+        let (hash, part) = (access.key.hash, access.used.part);
+        let slot = self.slot(access);
         let mut known = if slot.hash == hash { *slot } else { Known { hash, ..Known::default() } };
         let count = part.and_then(|part| u64::try_from(part.integer()?).ok());
         let mut handled = (call.intent.elements > 0).then_some(call.intent.elements.into());
@@ -105,7 +124,7 @@ impl Lengths {
             }
         }
 
-        // What is left after a removal may have gone another way, so it is no sighting.
+        // The remembered length may be stale, so what a removal leaves of it is not reported.
         if matches!(profile.length, Length::Deleted | Length::Removes) {
             return handled;
         }

@@ -1,9 +1,13 @@
 //! The tables that requests are counted into, for the slice of time that is running.
 //!
-//! This is the forwarding path: rows hold numbers and raw names, and get their text only when the
-//! slice is closed. Every table is bounded. Counters here wrap only after centuries.
+//! This is the forwarding path. Rows hold numbers and raw names, and get their text only when the
+//! slice is closed. Every table is bounded. An ordinary request updates three rows: its key's cell
+//! or entry in the sketch, its group, and its client and command. Every other table has a quick test
+//! that turns such a request away. Counters here wrap only after centuries.
 
+mod access;
 mod big;
+mod callers;
 mod clients;
 mod commands;
 mod groups;
@@ -11,13 +15,20 @@ mod heavy;
 mod hot;
 mod labels;
 mod lengths;
-mod stampedes;
+mod meter;
+mod rebuilds;
+mod scripts;
+mod slow;
 
 use std::hash::{BuildHasher, Hasher};
-use std::time::Duration;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use access::{Effect, KeyAccess, extend_span, grown_to};
 use big::{BigKeys, Size};
-use clients::{CallerId, Clients};
+use callers::CallerId;
+use clients::Clients;
 use commands::Commands;
 use groups::Groups;
 use heavy::HeavyOperations;
@@ -25,9 +36,13 @@ use hot::KeyCounts;
 pub(super) use hot::{SliceKeys, leaders};
 use labels::{KeyRef, Labels};
 use lengths::Lengths;
-use stampedes::Stampedes;
+use meter::Meter;
+use rebuilds::Rebuilds;
+use scripts::Scripts;
+use slow::{SlowCommands, TimedCall, TimedKey};
 
 use super::profile::{Cost, Length, PROFILES, Profile};
+use super::timing::{Timeline, can_be_slow, nominal_nanos};
 use super::{
     Call, Counts, GroupTotal, KeyUse, NodeCounts, NodeNames, ProbedSize, Span, Thresholds,
 };
@@ -36,7 +51,7 @@ use crate::command::{Command, CommandMap};
 use crate::key::Naming;
 use crate::sketch::{Sketch, Weight};
 
-/// A slice of time, closed. Its hot keys are in `ledger`, not in `counts`.
+/// A slice of time, closed. Its hot keys are in `keys`, not in `counts`.
 #[derive(Debug)]
 pub(super) struct Slice {
     pub counts: Counts,
@@ -46,6 +61,7 @@ pub(super) struct Slice {
 pub(super) struct Live {
     profiles: &'static CommandMap<Profile>,
     hasher: ahash::RandomState,
+    stampede_threshold: u64,
     clients: Clients,
     commands: Commands,
     groups: Groups,
@@ -53,27 +69,26 @@ pub(super) struct Live {
     big: BigKeys,
     lengths: Lengths,
     heavy: HeavyOperations,
-    stampedes: Stampedes,
+    rebuilds: Rebuilds,
+    meter: Meter,
+    scripts: Scripts,
+    slow: SlowCommands,
     /// By the node's number.
     nodes: Vec<Weight>,
     node_names: NodeNames,
 }
 
-/// One use of a key, with what every table wants to know of it.
-struct KeyAccess<'a> {
-    at: Moment,
-    key: KeyRef<'a>,
-    caller: CallerId,
-    used: &'a KeyUse<'a>,
-    /// `None` if the reply does not tell.
-    miss: Option<bool>,
-}
-
 impl Live {
-    pub fn new(thresholds: &Thresholds, naming: &Naming, node_names: NodeNames) -> Self {
+    pub fn new(
+        thresholds: &Thresholds,
+        naming: &Naming,
+        node_names: NodeNames,
+        timeline: Arc<Mutex<Timeline>>,
+    ) -> Self {
         Self {
             profiles: &PROFILES,
             hasher: ahash::RandomState::new(),
+            stampede_threshold: thresholds.stampede_requests,
             clients: Clients::default(),
             commands: Commands::default(),
             groups: Groups::new(naming),
@@ -81,10 +96,21 @@ impl Live {
             big: BigKeys::default(),
             lengths: Lengths::default(),
             heavy: HeavyOperations::new(thresholds),
-            stampedes: Stampedes::new(thresholds),
+            rebuilds: Rebuilds::default(),
+            meter: Meter::new(timeline),
+            scripts: Scripts::default(),
+            slow: SlowCommands::default(),
             nodes: Vec::new(),
             node_names,
         }
+    }
+
+    #[inline]
+    fn hash(&self, db: u32, name: &[u8]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(name);
+        hasher.write_u32(db);
+        hasher.finish()
     }
 
     #[inline]
@@ -95,39 +121,35 @@ impl Live {
             return;
         }
         let profile = &self.profiles[call.command];
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(used.name);
-        hasher.write_u32(call.db);
-        let (hash, bytes) = (hasher.finish(), used.bytes_in + used.bytes_out);
+        let (hash, bytes) = (self.hash(call.db, used.name), used.bytes_in + used.bytes_out);
         let node = grown_to(&mut self.nodes, call.node.into());
         (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
 
         let entry = self.hot.add(hash, used.name, bytes);
         let known = entry.as_ref().filter(|entry| entry.weight.requests > 1);
         let group = known.map_or_else(|| self.groups.of(used.name), |entry| entry.payload.group());
-        // A refusal is an error too.
-        let ran = error.is_none();
-        let access = KeyAccess {
-            at: call.at,
-            key: KeyRef { hash, name: used.name, db: call.db, group, node: call.node },
-            caller: self.clients.caller(call),
-            used,
-            miss: used.part.as_ref().filter(|_| ran).and_then(|part| profile.absence.is_miss(part)),
-        };
+        let key = KeyRef { hash, name: used.name, db: call.db, group, node: call.node };
+        let caller = self.clients.caller(call.client, call.command);
+        let access = KeyAccess::new(call, profile, used, key, caller);
         if let Some(entry) = entry {
             entry.payload.record(&access);
         }
         self.groups.record(&access);
+        if can_be_slow(call, profile) {
+            self.meter.current.add_key(&access);
+        }
 
-        // SET with NX or XX answers null if it wrote nothing.
-        let wrote = used.write && ran && !used.part.is_some_and(|part| part.is_null());
+        // A refusal is an error too, and SET with NX or XX answers null if it wrote nothing.
+        let ran = error.is_none() && !call.aborted;
+        let wrote =
+            access.effect == Effect::Write && ran && !used.part.is_some_and(|part| part.is_null());
         if wrote {
             self.groups.record_write(&access, &call.intent);
         }
         if access.miss == Some(true) {
-            self.stampedes.record_miss(&access);
+            self.rebuilds.record_miss(&access);
         } else if wrote && call.intent.replaces {
-            self.stampedes.record_write(&access);
+            self.rebuilds.record_write(&access);
         }
 
         let mut elements = None;
@@ -152,25 +174,31 @@ impl Live {
 
     pub fn record_probed_size(&mut self, probed: &ProbedSize) {
         let Some(command) = Command::named(probed.collection.length_command()) else { return };
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(probed.key);
-        hasher.write_u32(probed.db);
-        let (name, db, node) = (probed.key, probed.db, probed.node);
-        let key = KeyRef { hash: hasher.finish(), name, db, group: self.groups.of(name), node };
-        let used =
-            &KeyUse { name, write: false, bytes_in: 0, value_bytes: 0, bytes_out: 0, part: None };
-        let caller = self.clients.caller_of(probed.client, command);
-        let access = KeyAccess { at: probed.at, key, caller, used, miss: None };
-        let size = Size { elements: probed.elements, ..Size::default() };
+        let ProbedSize { key: name, db, node, elements, .. } = *probed;
+        let key = KeyRef { hash: self.hash(db, name), name, db, group: self.groups.of(name), node };
+        let used = &KeyUse::of_name(name);
+        let caller = self.clients.caller(probed.client, command);
+        let access = KeyAccess::plain(probed.at, used, key, caller);
+        self.groups.keep_name(key.group);
+        self.lengths.record_probed(&access, elements);
+        let size = Size { elements, ..Size::default() };
         self.big.record(&access, command, self.profiles[command].value_type, size);
     }
 
     #[inline]
     pub fn record_call(&mut self, call: &Call) {
         let profile = &self.profiles[call.command];
-        let caller = self.clients.caller(call);
-        self.clients.record(caller, call);
+        let caller = self.clients.caller(call.client, call.command);
+        let nanos = nominal_nanos(call, profile);
+        self.clients.counts(caller).record(call, nanos);
         self.commands.record(call);
+        let can_be_slow = can_be_slow(call, profile);
+        if self.meter.is_new_read(call) {
+            self.start_read(call, profile, can_be_slow);
+        }
+        if can_be_slow {
+            self.record_timed(call, profile, caller, nanos);
+        }
         if self.heavy.has_key() || self.heavy.may_qualify(call, profile) {
             self.heavy.record(call, profile, caller);
             if profile.cost == Cost::Keyspace && call.command.is_in("write") {
@@ -179,13 +207,52 @@ impl Live {
         }
     }
 
+    #[inline(never)]
+    fn start_read(&mut self, call: &Call, profile: &Profile, can_be_slow: bool) {
+        if self.meter.start_read(call, profile, can_be_slow) {
+            self.settle(call.at, false);
+        }
+    }
+
+    #[inline(never)]
+    fn record_timed(&mut self, call: &Call, profile: &Profile, caller: CallerId, nanos: u64) {
+        self.meter.describe(call, profile, caller, nanos);
+        let timed = &self.meter.current;
+        if !timed.script.is_empty() {
+            let keys = timed.keys().iter().map(|timed| &timed.key);
+            self.scripts.record((timed.script_hash, call), caller, nanos, keys);
+        }
+        self.meter.record(call, profile);
+    }
+
+    /// Adds the measured time of earlier calls to every table. See [`Meter::settle`].
+    #[cold]
+    pub fn settle(&mut self, now: Moment, finish: bool) {
+        let Self { meter, clients, scripts, slow, groups, hot, .. } = self;
+        meter.settle(now, finish, |call: &TimedCall, span| {
+            let micros = slow::micros_of(span);
+            let nanos = (micros * 1000).saturating_sub(call.nominal_nanos);
+            clients.counts(call.caller).nanos += nanos;
+            if !call.script.is_empty() {
+                scripts.add_time(call.script_hash, nanos, micros);
+            }
+            if micros >= slow::LEAST_MICROS {
+                slow.record(call, span);
+            }
+            for timed in call.keys() {
+                groups.add_time(timed.key.view().group, nanos / call.keys().len() as u64);
+                add_key_time(hot, timed, call.caller, span.last, nanos / call.key_count as u64);
+            }
+        });
+    }
+
     /// The slice so far. Its lists are neither sorted nor trimmed.
     pub fn to_slice(&self, span: Span) -> Slice {
         let used = self.nodes.iter().zip(0..=u16::MAX);
         let name =
             |(load, node): (&Weight, _)| (load.requests > 0).then(|| (self.node_names)(node))?;
         let labels = Labels {
-            clients: self.clients.names(),
+            clients: self.clients.identities(),
             groups: self.groups.names(),
             nodes: used.map(|node| name(node).map(Into::into)).collect(),
         };
@@ -196,12 +263,17 @@ impl Live {
             span,
             big_keys: self.big.rows(&labels),
             groups: self.groups.rows(&labels),
-            commands: self.commands.rows(),
-            clients: self.clients.rows(&labels),
+            commands: self.commands.rows(&self.clients.calls_by_command()),
+            clients: self.clients.rows(&labels.clients),
+            client_floor: self.clients.floor(),
             nodes: labels.nodes.iter().zip(&self.nodes).filter_map(node).collect(),
+            scripts: self.scripts.rows(&labels),
+            slow: self.slow.rows(&labels),
             heavy: self.heavy.rows(&labels),
             stalls: self.heavy.stalls().to_vec(),
-            rebuilds: self.stampedes.rows(&labels),
+            unexplained: self.meter.unexplained().to_vec(),
+            rebuilds: self.rebuilds.rows(&labels),
+            stampede_threshold: self.stampede_threshold,
             ..Counts::default()
         };
         Slice { counts, keys: SliceKeys::new(&self.hot, labels) }
@@ -212,20 +284,24 @@ impl Live {
         self.groups.totals()
     }
 
-    /// Whether the next slice might have more room for groups than this one.
+    /// Whether the next slice might have more space for groups than this one.
     pub fn is_out_of_groups(&self) -> bool {
         self.groups.overflowed()
     }
 
-    /// Starts the next slice, which follows at once unless there is a `gap`.
+    /// Starts the next slice, which follows at once unless there is a `gap`. Every call must have
+    /// been settled, because the numbers of its client and its groups end here.
     pub fn next_slice(&mut self, gap: bool) {
         self.hot.next_round(|entry| entry.payload.next_slice(entry.weight.requests, gap));
         self.groups.next_slice(gap);
-        self.clients.next_slice();
+        self.clients = Clients::default();
         self.commands = Commands::default();
         self.big = BigKeys::default();
+        self.scripts = Scripts::default();
+        self.slow = SlowCommands::default();
         self.heavy.next_slice();
-        self.stampedes.next_slice();
+        self.rebuilds.next_slice();
+        self.meter.next_slice();
         self.nodes.clear();
     }
 
@@ -235,43 +311,25 @@ impl Live {
     }
 }
 
-#[inline]
-fn latency(call: &Call) -> Option<Duration> {
-    call.reply.as_ref()?.latency
-}
-
-#[inline]
-fn grown_to<T: Default>(rows: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= rows.len() {
-        rows.resize_with(index + 1, T::default);
+/// A key that was measurably slow joins the sketch, however rare it is.
+fn add_key_time(
+    hot: &mut Sketch<KeyCounts>,
+    timed: &TimedKey,
+    caller: CallerId,
+    at: Moment,
+    nanos: u64,
+) {
+    let TimedKey { bytes_in, bytes_out, effect, nominal_nanos, .. } = *timed;
+    let key = timed.key.view();
+    if hot.get_mut(key.hash).is_none() && nanos >= slow::LEAST_MICROS * 1000 {
+        let used = &KeyUse { bytes_in, bytes_out, ..KeyUse::of_name(key.name) };
+        let plain = KeyAccess::plain(at, used, key, caller);
+        let entry = hot.track_after_add(key.hash, key.name, bytes_in + bytes_out);
+        entry.payload.record(&KeyAccess { effect, nanos: nominal_nanos, ..plain });
     }
-    &mut rows[index]
-}
-
-/// Since when something has been about as frequent as it is in the running slice.
-#[derive(Clone, Copy, Debug, Default)]
-struct RateStart {
-    since: Moment,
-    /// The count of the slice before.
-    before: u64,
-}
-
-impl RateStart {
-    /// `first` is when the first of this slice's `count` happened.
-    fn since(self, count: u64, first: Moment) -> Moment {
-        if count / 4 >= self.before { first } else { self.since }
+    if let Some(entry) = hot.get_mut(key.hash) {
+        entry.payload.add_time(nanos);
+        // As much time as this many ordinary requests take.
+        entry.bonus += nanos / 2_000;
     }
-
-    fn next(self, count: u64, first: Moment, gap: bool) -> Self {
-        Self { since: self.since(count, first), before: if gap { 0 } else { count } }
-    }
-}
-
-/// Stretches `span` to a moment that is no earlier than those before it.
-#[inline]
-fn extend_span(span: &mut Span, at: Moment) {
-    if span.first == Moment(0) {
-        span.first = at;
-    }
-    span.last = at;
 }

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -97,7 +97,7 @@ impl Row for Caller {
     }
 }
 
-pub(super) fn merge_callers(callers: &mut Vec<Caller>, more: &[Caller]) {
+pub(in crate::stats) fn merge_callers(callers: &mut Vec<Caller>, more: &[Caller]) {
     merge_short(callers, more, |caller| caller.requests);
 }
 
@@ -108,6 +108,15 @@ pub struct CommandUse {
     #[serde(with = "by_name")]
     pub command: Command,
     pub requests: u64,
+}
+
+impl CommandUse {
+    /// Adds up the uses of each command.
+    pub(in crate::stats) fn sum(uses: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut sums = Vec::new();
+        merge_commands(&mut sums, &uses.collect::<Vec<_>>());
+        sums
+    }
 }
 
 impl Row for CommandUse {
@@ -132,8 +141,14 @@ impl ClientSet {
     const BITS: u32 = u128::BITS;
 
     /// The hash has no seed, so that a client sets the same bit in every worker and proxy.
-    pub fn of(client: impl Hash) -> Self {
-        Self::from_bits(1 << Self::place(client))
+    pub(in crate::stats) fn bit_of(client: impl Hash) -> u8 {
+        let mut hasher = SipHasher13::new();
+        client.hash(&mut hasher);
+        (hasher.finish() % u64::from(Self::BITS)) as u8
+    }
+
+    pub(in crate::stats) fn insert(&mut self, bit: u8) {
+        *self = Self::from_bits(self.bits() | 1 << bit);
     }
 
     #[inline]
@@ -143,19 +158,13 @@ impl ClientSet {
 
     /// Moves the bits, so that like clients on different hosts count as different clients.
     pub(in crate::stats) fn on_host(self, host: &str) -> Self {
-        Self::from_bits(self.bits().rotate_left(Self::place(host)))
+        Self::from_bits(self.bits().rotate_left(Self::bit_of(host).into()))
     }
 
     /// Usually within a tenth of the truth up to 200 clients, and never above about 620.
     pub fn estimate(self) -> u64 {
         let (bits, unset) = (f64::from(Self::BITS), f64::from(self.bits().count_zeros().max(1)));
         (bits * (bits / unset).ln()).round() as u64
-    }
-
-    fn place(item: impl Hash) -> u32 {
-        let mut hasher = SipHasher13::new();
-        item.hash(&mut hasher);
-        std::hash::Hasher::finish(&hasher) as u32 % Self::BITS
     }
 
     fn bits(self) -> u128 {

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use callers::merge_callers;
 pub use callers::{Breakdown, Caller, ClientIdentity, ClientSet, CommandUse};
 pub use distribution::Distribution;
 pub use events::{Heavy, Stall};
@@ -112,7 +113,9 @@ impl Counts {
         self.slow.iter().find(|run| {
             (run.command, run.db, &run.script, &run.client)
                 == (heavy.command, heavy.db, &heavy.script, &heavy.client)
-                && run.key.as_ref().map(Key::id) == heavy.key.as_ref().map(Key::id)
+                && (run.key.as_ref().map(Key::id) == heavy.key.as_ref().map(Key::id)
+                    // A command with several keys can be listed under a different one here.
+                    || heavy.slowest.is_some_and(|span| span.last == run.slowest.last))
         })
     }
 

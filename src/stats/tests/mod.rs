@@ -1,3 +1,5 @@
+mod attribution;
+
 use std::collections::HashMap;
 
 use super::stage::*;
@@ -48,7 +50,8 @@ fn finds_the_top_hundred_across_slices_and_proxies() {
             stage.run(&format!("GET {key}"), bulk(100));
             *truth.entry(key).or_default() += 1;
         });
-        let snapshot = stage.stats.snapshot(stage.now, DEFAULT_WINDOW, 500, &Naming::default());
+        let snapshot =
+            stage.stats.snapshot(stage.now, DEFAULT_WINDOW, 500, &Naming::default().local());
         fleet.merge(&serde_json::from_str(&serde_json::to_string(&snapshot).unwrap()).unwrap());
         assert_honest(&fleet.window, truth.clone());
     }
@@ -208,7 +211,7 @@ fn a_log_is_one_window_whose_replies_are_unknown() {
     let mut stage = Stage::on(Stats::for_log(Thresholds::default(), &Naming::default()));
     stage.call("SET k value", None, None).call("KEYS *", None, None);
     stage.over(7200, 100, |stage, _| _ = stage.call("GET k", None, None));
-    let snapshot = stage.stats.log_snapshot(10, &Naming::default());
+    let snapshot = stage.stats.log_snapshot(10, &Naming::default().local());
     assert_eq!(requests(&snapshot, "k"), Some(101));
     assert_eq!(
         snapshot.window.span,

@@ -1,0 +1,175 @@
+//! One use of a key as every table sees it, and the small counters that several tables share.
+
+use super::callers::CallerId;
+use super::labels::KeyRef;
+use crate::clock::Moment;
+use crate::resp::Shape;
+use crate::stats::profile::{Profile, Writes};
+use crate::stats::timing::nominal_nanos;
+use crate::stats::{Call, Handling, KeyTraffic, KeyUse, Span};
+
+/// What Redis typically needs for one of several keys in a request, besides copying its bytes.
+const SHARED_KEY_NANOS: u64 = 400;
+
+/// What a request counts as, for one of its keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Effect {
+    #[default]
+    Read,
+    /// Also one that failed or was refused, so that a flood of writes is still seen as one.
+    Write,
+    /// See [`KeyTraffic::neutral`].
+    Neutral,
+}
+
+impl Effect {
+    #[inline]
+    fn of(call: &Call, profile: &Profile, used: &KeyUse) -> Self {
+        let is_empty = |shape: Shape| shape.is_null() || shape.items() == Some(0);
+        let is_write = match profile.writes {
+            _ if call.aborted => false,
+            _ if !used.write => return Self::Read,
+            Writes::Always => true,
+            Writes::UnlessEmpty => !call.reply.is_some_and(|reply| is_empty(reply.shape)),
+            Writes::IfPopped => used.part.is_some_and(|part| !is_empty(part)),
+            Writes::Never => false,
+        };
+        if is_write { Self::Write } else { Self::Neutral }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KeyAccess<'a> {
+    pub at: Moment,
+    pub key: KeyRef<'a>,
+    pub caller: CallerId,
+    pub used: &'a KeyUse<'a>,
+    pub effect: Effect,
+    pub is_refused: bool,
+    /// `None` if the reply does not tell.
+    pub miss: Option<bool>,
+    /// The key's share of the request's nominal time.
+    pub nanos: u64,
+}
+
+impl<'a> KeyAccess<'a> {
+    #[inline]
+    pub fn new(
+        call: &Call,
+        profile: &Profile,
+        used: &'a KeyUse<'a>,
+        key: KeyRef<'a>,
+        caller: CallerId,
+    ) -> Self {
+        let answer = used.part.as_ref().filter(|part| !part.is_error() && !call.aborted);
+        let whole = nominal_nanos(call, profile);
+        let shared = || whole.min(SHARED_KEY_NANOS + (used.bytes_in + used.bytes_out) / 4);
+        Self {
+            effect: Effect::of(call, profile, used),
+            is_refused: call.handling == Handling::Refused,
+            miss: answer.and_then(|part| profile.absence.is_miss(part)),
+            nanos: if used.bytes_in == call.bytes_in { whole } else { shared() },
+            ..Self::plain(call.at, used, key, caller)
+        }
+    }
+
+    /// A read of which nothing more is known.
+    #[inline]
+    pub fn plain(at: Moment, used: &'a KeyUse<'a>, key: KeyRef<'a>, caller: CallerId) -> Self {
+        Self {
+            at,
+            key,
+            caller,
+            used,
+            effect: Effect::Read,
+            is_refused: false,
+            miss: None,
+            nanos: 0,
+        }
+    }
+}
+
+/// What is counted alike for a key and for a group, apart from its requests and its bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Outcomes {
+    writes: u64,
+    neutral: u64,
+    refused: u64,
+    hits: u64,
+    misses: u64,
+    pub nanos: u64,
+}
+
+impl Outcomes {
+    #[inline]
+    pub fn record(&mut self, access: &KeyAccess) {
+        self.nanos += access.nanos;
+        match access.effect {
+            Effect::Read => {}
+            Effect::Write => self.writes += 1,
+            Effect::Neutral => self.neutral += 1,
+        }
+        match access.miss {
+            Some(true) => self.misses += 1,
+            Some(false) => self.hits += 1,
+            None => self.refused += u64::from(access.is_refused),
+        }
+    }
+
+    pub fn to_traffic(self, requests: u64, bytes_in: u64, bytes_out: u64) -> KeyTraffic {
+        let Self { writes, neutral, refused, hits, misses, nanos } = self;
+        let time_micros = nanos / 1000;
+        KeyTraffic {
+            requests,
+            writes,
+            neutral,
+            refused,
+            hits,
+            misses,
+            bytes_in,
+            bytes_out,
+            time_micros,
+        }
+    }
+}
+
+/// Since when something has been about as frequent as it is in the running slice.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct RateStart {
+    since: Moment,
+    /// The count of the slice before.
+    before: u64,
+}
+
+impl RateStart {
+    /// `first` is when the first of this slice's `count` happened. A fourfold rise is a new start.
+    pub fn since(self, count: u64, first: Moment) -> Moment {
+        if count / 4 >= self.before { first } else { self.since }
+    }
+
+    pub fn next(self, count: u64, first: Moment, gap: bool) -> Self {
+        Self { since: self.since(count, first), before: if gap { 0 } else { count } }
+    }
+}
+
+/// Extends `span` to a moment that is no earlier than those before it.
+#[inline]
+pub(super) fn extend_span(span: &mut Span, at: Moment) {
+    if span.first == Moment(0) {
+        span.first = at;
+    }
+    span.last = at;
+}
+
+/// The row at `index`, after adding default rows up to there if need be.
+#[inline]
+pub(super) fn grown_to<T: Default>(rows: &mut Vec<T>, index: usize) -> &mut T {
+    #[cold]
+    fn grow<T: Default>(rows: &mut Vec<T>, index: usize) {
+        rows.resize_with(index + 1, T::default);
+    }
+    if index >= rows.len() {
+        grow(rows, index);
+    }
+    &mut rows[index]
+}

@@ -1,0 +1,171 @@
+//! Feeds calls to the estimator of Redis's time, and keeps each until its time is known.
+//!
+//! The commands of a transaction have no latency of their own. They are recorded just before their
+//! EXEC, so those that can be slow are kept until then and take its place as suspects.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::callers::CallerId;
+use super::slow::TimedCall;
+use crate::client::Client;
+use crate::clock::Moment;
+use crate::stats::profile::{Cost, Kind, Profile};
+use crate::stats::timing::{self, ExpectedCost, Outcome, Signature, Suspect, Timeline, Timing};
+use crate::stats::{Call, Span, Stall};
+
+/// Of a transaction's commands that can be slow, and of the unexplained stalls of a slice.
+const CAPACITY: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Meter {
+    timing: Timing<TimedCall>,
+    hasher: ahash::RandomState,
+    /// The call that is being recorded, if it can be slow.
+    pub current: TimedCall,
+    spare: Vec<TimedCall>,
+    /// The transaction whose replies are being recorded, each with the time of its reply.
+    queued: Vec<(Moment, Suspect<TimedCall>)>,
+    queued_by: Weak<Client>,
+    unexplained: Vec<Stall>,
+}
+
+impl Meter {
+    pub fn new(timeline: Arc<Mutex<Timeline>>) -> Self {
+        Self {
+            timing: Timing::new(timeline),
+            hasher: ahash::RandomState::new(),
+            current: TimedCall::default(),
+            spare: Vec::new(),
+            queued: Vec::new(),
+            queued_by: Weak::new(),
+            unexplained: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn is_new_read(&self, call: &Call) -> bool {
+        self.timing.is_new_read(call)
+    }
+
+    /// Returns whether it is time to call [`Meter::settle`].
+    #[inline]
+    pub fn start_read(&mut self, call: &Call, profile: &Profile, can_be_slow: bool) -> bool {
+        let is_cheap = !can_be_slow || profile.kind == Kind::Exec && self.queued.is_empty();
+        self.timing.start_read(call, is_cheap);
+        self.timing.is_due(call.at)
+    }
+
+    /// Completes `current`, whose keys have been added.
+    pub fn describe(&mut self, call: &Call, profile: &Profile, caller: CallerId, nanos: u64) {
+        let current = &mut self.current;
+        (current.caller, current.db, current.nominal_nanos) = (caller, call.db, nanos);
+        current.script.clear();
+        current.script_hash = 0;
+        if profile.kind == Kind::Script && !call.subject.is_empty() {
+            current.script.extend_from_slice(call.subject);
+            current.script_hash = self.hasher.hash_one(call.subject);
+        }
+    }
+
+    /// Hands `current` to the estimator, and starts the next.
+    pub fn record(&mut self, call: &Call, profile: &Profile) {
+        let is_queued = call.reply.is_some_and(|reply| reply.latency.is_none());
+        let cost = self.expected_cost(call, profile);
+        if profile.kind == Kind::Exec {
+            self.record_exec(call);
+        } else if is_queued {
+            self.queue(call, cost);
+        } else if let Some(span) = self.timing.measurable_wait(call) {
+            if self.timing.has_space() {
+                let payload = self.take_current();
+                self.timing.add_suspect(call.node, span, Suspect { payload, cost });
+            }
+        } else {
+            self.timing.record_quick(call, cost);
+        }
+        self.current.key_count = 0;
+    }
+
+    fn expected_cost(&self, call: &Call, profile: &Profile) -> ExpectedCost {
+        if profile.cost < Cost::Varies {
+            return ExpectedCost::ByElements(timing::elements(call));
+        }
+        let (key, script) = (self.current.first_key(), self.current.script_hash);
+        let is_script = script != 0;
+        let group = key.filter(|_| !is_script).map(|key| key.view().group);
+        let command = (!is_script).then(|| call.command.index());
+        // LRANGE 0 9 and LRANGE 0 -1 of one key differ only in the size of their replies.
+        let size = timing::elements(call).max(1).ilog2() / 3;
+        let family = self.hasher.hash_one((script, command, group, size));
+        let exact = self.hasher.hash_one((family, key.map(|key| key.hash)));
+        ExpectedCost::Learned(Signature { exact, family, is_script })
+    }
+
+    fn take_current(&mut self) -> TimedCall {
+        std::mem::replace(&mut self.current, self.spare.pop().unwrap_or_default())
+    }
+
+    /// A command that waited behind BLPOP has no latency either. It is dropped at the next EXEC.
+    fn queue(&mut self, call: &Call, cost: ExpectedCost) {
+        if self.queued_by.as_ptr() != Arc::as_ptr(call.client) {
+            self.drop_queued();
+            self.queued_by = Arc::downgrade(call.client);
+        }
+        if self.queued.len() == CAPACITY {
+            self.spare.push(self.queued.remove(0).1.payload);
+        }
+        let payload = self.take_current();
+        self.queued.push((call.at, Suspect { payload, cost }));
+    }
+
+    fn record_exec(&mut self, exec: &Call) {
+        let is_ours = self.queued_by.as_ptr() == Arc::as_ptr(exec.client);
+        let Some(sent) = timing::sent(exec).filter(|_| is_ours) else { return };
+        let wait = self.timing.measurable_wait(exec);
+        for (at, suspect) in self.queued.drain(..) {
+            match wait {
+                _ if at < sent => {}
+                Some(span) if self.timing.has_space() => {
+                    self.timing.add_suspect(exec.node, span, suspect);
+                    continue;
+                }
+                Some(_) => {}
+                None => self.timing.record_quick(exec, suspect.cost),
+            }
+            self.spare.push(suspect.payload);
+        }
+    }
+
+    fn drop_queued(&mut self) {
+        self.spare.extend(self.queued.drain(..).map(|(_, suspect)| suspect.payload));
+    }
+
+    /// Calls `charge` with each call whose time is now known. See [`Timing::settle`].
+    pub fn settle(&mut self, now: Moment, finish: bool, mut charge: impl FnMut(&TimedCall, Span)) {
+        for outcome in self.timing.settle(now, finish) {
+            match outcome {
+                Outcome::Worked(mut call, span) => {
+                    charge(&call, span);
+                    call.key_count = 0;
+                    self.spare.push(call);
+                }
+                Outcome::Unexplained(stall) => {
+                    self.unexplained.push(stall);
+                    self.unexplained.sort_by_key(|stall| std::cmp::Reverse(stall.longest_wait));
+                    self.unexplained.truncate(CAPACITY);
+                }
+            }
+        }
+    }
+
+    pub fn unexplained(&self) -> &[Stall] {
+        &self.unexplained
+    }
+
+    pub fn next_slice(&mut self) {
+        self.drop_queued();
+        self.unexplained.clear();
+    }
+}

@@ -1,0 +1,261 @@
+//! Estimates how long Redis worked on each request, from the times of requests and replies alone.
+//!
+//! A request's latency is the round trip, plus its wait behind other requests, plus its own work.
+//! Most requests are far too quick to measure, and get a [`nominal_nanos`] from their size. The
+//! others show as *silences*: Redis runs one command at a time, so while it works on a slow one it
+//! answers nobody, and then it answers everybody at once.
+//!
+//! Each request that waited through a silence goes to the [`Timeline`], which all workers share.
+//! It is a *suspect* if its command can be slow, like LPOS. It is a *witness* if not, like GET: it
+//! then only shows since when Redis was busy. A few milliseconds later the timeline divides the
+//! silence among the suspects, by what each usually costs. A long silence without a plausible
+//! suspect came from outside this proxy.
+
+mod round_trip;
+mod timeline;
+mod usual;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ahash::HashMap;
+use parking_lot::Mutex;
+
+use round_trip::RoundTrip;
+pub(super) use timeline::Timeline;
+use timeline::{Claim, Role, Wait};
+pub(super) use usual::Signature;
+use usual::UsualCosts;
+
+use super::profile::{Cost, Profile};
+use super::{Call, Handling, Span, Stall};
+use crate::clock::Moment;
+
+/// A request or reply with fewer elements than this takes too little time to measure.
+const MEASURABLE_ELEMENTS: u64 = 256;
+/// What Redis typically needs to put one element into a reply.
+const ELEMENT_NANOS: u64 = 60;
+/// A cheap request that waits for less than this is not worth a visit to the shared timeline.
+const WITNESS_MICROS: u64 = 1_000;
+/// A request or reply of this size can be slow because of the network or the client.
+const LARGE_BYTES: u64 = 64 << 10;
+/// For each worker. Suspects beyond it get only their nominal time.
+const MAX_SUSPECTS: usize = 256;
+const SETTLE_INTERVAL: Duration = Duration::from_millis(2);
+const SHARE_INTERVAL: Duration = Duration::from_millis(100);
+const NEVER: Moment = Moment(u64::MAX);
+
+/// The time that Redis typically needs for a request that is too quick to measure.
+#[inline]
+pub(super) fn nominal_nanos(call: &Call, profile: &Profile) -> u64 {
+    match &call.reply {
+        Some(reply) if call.handling.reaches_redis() => {
+            let copying = (call.bytes_in + reply.shape.bytes) / 4;
+            u64::from(profile.base_nanos) + copying + elements(call) * ELEMENT_NANOS
+        }
+        _ => 0,
+    }
+}
+
+/// Whether the call's command, or its size, could make it slow.
+#[inline]
+pub(super) fn can_be_slow(call: &Call, profile: &Profile) -> bool {
+    profile.cost >= Cost::Varies || elements(call) >= MEASURABLE_ELEMENTS
+}
+
+/// Those in the request, or else in the reply.
+#[inline]
+pub(super) fn elements(call: &Call) -> u64 {
+    let returned = call.reply.as_ref().and_then(|reply| reply.shape.items()).unwrap_or(0);
+    returned.min(u32::MAX.into()).max(call.intent.elements.into())
+}
+
+/// A request that may have caused a silence. `P` is what the caller needs to count its time later.
+#[derive(Debug)]
+pub(super) struct Suspect<P> {
+    pub payload: P,
+    pub cost: ExpectedCost,
+}
+
+/// How the cost of a request can be foreseen.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ExpectedCost {
+    /// From the number of elements that it carried, as for HGETALL.
+    ByElements(u64),
+    /// Only from earlier requests like it, as for LPOS or a script.
+    Learned(Signature),
+}
+
+/// What [`Timing::settle`] found out.
+#[derive(Debug)]
+pub(super) enum Outcome<P> {
+    /// Redis worked on this request during this time.
+    Worked(P, Span),
+    Unexplained(Stall),
+}
+
+/// One worker's view of one Redis server.
+#[derive(Debug, Default)]
+struct Node {
+    round_trip: RoundTrip,
+    /// When to next compare the round trip with the other workers'.
+    share_at: Moment,
+    last_reply: Moment,
+    /// The latest time without replies. Replies soon after it count as sent together.
+    silence: Span,
+}
+
+/// One worker's estimator.
+#[derive(Debug)]
+pub(super) struct Timing<P> {
+    timeline: Arc<Mutex<Timeline>>,
+    worker: usize,
+    /// By the node's number.
+    nodes: Vec<Node>,
+    /// When the latest read from Redis was made.
+    last_read: Moment,
+    usual: UsualCosts,
+    /// Those in the timeline, by their tickets.
+    suspects: HashMap<u64, Suspect<P>>,
+    next_ticket: u64,
+    due: Moment,
+}
+
+impl<P> Timing<P> {
+    pub fn new(timeline: Arc<Mutex<Timeline>>) -> Self {
+        let (worker, slow) = timeline.lock().add_worker();
+        Self {
+            timeline,
+            worker,
+            nodes: Vec::new(),
+            last_read: Moment(0),
+            usual: UsualCosts::new(slow),
+            suspects: HashMap::default(),
+            next_ticket: 0,
+            due: NEVER,
+        }
+    }
+
+    /// Whether the call is the first of a read from Redis, which [`Timing::start_read`] must see.
+    /// The other replies of that read tell nothing more about when Redis was busy.
+    #[inline]
+    pub fn is_new_read(&self, call: &Call) -> bool {
+        call.at != self.last_read
+    }
+
+    #[inline]
+    pub fn start_read(&mut self, call: &Call, is_cheap: bool) {
+        let Some(sent) = sent(call) else { return };
+        self.last_read = call.at;
+        let index = usize::from(call.node);
+        if index >= self.nodes.len() {
+            self.nodes.resize_with(index + 1, Node::default);
+        }
+        let node = &mut self.nodes[index];
+        let is_large =
+            call.bytes_in + call.reply.map_or(0, |reply| reply.shape.bytes) >= LARGE_BYTES;
+        let is_first = node.round_trip.record(call.at, call.at.0 - sent.0, is_cheap && !is_large);
+        if is_first || call.at >= node.share_at {
+            node.share_at = call.at + SHARE_INTERVAL;
+            node.round_trip.share(self.timeline.lock().round_trip(call.node));
+        }
+        let length = node.silence.last.0.saturating_sub(node.silence.first.0);
+        if call.at.0 > node.silence.last.0 + timeline::together(length) {
+            node.silence = Span { first: node.last_reply, last: call.at };
+        }
+        node.last_reply = call.at;
+
+        let span = node.wait(sent, call.at);
+        if is_cheap && span.last.0 - span.first.0 >= WITNESS_MICROS {
+            // A request from before the silence can have waited for its client to read.
+            let role = Role::Witness { is_reliable: sent >= node.silence.first, is_large };
+            self.publish(call.node, span, role);
+        }
+    }
+
+    /// When the call waited for Redis, if that was long enough to measure.
+    pub fn measurable_wait(&self, call: &Call) -> Option<Span> {
+        let node = self.nodes.get(usize::from(call.node))?;
+        let span = node.wait(sent(call)?, call.at);
+        (span.last.0 - span.first.0 > node.round_trip.jitter()).then_some(span)
+    }
+
+    /// Learns from a call that could have been slow, and had no measurable wait.
+    pub fn record_quick(&mut self, call: &Call, cost: ExpectedCost) {
+        if let (ExpectedCost::Learned(signature), Some(_)) = (cost, sent(call)) {
+            self.usual.record_quick(signature);
+        }
+    }
+
+    /// Whether [`Timing::add_suspect`] would take one more.
+    pub fn has_space(&self) -> bool {
+        self.suspects.len() < MAX_SUSPECTS
+    }
+
+    /// `span` is from [`Timing::measurable_wait`].
+    pub fn add_suspect(&mut self, node: u16, span: Span, suspect: Suspect<P>) {
+        if !self.has_space() {
+            return;
+        }
+        let claim = match suspect.cost {
+            ExpectedCost::ByElements(count) => Claim::by_size(count * ELEMENT_NANOS / 1000),
+            ExpectedCost::Learned(signature) => self.usual.claim(signature, span.last),
+        };
+        self.next_ticket += 1;
+        self.suspects.insert(self.next_ticket, suspect);
+        self.publish(node, span, Role::Suspect { ticket: self.next_ticket, claim });
+    }
+
+    fn publish(&mut self, node: u16, span: Span, role: Role) {
+        self.timeline.lock().push(Wait { worker: self.worker, node, span, role });
+        self.due = self.due.min(span.last + SETTLE_INTERVAL);
+    }
+
+    /// Whether [`Timing::settle`] may have something to report.
+    #[inline]
+    pub fn is_due(&self, now: Moment) -> bool {
+        now >= self.due
+    }
+
+    /// Reports on the silences whose replies have all been seen. With `finish`, it reports on every
+    /// suspect of this worker, even if another reply to the same silence may be about to come.
+    pub fn settle(&mut self, now: Moment, finish: bool) -> Vec<Outcome<P>> {
+        let mut timeline = self.timeline.lock();
+        let until = if finish && !self.suspects.is_empty() { NEVER } else { now };
+        let (report, has_more) = timeline.settle(self.worker, until);
+        drop(timeline);
+        self.due = if has_more { now + SETTLE_INTERVAL } else { NEVER };
+        let mut outcomes: Vec<_> = report.stalls.into_iter().map(Outcome::Unexplained).collect();
+        for share in report.shares {
+            let Some(suspect) = self.suspects.remove(&share.ticket) else { continue };
+            if let (ExpectedCost::Learned(signature), Some(sample)) = (suspect.cost, share.sample) {
+                self.usual.record(signature, sample, share.span.last);
+            }
+            outcomes.push(Outcome::Worked(suspect.payload, share.span));
+        }
+        outcomes
+    }
+}
+
+impl Node {
+    /// The part of a request's latency in which Redis can have worked on it. Times are those at
+    /// which a reply would have reached keyweir, so the whole round trip comes off the start.
+    #[inline]
+    fn wait(&self, sent: Moment, at: Moment) -> Span {
+        let earliest = Moment(sent.0 + self.round_trip.micros());
+        Span { first: earliest.max(self.silence.first).min(at), last: at }
+    }
+}
+
+/// When keyweir sent the request, if it went to Redis in one piece and its latency is known.
+#[inline]
+pub(super) fn sent(call: &Call) -> Option<Moment> {
+    let reply = call.reply.as_ref()?;
+    let is_plain = matches!(call.handling, Handling::Forwarded | Handling::Unlinked);
+    let latency = reply.latency.filter(|_| is_plain)?;
+    let micros = |time: Duration| time.as_secs() * 1_000_000 + u64::from(time.subsec_micros());
+    Some(Moment(call.at.0.saturating_sub(micros(latency).saturating_sub(micros(reply.held)))))
+}
+
+#[cfg(test)]
+mod tests;

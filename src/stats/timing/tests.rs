@@ -1,0 +1,172 @@
+//! A simulated Redis, whose true costs are known, behind two workers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::key::Naming;
+use crate::stats::stage::*;
+use crate::stats::{Counts, Snapshot, Stats, Thresholds};
+
+/// A request, the microseconds that it takes in Redis, and how often it is sent in a second.
+type Load = (&'static str, u64, u64);
+
+const MIXED: [Load; 7] = [
+    ("SORT report BY nosort", 20_000, 10),
+    ("LPOS sale:buyers x", 4_000, 25),
+    ("EVALSHA 0123456789012345678901234567890123456789 1 cart", 1_200, 40),
+    ("LPOS short:list x", 400, 50),
+    ("GET page", 2, 2_000),
+    ("HGETALL profile", 3, 300),
+    ("DEL lock", 2, 200),
+];
+/// Comes from a client that does not use this proxy.
+const OUTSIDE: &str = "DEBUG SLEEP";
+
+/// Plays requests, each sent at its time and with its cost, through Redis's event loop.
+fn simulate(mut requests: Vec<(u64, &'static str, u64)>, round_trip: u64) -> Counts {
+    let mut random = fastrand::Rng::with_seed(7);
+    requests.sort_unstable();
+    let (mut replies, mut free_at, mut rest) = (Vec::new(), 0, &requests[..]);
+    while let Some(&(first, ..)) = rest.first() {
+        let start = first.max(free_at) + random.u64(5..40);
+        let round = rest.split_off(..rest.partition_point(|&(sent, ..)| sent <= start)).unwrap();
+        free_at = start + round.iter().map(|&(.., cost)| cost).sum::<u64>();
+        for &(sent, line, _) in round.iter().rev().filter(|(_, line, _)| *line != OUTSIDE) {
+            free_at += 5;
+            replies.push((free_at + round_trip + random.u64(0..30), sent, line));
+        }
+    }
+    replies.sort_unstable();
+
+    let naming = Naming::default();
+    let stats = Stats::for_workers(START, Thresholds::default(), &naming, Arc::new(|_| None));
+    let mut workers: Vec<_> = stats.take(2).map(Stage::on).collect();
+    workers.iter_mut().for_each(|stage| stage.settles = false);
+    for &(at, sent, line) in &replies {
+        let stage = &mut workers[random.usize(..2)];
+        (stage.now, stage.latency) = (Moment(START.0 + at), Duration::from_micros(at - sent));
+        stage.run(line, integer(1));
+    }
+    let mut sum = Snapshot::default();
+    for stage in &mut workers {
+        stage.now = Moment(START.0 + free_at + 100_000);
+        stage.stats.settle(stage.now);
+        sum.merge(&stage.snapshot());
+    }
+    sum.window
+}
+
+/// Ten seconds of requests at random times.
+fn requests(loads: &[Load]) -> Vec<(u64, &'static str, u64)> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let each =
+        loads.iter().flat_map(|&(line, cost, rate)| (0..rate * 10).map(move |_| (line, cost)));
+    each.map(|(line, cost)| (random.u64(..10_000_000), line, cost)).collect()
+}
+
+fn times(counts: &Counts) -> BTreeMap<&str, u64> {
+    counts.hot_keys.iter().map(|row| (&*row.key.name, row.tally.time_micros)).collect()
+}
+
+#[test]
+fn keys_of_very_different_cost_are_ranked_and_timed() {
+    for round_trip in [60, 2_000] {
+        let counts = simulate(requests(&MIXED), round_trip);
+        let times = times(&counts);
+        let keys = ["report", "sale:buyers", "cart", "short:list", "page"];
+        for (key, (_, cost, rate)) in keys.into_iter().zip(MIXED) {
+            let ratio = times[key] as f64 / (cost * rate * 10) as f64;
+            assert!((0.75..1.33).contains(&ratio), "{key} at {round_trip}: {times:?}");
+        }
+        assert!(times["profile"].max(times["lock"]) < times["page"], "{times:?}");
+        assert_eq!(counts.outside_stalls(), []);
+        assert_eq!(counts.slow[0].command.name(), "sort");
+        assert_eq!(counts.scripts[0].calls.time_micros.abs_diff(times["cart"]) / 100, 0);
+    }
+}
+
+#[test]
+fn a_stall_from_outside_is_charged_to_nobody() {
+    // Whichever request happens to be the first to wait.
+    for first in [MIXED[2].0, "GET page", "HGETALL profile", "DEL lock"] {
+        let mut requests = requests(&MIXED[2..]);
+        requests.extend([(5_000_000, OUTSIDE, 2_000_000), (5_000_001, first, 2)]);
+        let counts = simulate(requests, 60);
+        let stalls = counts.outside_stalls();
+        assert_eq!(stalls.len(), 1, "{first}: {stalls:?}");
+        assert!((1990..2010).contains(&stalls[0].span.duration().as_millis()), "{stalls:?}");
+        assert!(counts.calls().time_micros < 1_000_000, "{first}: {:?}", times(&counts));
+    }
+}
+
+#[test]
+fn a_slow_script_is_the_cause_and_its_bystanders_are_not() {
+    let mut requests = requests(&MIXED[4..]);
+    requests.push((3_000_000, "EVAL spin 0", 4_500_000));
+    let counts = simulate(requests, 2_000);
+    let (slow, script) = (&counts.slow[0], &counts.scripts[0]);
+    assert!((4_450_000..4_550_000).contains(&slow.time_micros), "{slow:?}");
+    assert_eq!((slow.script.as_ref(), slow.costly), (Some(&script.name), 1));
+    assert_eq!(script.longest_micros, slow.longest_micros);
+    assert!(counts.keys().time_micros < 100_000 && counts.outside_stalls().is_empty());
+}
+
+#[test]
+fn slow_commands_alone_are_not_taken_for_a_long_round_trip() {
+    let counts = simulate(requests(&MIXED[1..2]), 60);
+    assert!((900_000..1_100_000).contains(&times(&counts)["sale:buyers"]), "{:?}", times(&counts));
+}
+
+#[test]
+fn the_time_of_a_transaction_goes_to_its_slow_command() {
+    let mut stage = Stage::default();
+    stage.run("GET warm", NULL).wait(50).has_latency = false;
+    stage.run("INCR counter", integer(1)).run("LPOS list x", NULL).has_latency = true;
+    let counts = stage.slow("EXEC", array(2), 0).snapshot().window;
+    assert!(counts.slow.is_empty());
+
+    stage.wait(50).has_latency = false;
+    stage.run("INCR counter", integer(1)).run("LPOS other x", NULL).has_latency = true;
+    stage.latency = Duration::from_micros(30_200);
+    let counts = stage.run("EXEC", array(2)).snapshot().window;
+    assert!((29_900..30_100).contains(&times(&counts)["other"]), "{:?}", times(&counts));
+    assert!(times(&counts)["counter"] < 10 && counts.calls().time_micros < 30_100);
+}
+
+#[test]
+fn time_spent_in_keyweir_is_not_time_in_redis() {
+    let mut stage = Stage::default();
+    stage.run("GET warm", NULL).wait(500);
+    (stage.latency, stage.held) = (Duration::from_micros(400_200), Duration::from_millis(400));
+    stage.run("GET k", NULL).run("LPOS list x", NULL).wait(500).run("GET k", NULL);
+    let counts = stage.snapshot().window;
+    assert!(counts.calls().time_micros < 20);
+    assert!(counts.stalls.is_empty() && counts.heavy.is_empty() && counts.unexplained.is_empty());
+}
+
+#[test]
+fn one_slow_request_ranks_in_a_crowd_of_keys() {
+    let mut stage = Stage::default();
+    stage.over(2, 30_000, |stage, at| _ = stage.run(&format!("GET k:{at}"), NULL));
+    stage.slow("LPOS rare x", NULL, 40);
+    stage.over(2, 30_000, |stage, at| _ = stage.run(&format!("GET j:{at}"), NULL));
+    for seconds in [0, 300] {
+        let counts = stage.wait(seconds * 1000).run("PING", OK).window(900).window;
+        let first = counts.hot_keys.iter().max_by_key(|row| row.tally.time_micros).unwrap();
+        assert_eq!((&*first.key.name, first.tally.requests), ("rare", 1));
+        assert_eq!(first.tally.time_micros / 1000, 40);
+    }
+}
+
+#[test]
+fn in_a_fleet_one_proxys_slow_command_explains_anothers_stall() {
+    let [mut culprit, mut victim] = [Stage::default(), Stage::default()];
+    culprit.run("GET warm", NULL).wait(10).slow("LPOS list x", NULL, 300);
+    victim.run("GET warm", NULL).wait(10).slow("GET k", NULL, 300).wait(100);
+    let mut fleet = victim.snapshot();
+    assert_eq!(fleet.window.outside_stalls().len(), 1);
+    fleet.merge(&culprit.snapshot());
+    assert_eq!(fleet.window.outside_stalls(), []);
+}

@@ -1,0 +1,113 @@
+//! Remembers what requests of each kind usually cost.
+//!
+//! When a cheap LPOS and a slow one are answered at the same instant, only their past tells them
+//! apart. The past also shows when a silence is too long to be the work of the request that
+//! happened to be waiting.
+
+use super::timeline::Claim;
+use crate::clock::Moment;
+
+const SLOTS: usize = 2048;
+/// Stands for the cost of a request that was too quick to measure.
+const QUICK_MICROS: u64 = 5;
+/// After this many runs, one very slow run is more likely a stall from outside.
+const TRUSTED_RUNS: u32 = 16;
+/// A second very slow run within this time is believed.
+const REPEAT_MICROS: u64 = 60_000_000;
+
+/// Two hashes that say which requests are alike.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::stats) struct Signature {
+    /// Of the command, the script and the first key.
+    pub exact: u64,
+    /// Of the script, or else of the command and its key's group. It serves for a new key.
+    pub family: u64,
+    pub is_script: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usual {
+    hash: u64,
+    /// Roughly the median of the recent runs.
+    micros: u64,
+    runs: u32,
+    last_outlier: Moment,
+}
+
+impl Usual {
+    /// The most that a run can be charged without being an outlier.
+    fn limit(&self) -> u64 {
+        self.micros.saturating_mul(4)
+    }
+
+    fn record(&mut self, hash: u64, sample: u64) {
+        if self.hash != hash {
+            *self = Self { hash, micros: sample, ..Self::default() };
+        }
+        // Noise only ever adds to a sample, so a much lower one is believed sooner than a higher.
+        let step = 1 + self.micros / 8;
+        self.micros = match sample {
+            _ if sample < self.micros / 2 => self.micros / 2,
+            _ if sample < self.micros => sample.max(self.micros - step),
+            _ => sample.min(self.micros + step),
+        };
+        self.runs = self.runs.saturating_add(1);
+    }
+}
+
+/// Each hash has one slot, and a newcomer takes it over.
+#[derive(Debug)]
+pub(super) struct UsualCosts {
+    slots: Box<[Usual]>,
+    /// From this many microseconds on, a run is very slow.
+    slow: u64,
+}
+
+impl UsualCosts {
+    pub fn new(slow: u64) -> Self {
+        Self { slots: vec![Usual::default(); SLOTS].into(), slow }
+    }
+
+    fn get(&self, hash: u64) -> Option<&Usual> {
+        Some(&self.slots[hash as usize % SLOTS]).filter(|usual| usual.hash == hash)
+    }
+
+    fn slot(&mut self, hash: u64) -> &mut Usual {
+        &mut self.slots[hash as usize % SLOTS]
+    }
+
+    /// How much of a silence a request may be charged.
+    pub fn claim(&self, signature: Signature, now: Moment) -> Claim {
+        let (exact, family) = (self.get(signature.exact), self.get(signature.family));
+        let Some(usual) = exact.or(family) else { return Claim::UNKNOWN };
+        // Quick DELs of other keys say nothing about this key's size, but a script is the same code.
+        let is_trusted = |usual: &Usual| {
+            usual.runs >= TRUSTED_RUNS && now.0.saturating_sub(usual.last_outlier.0) > REPEAT_MICROS
+        };
+        let by_script = signature.is_script && usual.micros < self.slow;
+        let is_trusted =
+            exact.is_some_and(is_trusted) || by_script && family.is_some_and(is_trusted);
+        Claim { usual: Some(usual.micros), limit: usual.limit(), may_be_very_slow: !is_trusted }
+    }
+
+    pub fn record(&mut self, signature: Signature, sample: u64, at: Moment) {
+        let slow = self.slow;
+        for hash in [signature.family, signature.exact] {
+            let usual = self.slot(hash);
+            if usual.hash == hash && sample >= slow && sample > usual.limit() {
+                usual.last_outlier = at;
+            }
+            usual.record(hash, sample);
+        }
+    }
+
+    pub fn record_quick(&mut self, signature: Signature) {
+        self.slot(signature.family).record(signature.family, QUICK_MICROS);
+        // A flood of quick requests on new keys must not push out what is known of slow ones.
+        let usual = self.slot(signature.exact);
+        let is_free = usual.micros <= QUICK_MICROS && usual.runs < TRUSTED_RUNS;
+        if usual.hash == signature.exact || is_free {
+            usual.record(signature.exact, QUICK_MICROS);
+        }
+    }
+}
