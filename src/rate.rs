@@ -1,6 +1,7 @@
 //! Rates such as `100/s`, and the buckets that hold requests to them.
 //!
-//! A bucket is the time at which it will be full again. It does not hold its rate, so a reload may
+//! This is GCRA: a token bucket that is stored as one number, the time at which it will be full
+//! again. Each request moves that time forward. A bucket does not store its rate, so a reload can
 //! change the rate and keep the bucket. Nothing here takes a lock.
 
 use std::fmt;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use crate::clock::Moment;
 use crate::units::Period;
 
-/// So many in each period, of which all may come at once.
+/// A number of requests in each period. All of them may come at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     count: u64,
@@ -25,7 +26,7 @@ pub struct Rate {
 pub struct BadRate(String);
 
 impl Rate {
-    /// A count or a period of zero is taken for the least that there can be.
+    /// A count or a period of zero becomes the smallest value that works.
     pub const fn new(count: u64, period: Duration) -> Self {
         let period_nanos = period.as_nanos() as u64;
         Self {
@@ -63,11 +64,12 @@ impl fmt::Display for Rate {
 pub struct Bucket {
     /// In nanoseconds since the Unix epoch.
     full_at: AtomicU64,
-    /// Requests, taken or not: a period's number (16 bits), its count and the one before (24 each).
+    /// Counts requests, admitted or not, to measure their rate. It packs the number of the current
+    /// period (16 bits), that period's count and the count of the period before (24 bits each).
     demand: AtomicU64,
 }
 
-/// Each thread reads the clock once for a batch of requests, so one may be behind another.
+/// Each thread reads the clock once for a batch of requests, so one thread's time can lag.
 const CLOCK_SKEW_NANOS: u64 = 1_000_000_000;
 
 const MAX_DEMAND: u64 = (1 << 24) - 1;
@@ -82,7 +84,7 @@ impl Bucket {
         let taken = |full_at| Some(after(full_at)).filter(|&after| after <= empty);
         let Err(full_at) = self.full_at.try_update(Relaxed, Relaxed, taken) else { return true };
         if full_at > empty.saturating_add(CLOCK_SKEW_NANOS) {
-            // Left by a rate with a longer period.
+            // Before a reload the rate had a longer period. Its debt must not outlast the new one.
             self.full_at.fetch_min(empty, Relaxed);
         }
         false
@@ -98,7 +100,7 @@ impl Bucket {
         }
         let overlap = 1.0 - (now % period) as f64 / period as f64;
         let estimate = current + (previous as f64 * overlap) as u64;
-        // An empty bucket proves more than `rate`, however unevenly the requests came.
+        // The bucket is empty, so the true rate is above the limit even if the estimate is not.
         Err(Rate { count: estimate.max(rate.count.saturating_add(1)), ..rate })
     }
 
@@ -107,8 +109,8 @@ impl Bucket {
         self.full_at.load(Relaxed) <= nanos(now)
     }
 
-    /// The requests in this period and the last. Threads may lose a count, which only the text of
-    /// a refusal shows.
+    /// Returns the requests in this period and the last. Racing threads may lose a count, which is
+    /// harmless because the result is only shown, and decides nothing.
     fn count_demand(&self, period: u64) -> (u64, u64) {
         let packed = self.demand.load(Relaxed);
         let (number, current) = (packed >> 48, packed >> 24 & MAX_DEMAND);
@@ -129,7 +131,7 @@ fn nanos(moment: Moment) -> u64 {
 /// Buckets for any number of keys, in a table of fixed size that is made on first use.
 ///
 /// A new key takes over the fullest of the few buckets that it may use. So a flood of cold keys
-/// does not free a hot one, and a crowded table errs only by letting requests through.
+/// does not reset a hot key's bucket. A crowded table may admit too much, but never refuses too much.
 #[derive(Debug, Default)]
 pub struct KeyedBuckets {
     sets: OnceLock<Box<[Set]>>,

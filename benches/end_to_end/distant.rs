@@ -31,7 +31,7 @@ const WORKLOADS: [(Sending, &[&str]); 10] = [
     (Sending::Pipeline, &["HSET hash:# c 3", "HGETALL hash:#"]),
     (Sending::Pipeline, &["MULTI", "INCR count", "EXEC", "HGETALL hash:#"]),
     (Sending::Pipeline, &["MULTI", "HGETALL hash:#", "EXEC"]),
-    (Sending::Pipeline, &["EVAL return 0", "HGETALL hash:#"]),
+    (Sending::Pipeline, &["EVAL return 1 hash:#", "HGETALL hash:#"]),
     (Sending::Pipeline, &["SELECT 0", "SMEMBERS set:#"]),
     (Sending::Pipeline, &["SMEMBERS set:#", "DEL set:#"]),
     (Sending::OneByOne, &["HGETALL hash:#"]),

@@ -5,7 +5,11 @@ use serde_json::Value;
 use super::*;
 use crate::policy::Action;
 
-const DOCS: &str = include_str!("../../../docs/policy.md");
+const DOCS: &str = concat!(
+    include_str!("../../../docs/policy.md"),
+    include_str!("../../../docs/policy-checks.md"),
+    include_str!("../../../docs/policy-sizes.md"),
+);
 
 fn parse(text: &str) -> Result<PolicyFile, Rejected> {
     PolicyFile::parse("p.toml", text)
@@ -260,7 +264,7 @@ fn the_schema_and_the_docs_have_every_field_and_word() {
 }
 
 #[test]
-fn the_examples_in_the_docs_are_sound() {
+fn the_examples_in_the_docs_are_valid() {
     let examples = DOCS.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
-    assert_eq!(examples.map(warnings).collect::<Vec<_>>(), ["", ""]);
+    assert_eq!(examples.map(warnings).collect::<Vec<_>>(), [""; 7]);
 }

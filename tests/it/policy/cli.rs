@@ -5,7 +5,10 @@ use std::fs;
 use super::policy;
 use crate::support::{Finished, Keyweir, Redis, keyweir, keyweir_command};
 
-const DOCS: &str = include_str!("../../../docs/policy.md");
+const DOCS: &str = concat!(
+    include_str!("../../../docs/policy.md"),
+    include_str!("../../../docs/policy-checks.md")
+);
 
 /// Runs `line` beside a `policy.toml` that holds `text`.
 fn beside(text: impl AsRef<[u8]>, line: &str) -> Finished {
