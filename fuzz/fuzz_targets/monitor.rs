@@ -10,7 +10,7 @@ fn requests(log: &[u8], step: usize) -> Option<Vec<(String, u64)>> {
     // A read never goes past the end of one link of a chain.
     let (first, second) = log.split_at(step.min(log.len()));
     replay.read(vec![Log::open("log", first.chain(second)).ok()?]).ok()?;
-    let rows = replay.finish(1000).commands;
+    let rows = replay.finish(1000, &Default::default()).commands;
     let mut counts = Vec::from_iter(rows.into_iter().map(|row| (row.command, row.requests)));
     counts.sort();
     Some(counts)

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::{self, Receiver};
 use super::offline::{INTERRUPTED, ReportArgs};
 use crate::policy::{PolicyFile, PolicySimulator};
 use crate::replay::{Log, Replay};
-use crate::{report, threads};
+use crate::{advice, report, threads};
 
 const CHUNK: usize = 64 * 1024;
 
@@ -36,6 +36,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let settings = args.report.settings()?;
     let naming = args.report.naming(&settings);
+    let context = advice::Context::offline(&settings.mute, &naming);
     let policy = args.policy.as_deref().map(PolicyFile::read).transpose()?;
     let mut replay =
         Replay::new(settings.findings, naming, policy.as_ref().map(PolicySimulator::new));
@@ -48,7 +49,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     replay.read(logs)?;
 
-    let mut overview = replay.finish(args.report.limit);
+    let mut overview = replay.finish(args.report.limit, &context);
     let interrupted = interrupt.has_come.get();
     if interrupted {
         overview.notes.insert(0, "PARTIAL: interrupted before the log's end.".to_owned());

@@ -117,6 +117,8 @@ fn render(preview: Preview, change: Change, address: &str) -> Sheet {
     if preview.keys > 0 {
         sheet.heading("Groups");
         sheet.table(&rankings::groups(&Overview { groups: preview.groups, ..Overview::default() }));
+    }
+    if !preview.examples.is_empty() {
         sheet.heading("Examples");
         sheet.verbatim(&preview.examples.join("\n"));
     }
@@ -144,9 +146,9 @@ async fn apply(seed: Connector, plan: Plan, change: Change, json: bool) -> Resul
         }
         walk.bar.set_message(format!(", {} changed", Count(outcome.changed)));
     }
+    let (walked, total) = (Count(walk.bar.position()), Count(walk.bar.length().unwrap_or(0)));
     walk.bar.finish_and_clear();
 
-    let (walked, total) = (Count(walk.bar.position()), Count(walk.bar.length().unwrap_or(0)));
     let partial = walk.why_partial(stop.is_requested());
     let mut notes = Vec::from_iter(partial.iter().map(|why| {
         format!("PARTIAL: {why} after about {walked} of {total} keys. It is safe to run it again.")

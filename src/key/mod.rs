@@ -21,7 +21,7 @@ use std::ops::Range;
 
 pub use escape::{escape, unescape_glob};
 pub use grouper::Grouper;
-pub use naming::{Naming, Settings, Style};
+pub use naming::{Naming, Settings, Style, is_general};
 
 /// No name that is counted or shown is longer.
 pub const MAX_NAME: usize = 256;

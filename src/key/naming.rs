@@ -152,6 +152,19 @@ impl fmt::Debug for Naming {
     }
 }
 
+/// Whether a group's name or a pattern, as it is shown, is safe to publish even if it is rarely
+/// used. It must have a wildcard, and no word that could be a short token such as `a8Kx9Qp2`.
+pub fn is_general(pattern: &str) -> bool {
+    let is_ordinary = |word: &str| {
+        word.len() < 6
+            || word.starts_with('#')
+            || word.bytes().all(|byte| byte.is_ascii_uppercase())
+            || word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+    };
+    let mut words = pattern.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '#');
+    pattern.contains(['*', '?', '[']) && words.all(is_ordinary)
+}
+
 /// Writes `key` to `shape`, with `*` for each id. Returns whether all ids were numbers.
 #[inline]
 pub(super) fn write_shape(key: &[u8], shape: &mut Vec<u8>) -> bool {

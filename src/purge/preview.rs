@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Change;
 use crate::advice::Context;
 use crate::clock::Moment;
-use crate::key::Naming;
+use crate::key::{Naming, Style};
 use crate::overview::Group;
 use crate::stats::Thresholds;
 use crate::survey::{Page, Tally};
@@ -43,7 +43,9 @@ impl PreviewBuilder {
             // A key whose TTL is unknown has vanished, or the user may not ask for it.
             !change.depends_on_ttl() || sample.ttl(now).is_some_and(|ttl| change.applies_to(ttl))
         });
-        for sample in page.samples.iter().take(EXAMPLES - self.examples.len()) {
+        // A single key's name can hold a short token, which masking does not recognise.
+        let wanted = if self.naming.style() == Style::Plain { EXAMPLES } else { 0 };
+        for sample in page.samples.iter().take(wanted - self.examples.len()) {
             let name = self.naming.key(&sample.name);
             if !self.examples.contains(&name) {
                 self.examples.push(name);

@@ -19,6 +19,7 @@ use anyhow::Result;
 
 pub use log::Log;
 
+use crate::advice::{self, Context};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::{Command, Share};
@@ -90,10 +91,11 @@ impl Replay {
     }
 
     /// The report, with at most `rows` rows in each list.
-    pub fn finish(self, rows: usize) -> Overview {
+    pub fn finish(self, rows: usize, context: &Context) -> Overview {
         let Self { stats, policy, in_scripts, .. } = &self;
         let snapshot = stats.log_snapshot(rows.max(100), &self.naming);
         let mut overview = Overview::new(&snapshot, &self.thresholds, rows);
+        overview.findings = advice::findings_in(&snapshot, &self.thresholds, context);
         overview.masked = self.naming.style() != Style::Plain;
         // Without a request, a log has no clock either.
         overview.traffic.take_if(|traffic| traffic.requests == 0);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::expiries::Burst;
-use super::tally::{Family, Oversized, Tally, counted};
+use super::tally::{GroupTally, Oversized, Tally, counted};
 use crate::advice::{self, Context, Finding, Kind, MOST_OF_A_KIND, Severity};
 use crate::key::{GroupId, escape};
 use crate::stats::ValueType;
@@ -15,18 +15,18 @@ const USUALLY: u64 = 4;
 const FOR_OTHER_TYPES: &str = "Split it into several smaller keys, and delete it with UNLINK.";
 
 pub(super) fn of(tally: &Tally, context: &Context) -> Vec<Finding> {
-    let families = || tally.families.iter().map(|(&id, family)| (id, family));
+    let by_group = || tally.by_group.iter().map(|(&id, counts)| (id, counts));
     let bursts = tally.expiries.bursts(tally.began, tally.thresholds.avalanche_keys);
     let findings = [
         largest(context, bursts.iter().map(|burst| avalanche(tally, burst))),
-        largest(context, families().filter_map(|(id, family)| missing_ttl(tally, id, family))),
+        largest(context, by_group().filter_map(|(id, counts)| missing_ttl(tally, id, counts))),
         largest(
             context,
-            families().filter_map(|(id, family)| big_key(tally, id, &family.big_collections)),
+            by_group().filter_map(|(id, counts)| big_key(tally, id, &counts.big_collections)),
         ),
         largest(
             context,
-            families().filter_map(|(id, family)| big_key(tally, id, &family.big_strings)),
+            by_group().filter_map(|(id, counts)| big_key(tally, id, &counts.big_strings)),
         ),
     ];
     findings.into_iter().flatten().collect()
@@ -51,11 +51,11 @@ fn avalanche(tally: &Tally, burst: &Burst) -> (u64, Finding) {
     (burst.keys, Finding::new(Kind::Avalanche, &group, evidence, advice::FOR_AVALANCHE))
 }
 
-fn missing_ttl(tally: &Tally, id: GroupId, family: &Family) -> Option<(u64, Finding)> {
-    let Family { with_ttl, without_ttl, .. } = *family;
-    let is_family = id != GroupId::OTHER && tally.grouper.name(id) != b"*";
+fn missing_ttl(tally: &Tally, id: GroupId, counts: &GroupTally) -> Option<(u64, Finding)> {
+    let GroupTally { with_ttl, without_ttl, .. } = *counts;
+    let is_real_group = id != GroupId::OTHER && tally.grouper.name(id) != b"*";
     let enough = without_ttl >= tally.thresholds.writes_without_ttl.max(1);
-    (enough && with_ttl >= without_ttl * USUALLY && is_family).then(|| {
+    (enough && with_ttl >= without_ttl * USUALLY && is_real_group).then(|| {
         let (lasting, others) = (counted(without_ttl, "key"), Count(with_ttl));
         let evidence = format!("{lasting} will never expire, while {others} of the group will.");
         let group = escape(tally.grouper.name(id));

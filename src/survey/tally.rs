@@ -1,4 +1,7 @@
 //! Adds up a survey's pages. Its memory depends on the number of rows asked for, not of keys.
+//!
+//! Masking cannot recognise a short token, as in `pwreset:a8Kx9Qp2`. So a masked report names only
+//! the keys that are big, and counts a group under `other` if its name could be that of one key.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,10 +13,13 @@ use super::expiries::Expiries;
 use super::{Page, Sample, findings};
 use crate::advice::Context;
 use crate::clock::Moment;
-use crate::key::{GroupId, Grouper, Naming, Style, escape, shorten};
+use crate::key::{GroupId, Grouper, Naming, Style, escape, is_general, shorten};
 use crate::overview::{BigKey, Group, Keyspace, Overview};
 use crate::stats::Thresholds;
 use crate::units::{Count, Size};
+
+/// In a masked report, a group of this many keys is always shown by its name.
+const PUBLIC_GROUP: u64 = 10;
 
 /// A key that is worth remembering. Its sample's name is shortened.
 #[derive(Clone, Debug)]
@@ -85,22 +91,26 @@ impl Oversized {
     }
 }
 
+/// The counts of one group.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Family {
+pub(super) struct GroupTally {
     pub keys: u64,
     pub with_ttl: u64,
     pub without_ttl: u64,
     memory: Option<u64>,
+    /// Whether any of its keys is big, by its memory or by its elements.
+    has_big_key: bool,
     pub big_strings: Oversized,
     pub big_collections: Oversized,
 }
 
-impl Family {
+impl GroupTally {
     fn absorb(&mut self, other: Self) {
         self.keys += other.keys;
         self.with_ttl += other.with_ttl;
         self.without_ttl += other.without_ttl;
         self.add_memory(other.memory);
+        self.has_big_key |= other.has_big_key;
         self.big_strings.absorb(other.big_strings);
         self.big_collections.absorb(other.big_collections);
     }
@@ -120,7 +130,7 @@ pub struct Tally {
     pub(super) naming: Naming,
     pub(super) began: Moment,
     pub(super) grouper: Grouper,
-    pub(super) families: BTreeMap<GroupId, Family>,
+    pub(super) by_group: BTreeMap<GroupId, GroupTally>,
     pub(super) expiries: Expiries,
     rows: usize,
     by_memory: Ranking,
@@ -141,7 +151,7 @@ impl Tally {
             began: Moment::now(),
             grouper: Grouper::new(&naming),
             naming,
-            families: BTreeMap::new(),
+            by_group: BTreeMap::new(),
             expiries: Expiries::default(),
             rows,
             by_memory: Ranking::default(),
@@ -165,16 +175,20 @@ impl Tally {
             }
         }
         self.grouper.reclaim(|from, into| {
-            if let Some(merged) = self.families.remove(&from) {
-                self.families.entry(into).or_default().absorb(merged);
+            if let Some(merged) = self.by_group.remove(&from) {
+                self.by_group.entry(into).or_default().absorb(merged);
                 self.expiries.merge_groups(from, into);
             }
         });
     }
 
     fn add_key(&mut self, page: &Page, sample: &Sample) {
-        self.by_memory.offer(self.rows, page, sample, sample.bytes());
-        self.by_elements.offer(self.rows, page, sample, sample.elements());
+        let is_big = sample.bytes() >= Some(self.thresholds.big_bytes.0)
+            || sample.elements() >= Some(self.thresholds.big_elements);
+        if is_big || !self.is_masked() {
+            self.by_memory.offer(self.rows, page, sample, sample.bytes());
+            self.by_elements.offer(self.rows, page, sample, sample.elements());
+        }
         if let Some(code) = &sample.refusal {
             *self.refused.entry(code.clone()).or_default() += 1;
         }
@@ -183,20 +197,21 @@ impl Tally {
         }
 
         let group = self.grouper.group(&shorten(&sample.name));
-        let family = self.families.entry(group).or_default();
-        family.keys += 1;
-        family.add_memory(sample.memory);
+        let counts = self.by_group.entry(group).or_default();
+        counts.keys += 1;
+        counts.has_big_key |= is_big;
+        counts.add_memory(sample.memory);
         match sample.expiry {
             Some(Some(at)) => {
-                family.with_ttl += 1;
+                counts.with_ttl += 1;
                 self.expiries.add(at, group);
             }
-            Some(None) => family.without_ttl += 1,
+            Some(None) => counts.without_ttl += 1,
             None => {}
         }
         let (oversized, least) = match sample.string_length() {
-            Some(_) => (&mut family.big_strings, self.thresholds.big_bytes.0),
-            None => (&mut family.big_collections, self.thresholds.big_elements),
+            Some(_) => (&mut counts.big_strings, self.thresholds.big_bytes.0),
+            None => (&mut counts.big_collections, self.thresholds.big_elements),
         };
         if let Some(length) = sample.length.filter(|&length| length >= least) {
             oversized
@@ -210,19 +225,8 @@ impl Tally {
         let rows = |ranking: &Ranking| {
             Vec::from_iter(ranking.0.iter().map(|entry| entry.row(&self.naming, now)))
         };
-        let mut all = Family::default();
-        let mut groups = Vec::new();
-        for (&id, family) in &self.families {
-            all.absorb(family.clone());
-            groups.push(Group {
-                group: escape(self.grouper.name(id)),
-                keys: Some(family.keys),
-                memory_bytes: family.memory,
-                keys_without_ttl: family.keys_without_ttl(),
-                ..Group::default()
-            });
-        }
-        groups.sort_by_key(|group| Reverse((group.memory_bytes, group.keys)));
+        let mut all = GroupTally::default();
+        self.by_group.values().for_each(|counts| all.absorb(counts.clone()));
         let keyspace = Keyspace {
             keys: all.keys,
             memory_bytes: all.memory,
@@ -234,15 +238,41 @@ impl Tally {
         };
         let partial = partial.map(|why| format!("PARTIAL: {why}, so keys are missing."));
         Overview {
-            masked: self.naming.style() != Style::Plain,
+            masked: self.is_masked(),
             findings: findings::of(self, context),
             big_keys: rows(&self.by_memory),
             big_keys_by_elements: rows(&self.by_elements),
-            groups,
+            groups: self.groups(),
             notes: partial.into_iter().chain([summary(&keyspace)]).chain(self.gaps()).collect(),
             keyspace: Some(keyspace),
             ..Overview::default()
         }
+    }
+
+    fn is_masked(&self) -> bool {
+        self.naming.style() != Style::Plain
+    }
+
+    /// The largest first.
+    fn groups(&self) -> Vec<Group> {
+        let mut by_name = BTreeMap::<String, GroupTally>::new();
+        for (&id, counts) in &self.by_group {
+            let mut name = escape(self.grouper.name(id));
+            let is_public = counts.keys >= PUBLIC_GROUP || counts.has_big_key || is_general(&name);
+            if self.is_masked() && !is_public {
+                name = escape(self.grouper.name(GroupId::OTHER));
+            }
+            by_name.entry(name).or_default().absorb(counts.clone());
+        }
+        let mut groups = Vec::from_iter(by_name.into_iter().map(|(group, counts)| Group {
+            group,
+            keys: Some(counts.keys),
+            memory_bytes: counts.memory,
+            keys_without_ttl: counts.keys_without_ttl(),
+            ..Group::default()
+        }));
+        groups.sort_by_key(|group| Reverse((group.memory_bytes, group.keys)));
+        groups
     }
 
     /// Sentences on what the figures lack.

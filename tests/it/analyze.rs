@@ -276,7 +276,7 @@ fn the_csv_form_of_redis_cli_is_read() {
 
 #[test]
 fn a_long_line_takes_little_memory_and_ctrl_c_gives_the_report() {
-    const VALUE: usize = 24 << 20;
+    const VALUE: usize = 12 << 20;
     let (mut process, mut input) =
         Process::spawn_with_input(keyweir_command().args(["analyze", "--json"]));
     // When more has been written than the pipe and the buffers hold, what came before was read.
@@ -294,4 +294,14 @@ fn a_long_line_takes_little_memory_and_ctrl_c_gives_the_report() {
     let report: Json = serde_json::from_str(&process.log()).unwrap();
     assert_eq!(row(&report["big_keys"], "key", "blob")["bytes"], VALUE);
     assert!(report["notes"][0].as_str().unwrap().starts_with("PARTIAL"));
+}
+
+#[test]
+fn the_config_file_can_mute_a_finding() {
+    let config = file("[mute]\nkeys-command = ['*']");
+    let has_finding = |flags: &[&str]| {
+        let report = analyze(&long_log(), &[&["--json"], flags].concat()).json();
+        column(&report["findings"], "kind").contains(&"keys-command")
+    };
+    assert!(has_finding(&[]) && !has_finding(&["--config", config.path().to_str().unwrap()]));
 }

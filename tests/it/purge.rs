@@ -81,6 +81,7 @@ fn without_yes_it_only_previews() {
     assert_eq!(row(&preview["groups"], "group", "old:*")["memory_bytes"], preview["memory_bytes"]);
     assert!(preview["memory_bytes"].as_u64().unwrap() > 500 * 20);
     assert_eq!(preview["examples"].as_array().unwrap().len(), 10);
+    assert_eq!(purge(&redis, "--match old:* --mask --json").json()["examples"], json!([]));
     assert_eq!(purge(&redis, "--match old:* --expire 1h --json").json()["keys"], 500);
     assert_eq!(redis.info("rdb_changes_since_last_save"), changes);
     assert_eq!(redis.arrivals("unlink") + redis.arrivals("pexpire"), 0);
@@ -174,7 +175,8 @@ fn ctrl_c_says_exactly_how_far_it_got_and_a_second_run_finishes() {
     let report: serde_json::Value = serde_json::from_str(&process.log()).unwrap();
     let left = size(&redis);
     assert_eq!(json!([report["changed"], report["partial"]]), json!([20_000 - left, true]));
-    assert!(report["notes"].to_string().contains("of 20,000 keys"));
+    let note = report["notes"][0].as_str().unwrap();
+    assert!(note.contains("of 20,000 keys") && !note.contains("about 20,000"), "{note}");
 
     assert_eq!(purge(&redis, "--match old:* --yes --json").json()["changed"], left);
     assert_eq!(size(&redis), 0);

@@ -183,10 +183,11 @@ fn match_type_and_db_narrow_the_list() {
 fn metrics_have_masked_and_distinct_names() {
     let redis = Redis::start();
     redis.client().pipeline([
-        "SADD inbox:carol@mail.example a",
-        "SET otp:111111 v",
-        "SET otp:222222 v",
-        "SET a\"\\ v",
+        "SETRANGE inbox:carol@mail.example 2000000 a",
+        "SETRANGE otp:111111 2000000 v",
+        "SETRANGE otp:222222 2000000 v",
+        "SETRANGE a\"\\ 2000000 v",
+        "SET pwreset:a8Kx9Qp2 carol",
     ]);
     let config = redis.directory().join("keyweir.toml");
     std::fs::write(&config, "secret_keys = ['otp:*']").unwrap();
@@ -202,7 +203,9 @@ fn metrics_have_masked_and_distinct_names() {
     assert_eq!(metrics.select("keyweir_survey_big_key_bytes", &[]).len(), 3);
     for text in [&metrics.text, &run(&["--json", "--mask"])] {
         assert!(text.contains("inbox:#") && !text.contains("carol") && !text.contains("111111"));
+        assert!(!text.contains("a8Kx9Qp2"), "a small key is named");
     }
+    assert_eq!(metrics.sum("keyweir_survey_group_keys", &[("group", "other")]), 1.0);
     let plain = run(&[]);
     assert!(plain.contains("carol") && !plain.contains("111111"));
 
