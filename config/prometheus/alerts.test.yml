@@ -9,6 +9,9 @@ tests:
       - {series: 'up{job="keyweir", instance="a"}', values: 1x9 0 1x20}
       - {series: 'up{job="other", instance="c"}', values: 0x30}
       - {series: 'keyweir_upstream_up{job="keyweir", instance="a"}', values: 1x9 0 1x20}
+      - {series: 'keyweir_upstream_oldest_request_seconds{job="keyweir", instance="a"}', values: 0x9 6 0.2x20}
+      - {series: 'keyweir_upstream_stalled{job="keyweir", instance="a"}', values: 0x9 1 0x20}
+      - {series: 'keyweir_stuck_workers{job="keyweir", instance="a"}', values: 0x30}
       - {series: 'keyweir_client_connections_refused_total{job="keyweir"}', values: 0x9 1x20}
       - {series: 'keyweir_commands_total{job="keyweir", command="get"}', values: 0+6000000x30}
       - {series: 'keyweir_errors_total{job="keyweir", class="failed"}', values: 0+600x30}
@@ -19,11 +22,23 @@ tests:
       - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="1"}', values: 0+6000x30}
       - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="+Inf"}', values: 0+6000x30}
       - {series: 'keyweir_command_duration_seconds_count{job="keyweir"}', values: 0+6000x30}
-      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="k"}', values: 2000x30}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="k"}', values: 12000x30}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="celery"}', values: 50000x30}
+      - {series: 'keyweir_hot_key_expected{job="keyweir", db="0", key="celery"}', values: 1x30}
       - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", db="0", key="k"}', values: 200000x30}
       - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 50000x30}
       - {series: 'keyweir_big_key_elements{job="keyweir", db="0", key="k"}', values: 4000x30}
       - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="notice"}', values: 1x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: 0x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="notice"}', values: 1x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="warning"}', values: 0x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="stampede", severity="warning"}', values: 1 1 0x28}
+      - {series: 'keyweir_findings{job="keyweir", kind="expiry-avalanche", severity="warning"}', values: 0x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="missing-ttl", severity="warning"}', values: 0x30}
+      - {series: 'keyweir_group_hits_total{job="keyweir", group="denylist:*"}', values: 0x30}
+      - {series: 'keyweir_group_misses_total{job="keyweir", group="denylist:*"}', values: 0+60000x30}
+      - {series: 'keyweir_group_misses_expected{job="keyweir", group="denylist:*"}', values: 1x30}
+      - {series: 'keyweir_rule_matches_total{job="keyweir", rule="c", action="block", dry_run="false"}', values: 0x30}
       - {series: 'keyweir_group_hits_total{job="keyweir", group="user:*"}', values: 0+540000x30}
       - {series: 'keyweir_group_misses_total{job="keyweir", group="user:*"}', values: 0+60000x30}
       - {series: 'keyweir_group_hits_total{job="keyweir", group="lock:*"}', values: 0x30}
@@ -46,7 +61,12 @@ tests:
       - {series: 'up{job="keyweir", instance="a"}', values: 0x20}
       - {series: 'keyweir_upstream_up{job="keyweir", instance="b"}', values: 0x20}
       - {series: 'keyweir_upstream_up{job="keyweir", instance="c"}', values: 0x20}
-      - {series: 'keyweir_client_connections_refused_total{job="keyweir"}', values: 0+5x20}
+      - {series: 'keyweir_upstream_oldest_request_seconds{job="keyweir", instance="d"}', values: 9+60x20}
+      - {series: 'keyweir_upstream_stalled{job="keyweir", instance="d"}', values: 1x20}
+      - {series: 'keyweir_upstream_oldest_request_seconds{job="keyweir", instance="e"}', values: 0x20}
+      - {series: 'keyweir_upstream_stalled{job="keyweir", instance="e"}', values: 1x20}
+      - {series: 'keyweir_stuck_workers{job="keyweir", instance="f"}', values: 1x20}
+      - {series: 'keyweir_client_connections_refused_total{job="keyweir"}', values: 70+5x20}
       - {series: 'keyweir_commands_total{job="keyweir", command="get"}', values: 0+6000x20}
       - {series: 'keyweir_errors_total{job="keyweir", class="failed"}', values: 0+300x20}
       - {series: 'keyweir_command_duration_seconds_bucket{job="keyweir", le="0.1"}', values: 0+5400x20}
@@ -64,6 +84,16 @@ tests:
         exp_alerts:
           - exp_labels: {job: keyweir, severity: critical}
             exp_annotations: {summary: "Proxies that cannot reach Redis: 2"}
+      - alertname: KeyweirRedisStalled
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: critical}
+            exp_annotations: {summary: "Proxies that get no answers from Redis: 2"}
+      - alertname: KeyweirStuckWorker
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: keyweir, instance: f, severity: critical}
+            exp_annotations: {summary: keyweir at f has stopped serving some of its clients}
       - alertname: KeyweirRefusingClients
         eval_time: 20m
         exp_alerts:
@@ -90,9 +120,10 @@ tests:
       - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", instance="b", db="0", key="k"}', values: 8388608x20}
       - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 8388608 stale}
       - {series: 'keyweir_big_key_elements{job="keyweir", db="0", key="k"}', values: 200000 stale}
-      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: _x10 1 stale}
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: 0x9 1 0x10}
       - {series: 'keyweir_group_hits_total{job="keyweir", group="user:*"}', values: 0+1200x20}
-      - {series: 'keyweir_group_misses_total{job="keyweir", group="user:*"}', values: 0+4800x20}
+      - {series: 'keyweir_group_misses_total{job="keyweir", group="user:*"}', values: 900+4800x20}
+      - {series: 'keyweir_group_misses_expected{job="keyweir", group="user:*"}', values: 0x20}
     alert_rule_test:
       - alertname: KeyweirHotKey
         eval_time: 20m
@@ -156,3 +187,58 @@ tests:
         exp_alerts:
           - exp_labels: {job: keyweir, severity: warning}
             exp_annotations: {summary: The proxies do not all have the same policy}
+
+  - name: findings that are there at the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="warning"}', values: 1 0x20}
+      - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="warning"}', values: 1 0x20}
+      - {series: 'keyweir_findings{job="keyweir", kind="expiry-avalanche", severity="warning"}', values: 1 0x20}
+      - {series: 'keyweir_findings{job="keyweir", kind="missing-ttl", severity="warning"}', values: 1 0x20}
+      - {series: 'keyweir_findings{job="keyweir", kind="stampede", severity="warning"}', values: 1 0x6 1 0x12}
+    alert_rule_test:
+      - alertname: KeyweirHeavyOperation
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: keyweir, kind: keys-command, severity: warning}
+            exp_annotations: {summary: "An operation held Redis up: keys-command"}
+      - alertname: KeyweirSlowCommand
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: keyweir, kind: slow-command, severity: warning}
+            exp_annotations: {summary: "Clients had to wait for Redis: slow-command"}
+      - alertname: KeyweirExpiryAvalanche
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: info}
+            exp_annotations: {summary: Many keys were set to expire at the same moment}
+      - alertname: KeyweirMissingTtl
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: info}
+            exp_annotations: {summary: Keys that normally expire were written without a TTL}
+      - alertname: KeyweirStampede
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: keyweir, severity: warning}
+            exp_annotations: {summary: Many clients keep rebuilding the same value at once}
+
+  - name: refusals before the first scrape, after a start and again after a restart
+    interval: 1m
+    input_series:
+      - series: 'keyweir_rule_matches_total{job="keyweir", instance="a", rule="a", action="block", dry_run="false"}'
+        values: 3x45
+      - {series: 'keyweir_process_start_time_seconds{job="keyweir", instance="a"}', values: 0x24 1500x20}
+    alert_rule_test:
+      - alertname: KeyweirBlocking
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: keyweir, rule: a, severity: warning}
+            exp_annotations: {summary: Rule a is refusing requests}
+      - {alertname: KeyweirBlocking, eval_time: 20m, exp_alerts: []}
+      - alertname: KeyweirBlocking
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: keyweir, rule: a, severity: warning}
+            exp_annotations: {summary: Rule a is refusing requests}
+      - {alertname: KeyweirBlocking, eval_time: 40m, exp_alerts: []}

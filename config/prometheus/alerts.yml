@@ -17,6 +17,21 @@ groups:
         annotations:
           summary: "Proxies that cannot reach Redis: {{ $value }}"
 
+      # The second condition still holds when the clients that waited have timed out and left.
+      - alert: KeyweirRedisStalled
+        expr: count by (job) (keyweir_upstream_oldest_request_seconds > 5 or keyweir_upstream_stalled == 1)
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Proxies that get no answers from Redis: {{ $value }}"
+
+      - alert: KeyweirStuckWorker
+        expr: keyweir_stuck_workers > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "keyweir at {{ $labels.instance }} has stopped serving some of its clients"
+
       - alert: KeyweirRefusingClients
         expr: sum by (job) (rate(keyweir_client_connections_refused_total[2m])) > 0
         for: 5m
@@ -46,10 +61,12 @@ groups:
 
   - name: keyweir-keys
     rules:
+      # The first key of a healthy cache can have a tenth of all requests, so this asks for a fifth.
       - alert: KeyweirHotKey
         expr: |
           sum by (job, db, key) (keyweir_hot_key_requests_per_second) > 1000
-            > on (job) group_left () 0.1 * sum by (job) (rate(keyweir_commands_total[5m]))
+            > on (job) group_left () 0.2 * sum by (job) (rate(keyweir_commands_total[5m]))
+            unless on (job, db, key) keyweir_hot_key_expected
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -79,24 +96,68 @@ groups:
         expr: |
           max by (job, kind) (max_over_time(
             keyweir_findings{kind=~"keys-command|whole-collection-read|big-delete", severity!="notice"}[15m]
-          ))
+          )) > 0
         labels: {severity: warning}
         annotations:
           summary: "An operation held Redis up: {{ $labels.kind }}"
 
+      - alert: KeyweirSlowCommand
+        expr: |
+          max by (job, kind) (max_over_time(
+            keyweir_findings{kind=~"slow-command|external-stall", severity!="notice"}[15m]
+          )) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients had to wait for Redis: {{ $labels.kind }}"
+
+  - name: keyweir-caching
+    rules:
       - alert: KeyweirMissFlood
         expr: |
           (sum by (job, group) (rate(keyweir_group_misses_total[5m])) > 50)
             > sum by (job, group) (rate(keyweir_group_hits_total[5m]))
+            unless min by (job, group) (keyweir_group_misses_expected) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Most reads of {{ $labels.group }} miss: {{ $value | humanize }} a second"
 
+      # A cold cache has one stampede as it fills, so this waits for more.
+      - alert: KeyweirStampede
+        expr: max by (job) (max_over_time(keyweir_findings{kind="stampede"}[10m])) > 0
+        for: 12m
+        labels: {severity: warning}
+        annotations:
+          summary: Many clients keep rebuilding the same value at once
+
+      - alert: KeyweirExpiryAvalanche
+        expr: max by (job) (max_over_time(keyweir_findings{kind="expiry-avalanche"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Many keys were set to expire at the same moment
+
+      - alert: KeyweirMissingTtl
+        expr: max by (job) (max_over_time(keyweir_findings{kind="missing-ttl"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Keys that normally expire were written without a TTL
+
   - name: keyweir-policy
     rules:
+      # increase() cannot see refusals that came before the first scrape. The second condition
+      # finds them in a series that is new, and the third in a proxy that has just restarted.
       - alert: KeyweirBlocking
-        expr: sum by (job, rule) (increase(keyweir_rule_matches_total{action="block", dry_run="false"}[10m])) > 0
+        expr: |
+          sum by (job, rule) (
+            increase(keyweir_rule_matches_total{action="block", dry_run="false"}[10m]) > 0
+            or (
+              keyweir_rule_matches_total{action="block", dry_run="false"} > 0
+                unless last_over_time(keyweir_rule_matches_total[1h] offset 10m)
+            ) or (
+              keyweir_rule_matches_total{action="block", dry_run="false"} > 0
+                and on (job, instance) changes(keyweir_process_start_time_seconds[10m]) > 0
+            )
+          )
         labels: {severity: warning}
         annotations:
           summary: "Rule {{ $labels.rule }} is refusing requests"

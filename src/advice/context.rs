@@ -8,17 +8,20 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::known_rule::KnownRule;
 use super::{Kind, Mute};
 use crate::clock::Moment;
 use crate::key::Naming;
 use crate::policy::PolicyReport;
-use crate::stats::Health;
+use crate::stats::{Health, Key, merge_rows};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Context {
     pub(super) proxies: u64,
     /// One for each proxy whose Redis does not answer.
     pub(super) stalls: Vec<UpstreamStall>,
+    /// In the order of the policy file.
+    pub(super) rules: Vec<KnownRule>,
     mutes: Vec<Mute>,
 }
 
@@ -35,7 +38,7 @@ impl Context {
     pub fn of_proxy(
         health: &Health,
         upstream: &str,
-        _policy: &PolicyReport,
+        policy: &PolicyReport,
         mutes: &[Mute],
         naming: &Naming,
     ) -> Self {
@@ -46,7 +49,8 @@ impl Context {
             lasted: Moment::now().since(since),
             requests_in_flight: health.upstream_requests_in_flight.load(Relaxed),
         });
-        Self { proxies: 1, stalls: Vec::from_iter(stall), ..Self::offline(mutes, naming) }
+        let rules = policy.rules.iter().map(|rule| KnownRule::new(rule, naming)).collect();
+        Self { proxies: 1, stalls: Vec::from_iter(stall), rules, ..Self::offline(mutes, naming) }
     }
 
     /// For a recorded log or a survey, where only the config file's mutes apply.
@@ -58,9 +62,15 @@ impl Context {
     pub fn merge(&mut self, other: &Self) {
         self.proxies = self.proxies.saturating_add(other.proxies);
         self.stalls.extend_from_slice(&other.stalls);
+        merge_rows(&mut self.rules, &other.rules);
         if self.mutes != other.mutes {
             self.mutes.extend_from_slice(&other.mutes);
         }
+    }
+
+    /// As [`Context::mutes`], for a key or its group.
+    pub fn mutes_key(&self, kind: Kind, key: &Key) -> bool {
+        self.mutes(kind, &key.name) || self.mutes(kind, &key.group)
     }
 
     /// Whether the config file hides this kind of finding for this subject.

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::ClientShare;
 use crate::clock::Moment;
-use crate::stats::{Caller, Key};
 
 macro_rules! kinds {
     ($($kind:ident $name:literal,)*) => {
@@ -112,18 +111,5 @@ impl Finding {
             since: None,
             clients: Vec::new(),
         }
-    }
-
-    pub(super) fn about(kind: Kind, key: &Key, evidence: String, advice: &str) -> Self {
-        Self { db: Some(key.db), ..Self::new(kind, &key.name, evidence, advice) }
-    }
-
-    /// Says who is behind it, and since when.
-    pub(super) fn by<'a>(
-        self,
-        callers: impl IntoIterator<Item = &'a Caller>,
-        since: Moment,
-    ) -> Self {
-        Self { clients: ClientShare::list(callers), since: Some(since), ..self }
     }
 }

@@ -1,40 +1,63 @@
-//! Single commands that hold every client up: KEYS, whole-collection reads, and big deletions.
+//! Commands that are known to delay every client: KEYS, reads of a whole big collection, and DEL of
+//! a big key. Each has a cure of its own. Any other slow command is left to `slow`.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::candidate::{Candidate, Outcome};
+use super::interval::{Interval, duration, sum, times};
 use super::rule::Rule;
-use super::{Finding, Kind, Scene, Severity};
-use crate::stats::{Caller, Handling, Heavy, ValueType};
+use super::workloads::is_queue;
+use super::{Kind, Severity};
+use crate::stats::{Caller, Handling, Heavy, Key, SlowCommand, Span, ValueType};
 use crate::units::{Count, Size};
 
-/// A DEL of a key of unknown size is blamed when it takes this many times `slow`.
-const VERY_SLOW: u32 = 5;
-/// Replies that Redis sends in one go reach the proxy within about this time.
-const TOGETHER: Duration = Duration::from_millis(2);
+/// A DEL of a key of unknown size is taken for a big one from this multiple of `slow` on.
+const SLOW_DELETE: u32 = 5;
+/// One run of this multiple of `slow` counts as harm, even if the other runs were fast.
+const SLOW_OUTLIER: u32 = 10;
+/// Above this many keys, the stall of a KEYS does more harm than a slower answer to its caller.
+const KEYS_WORTH_SCANNING: u64 = 1_000_000;
 
-pub(super) fn findings(scene: Scene) -> Vec<Finding> {
-    let mut operations: Vec<_> = scene.counts.heavy.iter().collect();
-    operations.sort_by_key(|run| (run.handling != Handling::Forwarded, Reverse(run.weight())));
-    let mut cases: Vec<(Kind, Vec<&Heavy>)> = Vec::new();
-    for operation in operations {
-        let Some(kind) = kind_of(operation, scene) else { continue };
-        let id = |run: &Heavy| (run.db, run.key.as_ref().map(|key| key.id()), run.handling);
-        match cases.iter_mut().find(|case| case.0 == kind && id(case.1[0]) == id(operation)) {
-            Some((_, runs)) => runs.push(operation),
-            None => cases.push((kind, vec![operation])),
-        }
-    }
-    cases.iter().map(|(kind, runs)| finding(*kind, runs, scene)).collect()
+/// The runs of one kind on one key, by all clients.
+struct Operation<'a> {
+    kind: Kind,
+    /// The heaviest of those that reached Redis unchanged comes first.
+    runs: Vec<&'a Heavy>,
 }
 
-fn kind_of(operation: &Heavy, scene: Scene) -> Option<Kind> {
-    let is_big = operation.elements >= Some(scene.thresholds.big_elements);
-    let command = operation.command;
+/// How long Redis worked on the runs that reached it unchanged.
+#[derive(Default)]
+struct Cost {
+    runs: u64,
+    total: Duration,
+    longest: Duration,
+}
+
+pub(super) fn operations(interval: Interval) -> Vec<Candidate> {
+    let mut runs: Vec<_> = interval.counts.heavy.iter().collect();
+    runs.sort_by_key(|run| (run.handling != Handling::Forwarded, Reverse(run.weight())));
+    let id = |run: &Heavy| (run.db, run.key.as_ref().map(Key::id));
+    let mut operations: Vec<Operation> = Vec::new();
+    for run in runs {
+        let Some(kind) = kind_of(run, interval) else { continue };
+        match operations.iter_mut().find(|same| same.kind == kind && id(same.runs[0]) == id(run)) {
+            Some(same) => same.runs.push(run),
+            None => operations.push(Operation { kind, runs: vec![run] }),
+        }
+    }
+    operations.iter().map(|operation| operation.candidate(interval)).collect()
+}
+
+fn kind_of(run: &Heavy, Interval { counts, thresholds, .. }: Interval) -> Option<Kind> {
+    let is_big = run.elements >= Some(thresholds.big_elements);
+    let command = run.command;
     match command.name() {
         "keys" => Some(Kind::KeysCommand),
-        "del" if operation.handling == Handling::Forwarded => {
-            (is_big || was_the_hold_up(operation, scene)).then_some(Kind::BigDelete)
+        "del" if run.handling == Handling::Forwarded => {
+            let longest = counts.timing_of(run).map_or(0, |timing| timing.longest_micros);
+            let is_slow = Duration::from_micros(longest) / SLOW_DELETE >= thresholds.slow.0;
+            (is_big || is_slow && run.elements.is_none()).then_some(Kind::BigDelete)
         }
         _ => {
             (is_big && command.is_in("read") && command.is_measurable()).then_some(Kind::WholeRead)
@@ -42,118 +65,154 @@ fn kind_of(operation: &Heavy, scene: Scene) -> Option<Kind> {
     }
 }
 
-/// Whether an operation was very slow with nothing else to blame: no other heavy one ran
-/// meanwhile, and no request was waiting before it.
-fn was_the_hold_up(operation: &Heavy, Scene { counts, thresholds, .. }: Scene) -> bool {
-    let Some(span) = operation.slowest else { return false };
-    let meanwhile = counts.heavy.iter().filter_map(|other| other.slowest);
-    let mut stalls = counts.stalls.iter().filter(|stall| stall.span.overlaps(span));
-    operation.elements.is_none()
-        && span.duration() / VERY_SLOW >= thresholds.slow.0
-        && meanwhile.filter(|other| other.overlaps(span)).count() == 1
-        && stalls.all(|stall| stall.span.first + TOGETHER >= span.first && stall.requests <= 1000)
-}
-
-/// `runs` are of one kind, key and handling, the heaviest first.
-fn finding(kind: Kind, runs: &[&Heavy], scene: Scene) -> Finding {
-    let worst = runs[0];
-    let seen = runs.iter().fold(worst.seen, |span, run| span.with(run.seen));
-    let is_handled = worst.handling != Handling::Forwarded;
-    // A log does not tell what a KEYS cost.
-    let is_harmless = worst.latency().is_some_and(|latency| latency < scene.thresholds.slow.0)
-        && worst.elements < Some(scene.thresholds.big_elements);
-    let severity = match () {
-        () if is_handled => Severity::Notice,
-        () if is_harmless => Severity::Warning,
-        () => scene.severity(seen.last),
-    };
-    let command = worst.command.to_string();
-    let subject = worst.key.as_ref().map_or(command.as_str(), |key| &key.name);
-    let caller = |run: &&Heavy| Caller {
-        client: run.client.clone(),
-        command: run.command,
-        requests: run.count,
-    };
-    Finding {
-        severity,
-        db: Some(worst.db),
-        rule: rule(kind, worst, scene).filter(|_| !is_handled),
-        ..Finding::new(kind, subject, evidence(kind, runs, scene), advice(kind, worst))
-    }
-    .by(&runs.iter().map(caller).collect::<Vec<_>>(), seen.first)
-}
-
-fn evidence(kind: Kind, runs: &[&Heavy], scene: Scene) -> String {
-    let worst = runs[0];
-    let same = runs.iter().filter(|run| run.command == worst.command);
-    let mut text = match same.fold(0, |sum, run| run.count.saturating_add(sum)) {
-        1 => format!("{} ran once", worst.command),
-        count => format!("{} ran {} times; at worst it", worst.command, Count(count)),
-    };
-    let mut effects = Vec::new();
-    effects.extend(worst.latency().map(|latency| format!("took {}", milliseconds(latency))));
-    if let Some(elements) = worst.elements.map(Count) {
-        let bytes = Size(worst.bytes_out.unwrap_or(0));
-        effects.push(match kind {
-            Kind::KeysCommand => format!("returned {elements} keys"),
-            Kind::BigDelete => format!("freed about {elements} elements"),
-            _ => format!("returned {elements} elements ({bytes})"),
-        });
-    }
-    if effects.is_empty() {
-        return text.trim_end_matches("; at worst it").to_owned() + ".";
-    }
-    text += if text.ends_with("once") { "; it " } else { " " };
-    text += &(effects.join(" and ") + ".");
-    if kind == Kind::BigDelete && worst.elements.is_none() {
-        text += " Nothing else explains that, so the key was probably big.";
-    }
-    let during = |span| worst.slowest.is_some_and(|run| run.overlaps(span));
-    let stalls = || scene.counts.stalls.iter().filter(|stall| during(stall.span));
-    if worst.handling == Handling::Scanned {
-        text += " keyweir answered it by scanning.";
-    } else if let Some(longest) = stalls().map(|stall| stall.longest_wait).max() {
-        let waited = match stalls().fold(0, |sum, stall| stall.requests.saturating_add(sum)) {
-            1 => "another request waited".to_owned(),
-            count => format!("{} other requests waited up to", Count(count)),
+impl Operation<'_> {
+    fn candidate(&self, interval: Interval) -> Candidate {
+        let (worst, cost) = (self.runs[0], self.cost(interval));
+        let (evidence, advice) = (self.evidence(&cost, interval), self.advice());
+        let mut candidate = match &worst.key {
+            Some(key) => Candidate::about(self.kind, key, evidence, advice),
+            None => Candidate::new(self.kind, &worst.command.to_string(), evidence, advice),
         };
-        text += &format!(" Meanwhile {waited} {}.", milliseconds(longest));
+        candidate.finding.db = Some(worst.db);
+        let caller = |run: &&Heavy| Caller {
+            client: run.client.clone(),
+            command: run.command,
+            requests: run.count,
+        };
+        let count = sum(self.runs.iter().map(|run| run.count));
+        let outcome = Outcome::Scannable { scanned: count - cost.runs, forwarded: cost.runs };
+        let seen = self.runs.iter().map(|run| run.seen).fold(Span::default(), Span::with);
+        Candidate { rule: self.rule(interval), command: Some(worst.command), outcome, ..candidate }
+            .rated(self.severity(&cost, interval), seen.first)
+            .sent_by(&Vec::from_iter(self.runs.iter().map(caller)), count)
     }
-    text
-}
 
-fn milliseconds(duration: Duration) -> String {
-    let decimals = usize::from(duration < Duration::from_millis(10));
-    format!("{:.decimals$} ms", duration.as_secs_f64() * 1e3)
-}
+    fn forwarded(&self) -> impl Iterator<Item = &Heavy> {
+        self.runs.iter().copied().filter(|run| run.handling == Handling::Forwarded)
+    }
 
-fn advice(kind: Kind, worst: &Heavy) -> &'static str {
-    match (kind, ValueType::of(worst.command)) {
-        (Kind::KeysCommand, _) => {
-            "KEYS walks the whole database while every other client waits. Use SCAN, or keep the \
-             names in a set."
+    fn cost(&self, interval: Interval) -> Cost {
+        let mut timings: Vec<&SlowCommand> = Vec::new();
+        for timing in self.forwarded().filter_map(|run| interval.counts.timing_of(run)) {
+            // One client's runs of KEYS share a timing, whatever their patterns.
+            if !timings.contains(&timing) {
+                timings.push(timing);
+            }
         }
-        (Kind::BigDelete, _) => {
-            "DEL frees every element while other clients wait. Use UNLINK, or set \
-             lazyfree-lazy-user-del in Redis."
+        let longest = timings.iter().map(|timing| timing.longest_micros).max();
+        Cost {
+            runs: sum(self.forwarded().map(|run| run.count)),
+            total: Duration::from_micros(sum(timings.iter().map(|timing| timing.time_micros))),
+            longest: Duration::from_micros(longest.unwrap_or(0)),
         }
-        (_, Some(ValueType::Hash)) => {
-            "Page through it with HSCAN, or fetch only the fields that are needed with HMGET."
+    }
+
+    fn severity(&self, cost: &Cost, interval: Interval) -> Severity {
+        let (worst, slow) = (self.runs[0], interval.thresholds.slow.0);
+        let Some(last) = self.forwarded().map(|run| run.seen.last).max() else {
+            return Severity::Notice;
+        };
+        let traffic = worst.key.as_ref().and_then(|key| interval.hot_key(key));
+        let is_harmful = cost.total.div_f64(cost.runs.max(1) as f64) >= slow
+            || cost.longest / SLOW_OUTLIER >= slow
+            || interval.keeps_redis_busy(cost.total)
+            || traffic.is_some_and(|row| interval.harm(&row.tally, row.seen).is_some());
+        // A log has no replies, so it cannot show that a KEYS was harmless.
+        let is_small =
+            worst.latency().is_some() && worst.elements < Some(interval.thresholds.big_elements);
+        match (is_harmful, is_small) {
+            (true, _) => interval.severity(last),
+            (false, false) => Severity::Warning,
+            (false, true) => Severity::Notice,
         }
-        (_, Some(ValueType::Set)) => "Page through it with SSCAN, or test members with SMISMEMBER.",
-        (_, Some(ValueType::Zset)) => "Page through it with ZSCAN, or with ZRANGE and LIMIT.",
-        (_, Some(ValueType::Stream)) => "Page through it with COUNT.",
-        _ => "Page through it in ranges of a few hundred elements.",
+    }
+
+    fn evidence(&self, cost: &Cost, interval: Interval) -> String {
+        let worst = self.runs[0];
+        let same = self.runs.iter().filter(|run| run.command == worst.command);
+        let count = sum(same.map(|run| run.count));
+        let mut text = format!("{} ran {} {}", worst.command, times(count), interval.label());
+        if let Some(pattern) = &worst.pattern {
+            let is_only = self.runs.iter().all(|run| run.pattern == worst.pattern);
+            let which = if is_only { "the pattern" } else { "patterns such as" };
+            text += &format!(", with {which} {pattern}");
+        }
+        text += if is_in_script(worst) { ", inside a script." } else { "." };
+
+        let mut effects = Vec::new();
+        if !cost.longest.is_zero() {
+            effects.push(format!("took {}", duration(cost.longest)));
+        }
+        effects.extend(worst.elements.map(|elements| match (self.kind, Count(elements)) {
+            (Kind::KeysCommand, Count(1)) => "returned 1 key".to_owned(),
+            (Kind::KeysCommand, keys) => format!("returned {keys} keys"),
+            (Kind::BigDelete, elements) => format!("freed about {elements} elements"),
+            (_, elements) => {
+                format!("returned {elements} elements ({})", Size(worst.bytes_out.unwrap_or(0)))
+            }
+        }));
+        if !effects.is_empty() {
+            let subject = if count == 1 { "It" } else { "At worst it" };
+            text += &format!(" {subject} {}.", effects.join(" and "));
+        }
+        if self.kind == Kind::BigDelete && worst.elements.is_none() {
+            text += " So the key was probably big.";
+        }
+        let during = worst.slowest.filter(|_| cost.longest >= interval.thresholds.slow.0);
+        text + &during.map(|span| interval.others_waiting(span)).unwrap_or_default()
+    }
+
+    fn advice(&self) -> &'static str {
+        match (self.kind, ValueType::of(self.runs[0].command)) {
+            (Kind::KeysCommand, _) if is_in_script(self.runs[0]) => {
+                "KEYS walks the whole database while every other client waits. No rule can change \
+                 a command inside a script, and a SCAN loop there blocks Redis just as long. Keep \
+                 the names in a set, or run SCAN from the app."
+            }
+            (Kind::KeysCommand, _) => {
+                "KEYS walks the whole database while every other client waits. Change the app to \
+                 use SCAN, or keep the names in a set. A scan rule spares the other clients, but \
+                 its caller waits several times longer, and the reply is no snapshot: it can miss \
+                 a key that is renamed meanwhile. That is worth enforcing above 1,000,000 keys."
+            }
+            (Kind::BigDelete, _) => {
+                "DEL frees every element while other clients wait. Use UNLINK, or set \
+                 lazyfree-lazy-user-del in Redis. Both free the memory a little later, so take care \
+                 if Redis is close to maxmemory."
+            }
+            (_, Some(ValueType::Hash)) => {
+                "Read it in pages with HSCAN, or fetch only the fields that are needed with HMGET."
+            }
+            (_, Some(ValueType::Set)) => {
+                "Read it in pages with SSCAN, or test for members with SMISMEMBER."
+            }
+            (_, Some(ValueType::Zset)) => "Read it in pages with ZSCAN, or with ZRANGE and LIMIT.",
+            (_, Some(ValueType::Stream)) => "Read it in pages, by giving the command a COUNT.",
+            _ => "Read it in ranges of a few hundred elements.",
+        }
+    }
+
+    fn rule(&self, interval: Interval) -> Option<Rule> {
+        // The policy never sees the commands that a script runs.
+        let Heavy { command, key, .. } = self.forwarded().find(|run| !is_in_script(run))?;
+        match (self.kind, command.name()) {
+            (Kind::KeysCommand, _) => {
+                Some(Rule::rewrite("scan", *command).elements_over(KEYS_WORTH_SCANNING))
+            }
+            (Kind::BigDelete, _) => Some(Rule::rewrite("unlink", *command)),
+            (_, "hgetall" | "hkeys" | "hvals" | "smembers") => {
+                Rule::rewrite("scan", *command).key(key.as_ref()?)
+            }
+            _ => {
+                let key = key.as_ref().filter(|key| !is_queue(key, interval))?;
+                let rule = Rule::block("limit", *command)?.key(key)?;
+                Some(rule.elements_over(interval.thresholds.big_elements))
+            }
+        }
     }
 }
 
-fn rule(kind: Kind, worst: &Heavy, scene: Scene) -> Option<String> {
-    let rule = Rule::on(worst.command)?;
-    let of_key = |rule: Rule| rule.key(worst.key.as_ref()?);
-    Some(match (kind, worst.command.name()) {
-        (Kind::KeysCommand, _) => rule.finish("scan"),
-        (Kind::BigDelete, _) => rule.finish("unlink"),
-        (_, "hgetall" | "hkeys" | "hvals" | "smembers") => of_key(rule)?.finish("scan"),
-        _ => of_key(rule)?.elements_over(scene.thresholds.big_elements).block("limit"),
-    })
+/// Only a MONITOR log shows the commands inside a script. Their library is then `lua`.
+fn is_in_script(run: &Heavy) -> bool {
+    run.client.library == "lua" && run.latency().is_none()
 }

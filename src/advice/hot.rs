@@ -1,17 +1,22 @@
-//! Keys and nodes that take far more than their share.
+//! Keys and cluster nodes that take far more than their share of the traffic.
 
+use std::cmp::Reverse;
+
+use super::candidate::{Candidate, Outcome};
+use super::interval::{Interval, is_load, is_sustained, percent, seconds, sum};
 use super::rule::Rule;
-use super::{Finding, Kind, SUSTAINED, Scene, percent};
+use super::workloads::{is_membership_test, is_queue};
+use super::{Kind, Severity};
 use crate::stats::{HotKey, KeyTraffic, ValueType};
 use crate::units::{Count, Size};
 
-/// In ordinary skewed traffic the first key has up to about this many times the tenth's.
+/// In a healthy cache, the busiest key has up to about this many times the traffic of the tenth.
 const ORDINARY_SKEW: u64 = 15;
-/// A few large replies are heavy operations, not traffic.
+/// Fewer large replies than this are heavy operations, and not yet traffic.
 const LEAST_REQUESTS: u64 = 10;
 
-/// One of the two rankings.
-struct Measure {
+/// The ranking by requests, or the one by bytes.
+struct Ranking {
     of: fn(&KeyTraffic) -> u64,
     least_per_second: u64,
     least_percent: u64,
@@ -19,17 +24,18 @@ struct Measure {
     tenth: u64,
 }
 
-impl Measure {
-    fn new(scene: Scene, of: fn(&KeyTraffic) -> u64, least_per_second: u64) -> Self {
-        let mut all: Vec<_> = scene.counts.hot_keys.iter().map(|key| of(&key.tally)).collect();
+impl Ranking {
+    fn new(interval: Interval, of: fn(&KeyTraffic) -> u64, least_per_second: u64) -> Self {
+        let Interval { counts, thresholds, .. } = interval;
+        let mut all: Vec<_> = counts.hot_keys.iter().map(|key| of(&key.tally)).collect();
         all.sort_unstable();
         let tenth = all.iter().rev().nth(9).copied().unwrap_or(0);
-        let (total, least_percent) = (of(&scene.counts.keys()), scene.thresholds.hot_percent);
+        let (total, least_percent) = (of(&counts.keys()), thresholds.hot_percent);
         Self { of, least_per_second, least_percent, total, tenth }
     }
 
-    fn rate(&self, key: &HotKey) -> f64 {
-        key.seen.per_second((self.of)(&key.tally))
+    fn rate(&self, key: &HotKey) -> u64 {
+        key.seen.per_second((self.of)(&key.tally)) as u64
     }
 
     fn share(&self, key: &HotKey) -> u64 {
@@ -37,30 +43,32 @@ impl Measure {
     }
 
     fn is_hot(&self, key: &HotKey) -> bool {
-        let (amount, least) = ((self.of)(&key.tally), self.least_per_second);
+        let amount = (self.of)(&key.tally);
         let stands_out = amount / ORDINARY_SKEW >= self.tenth
             || self.share(key) >= self.least_percent.saturating_mul(4);
-        amount >= least.saturating_mul(SUSTAINED)
-            && self.rate(key) >= least as f64
+        is_sustained(amount, key.seen, self.least_per_second)
             && self.share(key) >= self.least_percent
             && stands_out
     }
 }
 
-pub(super) fn keys(scene: Scene) -> Vec<Finding> {
-    let Scene { counts, thresholds, .. } = scene;
-    let requests = Measure::new(scene, |tally| tally.requests, thresholds.hot_requests_per_second);
-    let bytes = Measure::new(scene, KeyTraffic::bytes, thresholds.hot_bytes_per_second.0);
-    let often = counts.hot_keys.iter().filter(|key| requests.is_hot(key));
+pub(super) fn keys(interval: Interval) -> Vec<Candidate> {
+    let Interval { counts, thresholds, .. } = interval;
+    let requests = Ranking::new(interval, |key| key.requests, thresholds.hot_requests_per_second);
+    let bytes = Ranking::new(interval, KeyTraffic::bytes, thresholds.hot_bytes_per_second.0);
+    // Idle workers poll queues that do not exist, and scripts declare keys that they never touch.
+    let often = counts.hot_keys.iter().filter(|key| requests.is_hot(key)).filter(|key| {
+        key.tally.neutral <= key.tally.requests / 2 || interval.harm(&key.tally, key.seen).is_some()
+    });
     let mut large: Vec<_> = counts.hot_keys.iter().filter(|key| bytes.is_hot(key)).collect();
-    // Small values add up to many bytes only by being asked for often, which is said already.
+    // A small value has many bytes only because it has many requests, which is its own finding.
     large.retain(|key| {
         key.tally.requests >= LEAST_REQUESTS
             && (mean_bytes(key) >= thresholds.big_bytes || !requests.is_hot(key))
     });
-    large.sort_by_key(|key| std::cmp::Reverse(key.tally.bytes()));
-    let often = often.map(|key| by_requests(key, &requests));
-    often.chain(large.into_iter().map(|key| by_bytes(key, &bytes))).collect()
+    large.sort_by_key(|key| Reverse(key.tally.bytes()));
+    let often = often.map(|key| by_requests(key, &requests, interval));
+    often.chain(large.into_iter().map(|key| by_bytes(key, &bytes, interval))).collect()
 }
 
 fn mean_bytes(key: &HotKey) -> Size {
@@ -68,32 +76,30 @@ fn mean_bytes(key: &HotKey) -> Size {
 }
 
 fn value_type(key: &HotKey) -> Option<ValueType> {
-    key.callers.iter().find_map(|caller| ValueType::of(caller.command))
+    key.commands.iter().find_map(|used| ValueType::of(used.command))
 }
 
-fn by_requests(key: &HotKey, measure: &Measure) -> Finding {
-    let tally = &key.tally;
-    let (kind, what, count) = if tally.writes > tally.reads() {
-        (Kind::HotWrites, "writes", tally.writes)
-    } else {
-        (Kind::HotReads, "reads", tally.reads())
-    };
-    let advice = match (kind, value_type(key)) {
-        (Kind::HotReads, _) if tally.misses > tally.hits => {
-            "Most reads find nothing. Remember that in the app for a second or so."
+fn by_requests(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate {
+    let (tally, main) = (&key.tally, key.commands.first());
+    let is_read = tally.reads() >= tally.writes && tally.reads() > 0
+        || main.is_some_and(|used| used.command.name().ends_with("_ro"));
+    let advice = match value_type(key) {
+        _ if is_queue(&key.key, interval) => {
+            "It looks like a job queue, where one busy key is normal. If Redis cannot keep up, \
+             split the queue into several keys, or push many jobs with each command."
         }
-        (Kind::HotReads, _) if tally.writes > tally.reads() / 10 => {
+        _ if is_read && tally.misses > tally.hits => {
+            "Most reads find nothing. Let the app remember that for a second or so."
+        }
+        _ if is_read && tally.writes > tally.reads() / 10 => {
             "It changes too often to cache for long. Read it from replicas, or keep it in the app \
              for a few milliseconds."
         }
-        (Kind::HotReads, _) => {
+        _ if is_read => {
             "Cache it in the app for a second or so (CLIENT TRACKING keeps such a cache fresh), \
              or read it from replicas."
         }
-        (_, Some(ValueType::List | ValueType::Stream)) => {
-            "Split the queue into several keys, and push many items with each command."
-        }
-        (_, Some(ValueType::Set | ValueType::Zset)) => {
+        Some(ValueType::Set | ValueType::Zset) => {
             "Split it into several keys by a hash of the member, or batch the writes in the app."
         }
         _ => {
@@ -101,21 +107,30 @@ fn by_requests(key: &HotKey, measure: &Measure) -> Finding {
              gather the changes in the app and write less often."
         }
     };
-    let evidence = format!(
-        "{} requests a second, {}% of all requests to keys; {}% are {what}.",
-        Count(measure.rate(key) as u64),
-        measure.share(key),
-        percent(count, tally.requests),
+    let mut evidence = format!(
+        "It had {} requests a second for {}, which is {}% of all requests to keys.",
+        Count(ranking.rate(key)),
+        seconds(key.seen),
+        ranking.share(key),
     );
-    finding(kind, key, evidence, advice)
+    if let Some(used) = main {
+        let share = percent(used.requests, tally.requests);
+        evidence += &format!(" {share}% of them were {}.", used.command);
+    }
+    let kind = if is_read { Kind::HotReads } else { Kind::HotWrites };
+    judge(Candidate::about(kind, &key.key, evidence, advice), key, interval)
 }
 
-fn by_bytes(key: &HotKey, measure: &Measure) -> Finding {
+fn by_bytes(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate {
     let advice = match value_type(key) {
+        _ if is_queue(&key.key, interval) => {
+            "It looks like a job queue. Put an id in each job, and keep the large data elsewhere."
+        }
         _ if key.tally.bytes_in > key.tally.bytes_out => {
             "Write only what changed, as fields of a hash, or compress the value."
         }
         Some(ValueType::Hash) => "Fetch only the fields that are needed, with HMGET.",
+        Some(ValueType::Json) => "Give JSON.GET a path, so that it returns only what is needed.",
         Some(ValueType::String) | None => {
             "Shrink or compress the value, split it into a hash and fetch only the fields that \
              are needed, or cache it in the app."
@@ -123,48 +138,70 @@ fn by_bytes(key: &HotKey, measure: &Measure) -> Finding {
         Some(_) => "Fetch a smaller range, or cache the result in the app.",
     };
     let evidence = format!(
-        "{} a second, {}% of all bytes, at {} for each of {} requests.",
-        Size(measure.rate(key) as u64),
-        measure.share(key),
-        mean_bytes(key),
+        "It moved {} a second for {}, which is {}% of all bytes. Its {} requests averaged {}.",
+        Size(ranking.rate(key)),
+        seconds(key.seen),
+        ranking.share(key),
         Count(key.tally.requests),
+        mean_bytes(key),
     );
-    finding(Kind::HotBytes, key, evidence, advice)
+    judge(Candidate::about(Kind::HotBytes, &key.key, evidence, advice), key, interval)
 }
 
-fn finding(kind: Kind, key: &HotKey, mut evidence: String, advice: &str) -> Finding {
+/// Adds the severity, the clients and the rule.
+fn judge(mut candidate: Candidate, key: &HotKey, interval: Interval) -> Candidate {
+    let (tally, harm) = (&key.tally, interval.harm(&key.tally, key.seen));
+    let is_queue = is_queue(&key.key, interval);
+    let is_mostly_refused = tally.refused > tally.reached_redis()
+        && key.seen.per_second(tally.reached_redis())
+            < interval.thresholds.hot_requests_per_second as f64;
+    let severity = match (&harm, is_queue) {
+        (Some(_), false) => Severity::Critical,
+        (Some(_), true) => Severity::Warning,
+        (None, _) if is_queue || is_mostly_refused => Severity::Notice,
+        (None, _) => Severity::Warning,
+    };
+    let evidence = &mut candidate.finding.evidence;
+    *evidence += &format!(" {}", harm.as_deref().unwrap_or("That is not yet a load for Redis."));
     if let Some(node) = &key.key.node {
-        evidence += &format!(" It is on node {node}.");
+        *evidence += &format!(" It is on node {node}.");
     }
-    let halved = key.callers.first().and_then(|caller| {
-        let rule = Rule::on(caller.command)?.key(&key.key)?;
-        let rate = key.seen.per_second(key.tally.requests) / 2.0;
-        Some(rule.rate_over(rate).with("rate_per", "key").block("cool"))
+
+    // An app can usually survive a failed read of a cached value. It may not survive a failed write
+    // of a session or a rate limit, so a rule for those needs evidence of harm.
+    let is_cached_value = tally.writes <= tally.reads() / 10 && tally.misses <= tally.hits;
+    let may_refuse = (harm.is_some() || is_cached_value)
+        && !is_queue
+        && !is_membership_test(&key.key.name, &key.commands);
+    let command = key.commands.first().map(|used| used.command);
+    let rule = command.filter(|_| may_refuse).and_then(|command| {
+        let half = key.seen.per_second(tally.requests) / 2.0;
+        Some(Rule::block("cool", command)?.key(&key.key)?.rate_over(half).with("rate_per", "key"))
     });
-    Finding { rule: halved, ..Finding::about(kind, &key.key, evidence, advice) }
-        .by(&key.callers, key.since)
+    Candidate { rule, command, outcome: Outcome::of(tally, key.seen), ..candidate }
+        .rated(severity, key.since)
+        .with_clients(&key.callers, &key.breakdown())
 }
 
-pub(super) fn node(Scene { counts, thresholds, .. }: Scene) -> Option<Finding> {
+pub(super) fn node(interval: Interval) -> Option<Candidate> {
+    let Interval { counts, thresholds, .. } = interval;
     let (busiest, others) = counts.nodes.split_first().filter(|(_, others)| !others.is_empty())?;
-    let rest = others.iter().fold(0, |sum, node| node.load.requests.saturating_add(sum));
-    let requests = busiest.load.requests;
+    let (requests, rest) = (busiest.load.requests, sum(others.iter().map(|n| n.load.requests)));
     let times = requests as f64 * others.len() as f64 / rest.max(1) as f64;
-    if times < thresholds.node_skew
-        || counts.span.per_second(requests) < thresholds.hot_requests_per_second as f64
-        || requests < thresholds.hot_requests_per_second.saturating_mul(SUSTAINED)
-    {
+    let least = thresholds.hot_requests_per_second;
+    if times < thresholds.node_skew || !is_sustained(requests, counts.span, least) {
         return None;
     }
     let mut evidence = format!(
-        "It serves {}% of the requests to {} nodes, {times:.1} times the mean of the others.",
+        "It served {}% of the requests to {} nodes {}, {times:.1} times the mean of the others.",
         percent(requests, requests.saturating_add(rest)),
         counts.nodes.len(),
+        interval.label(),
     );
     let leader = counts.hot_keys.iter().find(|key| key.key.node.as_ref() == Some(&busiest.address));
     let share = leader.map_or(0, |key| percent(key.tally.requests, requests));
     if let Some(key) = leader {
-        evidence += &format!(" Its busiest key, {}, has {share}% of them.", key.key.name);
+        evidence += &format!(" Its busiest key, {}, had {share}% of them.", key.key.name);
     }
     let cause = leader.filter(|_| share >= 25);
     let advice = if cause.is_some() {
@@ -174,8 +211,14 @@ pub(super) fn node(Scene { counts, thresholds, .. }: Scene) -> Option<Finding> {
         "Look for a hash tag that puts too many keys in one slot. If there is none, move slots to \
          the other nodes."
     };
-    // Clients are known only for ranked keys. Where the load is spread, those may be bystanders'.
-    let callers = cause.into_iter().flat_map(|key| &key.callers);
-    let since = cause.map_or(counts.span.first, |key| key.since);
-    Some(Finding::new(Kind::SkewedNode, &busiest.address, evidence, advice).by(callers, since))
+    let is_loaded = is_load(counts.span.per_second(requests), least);
+    let severity = if is_loaded { Severity::Critical } else { Severity::Warning };
+    let candidate = Candidate::new(Kind::SkewedNode, &busiest.address, evidence, advice);
+    // Clients are known only for single keys, so they are named only if one key is the cause.
+    Some(match cause {
+        Some(key) => {
+            candidate.rated(severity, key.since).with_clients(&key.callers, &key.breakdown())
+        }
+        None => candidate.rated(severity, counts.span.first),
+    })
 }

@@ -1,40 +1,42 @@
-//! Findings: what in a snapshot is worth acting on, who is behind it, and what to do.
+//! Findings: what is worth acting on, who is behind it, and what to do.
 //!
-//! They are worked out from the snapshot alone, so a fleet and a log get them as a proxy does, and
-//! they show no name that the snapshot hides. `docs/findings.md` states each condition.
+//! They are worked out from a snapshot and a [`Context`] alone. So a fleet and a recorded log get
+//! them in the same way as one proxy, and they show no name that the snapshot hides.
+//!
+//! Each detector (`stalls`, `heavy`, `slow`, `hot`, `caching` and `size`) reads the counts of an
+//! `Interval` and returns `Candidate`s. `list` then mutes, merges and sorts them, and `handling`
+//! compares each with the policy. `docs/findings.md` states every condition.
 
 mod caching;
+mod candidate;
 mod context;
 mod finding;
+mod handling;
 mod heavy;
 mod hot;
+mod interval;
+mod known_rule;
+mod list;
 mod mute;
 mod rule;
 mod shares;
 mod size;
+mod slow;
 mod stalls;
-
-use ahash::HashSet;
+mod workloads;
 
 pub use caching::{FOR_AVALANCHE, FOR_MISSING_TTL};
 pub use context::Context;
 pub use finding::{Finding, Kind, Severity};
+pub use list::MOST_OF_A_KIND;
 pub use mute::Mute;
 pub use shares::{ClientShare, CommandShare, Who};
 pub use size::for_big_key;
+pub use workloads::{is_busy_by_design, misses_are_normal};
 
-use crate::clock::Moment;
-use crate::stats::{Counts, Snapshot, Thresholds};
-
-/// More of one kind would bury the other kinds.
-pub const MOST_OF_A_KIND: usize = 5;
-/// A rate counts once it has added up to this many seconds' worth of its threshold.
-const SUSTAINED: u64 = 5;
-
-/// Everything worth acting on, the worst first.
-pub fn findings(snapshot: &Snapshot, thresholds: &Thresholds) -> Vec<Finding> {
-    findings_in(snapshot, thresholds, &Context::default())
-}
+use crate::stats::{Snapshot, Thresholds};
+use candidate::Candidate;
+use interval::Interval;
 
 /// Everything worth acting on, the worst first.
 pub fn findings_in(
@@ -42,72 +44,38 @@ pub fn findings_in(
     thresholds: &Thresholds,
     context: &Context,
 ) -> Vec<Finding> {
-    let window = &snapshot.window;
-    let present = snapshot.recent.as_ref().map_or(Moment(0), |recent| recent.span.first);
-    let scene = |counts| Scene { counts, thresholds, present };
+    let window = Interval { counts: &snapshot.window, snapshot, thresholds };
+    let recent = snapshot.recent.as_ref().map(|counts| Interval { counts, ..window });
 
-    // A rate is judged on the last seconds first, where a quiet past does not dilute it.
-    let mut all = snapshot.recent.as_ref().map_or_else(Vec::new, |recent| rates(scene(recent)));
-    for mut finding in rates(scene(window)) {
-        if snapshot.recent.is_some() {
-            finding.severity = Severity::Warning;
-            finding.evidence += " It has eased since.";
+    // Rates are judged on the last seconds first, where a quiet past does not dilute them.
+    let mut candidates = recent.map_or_else(Vec::new, rates);
+    for mut candidate in rates(window) {
+        if recent.is_some() {
+            let finding = &mut candidate.finding;
+            finding.severity = finding.severity.max(Severity::Warning);
+            // While Redis hangs no request completes, which is no sign that the load has eased.
+            if context.stalls.is_empty() {
+                finding.evidence += " It has eased since.";
+            }
         }
-        all.push(finding);
+        candidates.push(candidate);
     }
-    all.extend(heavy::findings(scene(window)));
-    all.extend(caching::stampedes(scene(window)));
-    all.extend(caching::expiries(scene(window)));
-    all.extend(size::findings(scene(window)));
-    all.extend(stalls::upstream(context));
-    all.retain(|finding| !context.mutes(finding.kind, &finding.subject));
-
-    // Stable, so each kind keeps its own order.
-    all.sort_by_key(|finding| (finding.severity, finding.kind));
-    let mut seen = HashSet::default();
-    all.retain(|finding| seen.insert((finding.kind, finding.db, finding.subject.clone())));
-    // Reading a big key whole is the cause of its bytes.
-    all.retain(|Finding { kind, db, subject, .. }| {
-        *kind != Kind::HotBytes || !seen.contains(&(Kind::WholeRead, *db, subject.clone()))
-    });
-    let mut listed: Vec<Finding> = Vec::new();
-    for mut finding in all {
-        // Two findings can have one cure, and a policy cannot have two rules of one name.
-        let name = |finding: &Finding| Some(finding.rule.as_ref()?.lines().nth(1)?.to_owned());
-        if listed.iter().any(|other| name(other) == name(&finding)) {
-            finding.rule = None;
-        }
-        if listed.iter().filter(|other| other.kind == finding.kind).count() < MOST_OF_A_KIND {
-            listed.push(finding);
-        }
-    }
-    listed
+    candidates.extend(stalls::upstream(context));
+    candidates.extend(stalls::external(window));
+    candidates.extend(heavy::operations(window));
+    candidates.extend(slow::long_runs(window));
+    candidates.extend(caching::stampedes(window));
+    candidates.extend(caching::expiries(window));
+    candidates.extend(size::big_keys(window));
+    list::finish(candidates, context)
 }
 
-fn rates(scene: Scene) -> Vec<Finding> {
-    let all = hot::keys(scene).into_iter().chain(hot::node(scene)).chain(caching::floods(scene));
-    all.map(|finding| Finding { severity: Severity::Critical, ..finding }).collect()
-}
-
-/// What is judged, and by what.
-#[derive(Clone, Copy)]
-struct Scene<'a> {
-    counts: &'a Counts,
-    thresholds: &'a Thresholds,
-    /// What happened from here on counts as happening now.
-    present: Moment,
-}
-
-impl Scene<'_> {
-    /// The severity of harm that was last done at `last`.
-    fn severity(self, last: Moment) -> Severity {
-        if last >= self.present { Severity::Critical } else { Severity::Warning }
-    }
-}
-
-/// Rounded down.
-fn percent(part: u64, whole: u64) -> u64 {
-    (u128::from(part) * 100 / u128::from(whole.max(part).max(1))) as u64
+fn rates(interval: Interval) -> Vec<Candidate> {
+    let mut candidates = hot::keys(interval);
+    candidates.extend(hot::node(interval));
+    candidates.extend(caching::floods(interval));
+    candidates.extend(slow::steady_load(interval));
+    candidates
 }
 
 #[cfg(test)]

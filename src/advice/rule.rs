@@ -1,42 +1,86 @@
 //! Writes a policy rule that is ready to paste.
 //!
-//! A rule that could refuse a request is always a dry run: whether the app survives a refusal is
-//! for its owner to say.
+//! An offered rule must be safe to paste at 3 a.m. So one that could refuse a request is always a
+//! dry run, and so is one that covers more keys than its finding. No rule refuses the commands of a
+//! job queue, because a worker that gets an error may lose its job.
+
+use std::fmt;
 
 use siphasher::sip::SipHasher13;
 use toml::Value;
 
+use super::workloads::{has_queue_name, is_queue_command};
 use crate::command::Command;
 use crate::stats::{Group, Key};
 
-/// A rule's conditions, as lines of TOML.
+/// This much of a script's SHA-1 tells it from the others.
+const SHA_PREFIX: usize = 12;
+
+#[derive(Clone, Debug)]
 pub(super) struct Rule {
-    command: Command,
-    glob: String,
+    /// The start of the name, such as `cool-get`.
+    stem: String,
+    action: &'static str,
+    commands: Option<Command>,
+    scripts: Option<String>,
+    keys: Option<String>,
+    /// Whether `keys` matches more than the finding is about.
+    is_wide: bool,
+    /// The other conditions, as lines of TOML.
     lines: String,
 }
 
 impl Rule {
-    /// `None` for a command that a policy cannot name.
-    pub fn on(command: Command) -> Option<Self> {
-        let rule = Self { command, glob: String::new(), lines: String::new() };
-        command.is_known().then(|| rule.with("commands", vec![command.to_string()]))
+    /// A `scan` or `unlink` rule.
+    pub fn rewrite(action: &'static str, command: Command) -> Self {
+        Self { commands: Some(command), ..Self::new(action, command.name(), action) }
     }
 
-    /// Falls back on the key's group where its name is hidden.
+    /// `None` for a command that a policy cannot name, or must not refuse.
+    pub fn block(purpose: &str, command: Command) -> Option<Self> {
+        let rule = Self { commands: Some(command), ..Self::new(purpose, command.name(), "block") };
+        (command.is_known() && !is_queue_command(command)).then_some(rule)
+    }
+
+    /// `script` is a SHA-1 or the name of a function. `None` for a name that had to be masked.
+    pub fn block_script(purpose: &str, script: &str) -> Option<Self> {
+        let is_sha = script.len() == 40 && script.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let name = if is_sha { &script[..SHA_PREFIX] } else { script };
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let rule = Self { scripts: Some(name.to_owned()), ..Self::new(purpose, "script", "block") };
+        (is_plain && !name.is_empty()).then_some(rule)
+    }
+
+    fn new(purpose: &str, what: &str, action: &'static str) -> Self {
+        let (stem, lines) = (format!("{purpose}-{what}").replace(['|', '.'], "-"), String::new());
+        Self { stem, action, commands: None, scripts: None, keys: None, is_wide: false, lines }
+    }
+
+    /// Limits the rule to one key. Where the key's name is hidden, it covers the key's group.
     pub fn key(self, key: &Key) -> Option<Self> {
         if key.hidden {
-            return self.group(&key.group);
+            return self.whole_group(&key.group);
         }
-        Some(self.keys(exact_glob(&key.name)))
+        Self { is_wide: key.name.contains(r"\x"), ..self }.keys(exact_glob(&key.name))
     }
 
+    /// Limits the rule to the group that its finding is about.
     pub fn group(self, name: &str) -> Option<Self> {
-        (name != Group::OTHER).then(|| self.keys(group_glob(name)))
+        let glob = group_glob(name);
+        // A glob such as `*:*` matches nearly every key.
+        let is_selective = name != Group::OTHER && glob.contains(char::is_alphanumeric);
+        let is_wide = self.is_wide || glob != name;
+        Self { is_wide, ..self }.keys(glob).filter(|_| is_selective)
     }
 
-    fn keys(self, glob: String) -> Self {
-        Self { glob: glob.clone(), ..self.with("keys", vec![glob]) }
+    /// Covers a group, although the finding is about only some of its keys.
+    pub fn whole_group(self, name: &str) -> Option<Self> {
+        Self { is_wide: true, ..self }.group(name)
+    }
+
+    fn keys(self, glob: String) -> Option<Self> {
+        let refuses_queue = self.refuses() && has_queue_name(&glob);
+        (!refuses_queue).then_some(Self { keys: Some(glob), ..self })
     }
 
     pub fn elements_over(self, elements: u64) -> Self {
@@ -52,25 +96,41 @@ impl Rule {
         self
     }
 
-    /// `purpose` starts the rule's name.
-    pub fn block(self, purpose: &str) -> String {
-        self.named(purpose, "block") + "dry_run = true\n"
+    pub fn refuses(&self) -> bool {
+        self.action == "block"
     }
 
-    pub fn finish(self, action: &str) -> String {
-        self.named(action, action)
-    }
-
-    /// The name ends in a digest of the keys, so that rules can be pasted side by side.
-    fn named(self, purpose: &str, action: &str) -> String {
-        let digest = SipHasher13::new().hash(self.glob.as_bytes()) >> 48;
-        let name = format!("{purpose}-{}-{digest:04x}", self.command.name().replace('|', "-"));
-        format!("[[rule]]\nname = \"{name}\"\n{}action = \"{action}\"\n", self.lines)
+    /// The name ends in a digest of the keys or the script, so that rules can be pasted side by side.
+    pub fn name(&self) -> String {
+        let subject = self.keys.as_ref().or(self.scripts.as_ref()).map_or("", String::as_str);
+        format!("{}-{:04x}", self.stem, SipHasher13::new().hash(subject.as_bytes()) >> 48)
     }
 }
 
-/// To the nearest of 1, 2, 5, 10, 20 and so on, so that a rule holds still while someone copies it.
-/// The steps lie between round numbers, since steady traffic often wavers about one.
+impl fmt::Display for Rule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "[[rule]]\nname = \"{}\"", self.name())?;
+        if self.is_wide {
+            writeln!(out, "# This rule is wider than the finding: it covers all keys that match.")?;
+        }
+        let command = self.commands.map(|command| command.to_string());
+        for (field, item) in
+            [("commands", &command), ("scripts", &self.scripts), ("keys", &self.keys)]
+        {
+            if let Some(item) = item {
+                writeln!(out, "{field} = {}", Value::from(vec![item.as_str()]))?;
+            }
+        }
+        writeln!(out, "{}action = \"{}\"", self.lines, self.action)?;
+        if self.refuses() || self.is_wide {
+            writeln!(out, "dry_run = true")?;
+        }
+        Ok(())
+    }
+}
+
+/// Rounds to 1, 2, 5, 10, 20 and so on, so that a rule does not change while someone copies it. The
+/// boundaries are not round numbers, because steady traffic often varies around a round number.
 pub(super) fn round(number: u64) -> u64 {
     let unit = 10_u64.pow(number.max(1).ilog10());
     unit.saturating_mul(match number as f64 / unit as f64 {
@@ -81,15 +141,15 @@ pub(super) fn round(number: u64) -> u64 {
     })
 }
 
-/// A glob for just this escaped name, but for a `?` in place of each byte that is not text.
+/// A glob that matches this escaped name. Each byte that is not text becomes a `?`.
 fn exact_glob(name: &str) -> String {
     rewrite_escapes(name, r"\\", |text| {
         text.replace('*', r"\*").replace('?', r"\?").replace('[', r"\[")
     })
 }
 
-/// A glob that covers the group. Its name may be a glob already, or hold a bracket by chance, so
-/// whatever is in doubt becomes a wildcard.
+/// A glob that covers the group. A bracket in its name may be part of a glob or part of the keys, so
+/// brackets and backslashes become wildcards, which match in both cases.
 fn group_glob(name: &str) -> String {
     let name = match name.split_once('[') {
         Some((head, rest)) => {

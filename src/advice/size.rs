@@ -1,9 +1,12 @@
-//! Keys that are big, or on their way there.
+//! Keys that are big, or that keep growing.
 
 use std::cmp::Reverse;
 
+use super::candidate::Candidate;
+use super::interval::{Interval, seconds, sum};
 use super::rule::{Rule, round};
-use super::{Finding, Kind, Scene, Severity};
+use super::workloads::is_queue;
+use super::{Kind, Severity};
 use crate::command::SizeChange;
 use crate::stats::{BigKey, Growth, ValueType};
 use crate::units::{Count, Size};
@@ -31,41 +34,54 @@ pub fn for_big_key(value_type: ValueType) -> &'static str {
     }
 }
 
-pub(super) fn findings(scene: Scene) -> Vec<Finding> {
-    let mut keys: Vec<_> = scene.counts.big_keys.iter().collect();
+pub(super) fn big_keys(interval: Interval) -> Vec<Candidate> {
+    let mut keys: Vec<_> = interval.counts.big_keys.iter().collect();
     keys.sort_by_key(|key| Reverse((key.elements, key.bytes)));
-    let about = |key| growing(key, scene).into_iter().chain(big(key, scene));
+    let about = |key| {
+        let candidates = growing(key, interval).into_iter().chain(big(key, interval));
+        candidates.map(move |candidate| finish(candidate, key, interval))
+    };
     keys.into_iter().flat_map(about).collect()
 }
 
-fn big(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
+fn finish(mut candidate: Candidate, key: &BigKey, interval: Interval) -> Candidate {
+    candidate.rule.take_if(|_| is_queue(&key.key, interval));
+    // A big key's row does not know how many clients it left out. The key's traffic row does.
+    match interval.hot_key(&key.key).map(|row| (row, row.breakdown())) {
+        Some((row, clients)) if clients.named.is_empty() => {
+            candidate.with_clients(&row.callers, &clients)
+        }
+        _ => candidate.sent_by(&key.callers, sum(key.callers.iter().map(|caller| caller.requests))),
+    }
+}
+
+fn big(key: &BigKey, Interval { thresholds, .. }: Interval) -> Option<Candidate> {
     let value_type = key.value_type?;
-    let (kind, evidence, rule) = if value_type == ValueType::String {
+    let (kind, evidence, rule) = if matches!(value_type, ValueType::String | ValueType::Json) {
         let bytes = key.bytes.map(Size).filter(|&bytes| bytes >= thresholds.big_bytes)?;
+        // Many healthy sessions and cached pages are a little over `big_bytes`.
         let writer = key.callers.iter().find(|caller| caller.command.is_in("write"));
-        let rule = writer.and_then(|caller| Rule::on(caller.command)?.key(&key.key));
+        let writer = writer.filter(|_| bytes >= thresholds.heavy_bytes);
+        let rule = writer.and_then(|caller| Rule::block("limit", caller.command)?.key(&key.key));
         let rule = rule.map(|rule| rule.with("value_over", thresholds.big_bytes.0.to_string()));
-        (Kind::BigString, format!("A string of {bytes}, seen in {}.", key.command), rule)
+        let what = if value_type == ValueType::Json { "JSON document" } else { "string" };
+        (Kind::BigString, format!("A {what} of {bytes} was seen in {}.", key.command), rule)
     } else {
         let elements = key.elements.filter(|&elements| elements >= thresholds.big_elements)?;
         let (name, elements, command) = (value_type.as_str(), Count(elements), key.command);
         let evidence = if key.estimated {
-            format!("{command} added {elements} more elements to this {name} than were seen to go.")
+            format!("This {name} has about {elements} elements or more, counted from {command}.")
         } else {
-            format!("A {name} of at least {elements} elements, seen in {command}.")
+            format!("This {name} has at least {elements} elements, as {command} showed.")
         };
         (Kind::BigCollection, evidence, None)
     };
-    let finding = Finding::about(kind, &key.key, evidence, for_big_key(value_type));
-    let finding = Finding {
-        severity: Severity::Notice,
-        rule: rule.map(|rule| rule.block("limit")),
-        ..finding
-    };
-    Some(finding.by(&key.callers, key.seen.first))
+    let candidate = Candidate::about(kind, &key.key, evidence, for_big_key(value_type));
+    let command = Some(key.command);
+    Some(Candidate { rule, command, ..candidate }.rated(Severity::Notice, key.seen.first))
 }
 
-fn growing(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
+fn growing(key: &BigKey, Interval { thresholds, .. }: Interval) -> Option<Candidate> {
     let (value_type, Growth { from, to, span }) = (key.value_type?, key.growth?);
     let is_string = value_type == ValueType::String;
     let big = if is_string { thresholds.big_bytes.0 } else { thresholds.big_elements };
@@ -78,9 +94,7 @@ fn growing(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
     } else {
         format!("from {} to {} elements", Count(from), Count(to))
     };
-    let time =
-        humantime::format_duration(std::time::Duration::from_secs(span.duration().as_secs()));
-    let evidence = format!("It grew {change} in {time}.");
+    let evidence = format!("It grew {change} in {}.", seconds(span));
     let advice = match value_type {
         ValueType::String => "Start a new key now and then, and give each a TTL.",
         ValueType::List => {
@@ -92,12 +106,10 @@ fn growing(key: &BigKey, Scene { thresholds, .. }: Scene) -> Option<Finding> {
         _ => for_big_key(value_type),
     };
     let mut writers = key.callers.iter().map(|caller| caller.command);
-    let adder = writers.find(|command| {
-        command.is_measurable()
-            && (command.size_change() == SizeChange::Grows || command.name() == "xadd")
-    });
-    let rule = adder.and_then(|command| Rule::on(command)?.key(&key.key));
-    let rule = rule.map(|rule| rule.elements_over(round(to.saturating_mul(3))).block("cap"));
-    let finding = Finding { rule, ..Finding::about(Kind::GrowingKey, &key.key, evidence, advice) };
-    Some(finding.by(&key.callers, span.first))
+    let adder = writers
+        .find(|command| command.is_measurable() && command.size_change() == SizeChange::Grows);
+    let rule = adder.and_then(|command| Rule::block("cap", command)?.key(&key.key));
+    let rule = rule.map(|rule| rule.elements_over(round(to.saturating_mul(3))));
+    let candidate = Candidate::about(Kind::GrowingKey, &key.key, evidence, advice);
+    Some(Candidate { rule, command: adder, ..candidate }.rated(Severity::Warning, span.first))
 }

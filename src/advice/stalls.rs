@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use super::candidate::Candidate;
 use super::context::UpstreamStall;
+use super::interval::{Interval, duration, sum, times};
 use super::{Context, Finding, Kind, Severity};
 use crate::units::Count;
 
+/// A stall from outside is reported from this multiple of `slow` on. Shorter ones happen on any busy
+/// host.
+const NOTABLE: u32 = 25;
+
 /// One finding for each Redis that does not answer now. It needs no traffic in the window, because
 /// a request is counted only when its reply has come.
-pub(super) fn upstream(context: &Context) -> Vec<Finding> {
+pub(super) fn upstream(context: &Context) -> Vec<Candidate> {
     let mut by_upstream = BTreeMap::<_, Vec<&UpstreamStall>>::new();
     for stall in &context.stalls {
         by_upstream.entry(&stall.upstream).or_default().push(stall);
@@ -19,7 +25,7 @@ pub(super) fn upstream(context: &Context) -> Vec<Finding> {
     let finding = |(upstream, stalls): (&String, Vec<&UpstreamStall>)| {
         let seconds = stalls.iter().map(|stall| stall.lasted.as_secs()).max().unwrap_or(0);
         let mut evidence = format!("Redis has not answered for {} s.", Count(seconds));
-        match stalls.iter().fold(0, |sum, stall| stall.requests_in_flight.saturating_add(sum)) {
+        match sum(stalls.iter().map(|stall| stall.requests_in_flight)) {
             0 => evidence += " The clients that were waiting have given up.",
             1 => evidence += " One request is waiting for its reply.",
             count => evidence += &format!(" {} requests are waiting for a reply.", Count(count)),
@@ -33,5 +39,28 @@ pub(super) fn upstream(context: &Context) -> Vec<Finding> {
             ..Finding::new(Kind::UpstreamStalled, upstream, evidence, advice)
         }
     };
-    by_upstream.into_iter().map(finding).collect()
+    by_upstream.into_iter().map(finding).map(Candidate::from).collect()
+}
+
+/// A finding for the times in which every request waited, and none that passed keyweir explains it.
+pub(super) fn external(interval: Interval) -> Option<Candidate> {
+    let mut stalls = interval.counts.outside_stalls();
+    stalls.retain(|stall| stall.longest_wait / NOTABLE >= interval.thresholds.slow.0);
+    let longest = stalls.iter().map(|stall| stall.longest_wait).max()?;
+    let since = stalls.iter().map(|stall| stall.span.first).min()?;
+    let harmful = stalls.iter().filter(|stall| interval.is_harmful_wait(stall.longest_wait));
+    let severity = harmful.map(|stall| interval.severity(stall.span.last)).min();
+    let evidence = format!(
+        "Redis stopped answering {} {}, for up to {}. No request that passed keyweir explains it, \
+         so the stall came from outside this proxy.",
+        times(stalls.len() as u64),
+        interval.label(),
+        duration(longest),
+    );
+    let advice = "Run SLOWLOG GET on Redis. It shows the slow commands of clients that connect in \
+                  another way, and a script that is usually fast but was slow once. If it has \
+                  nothing, run LATENCY DOCTOR, and look for a fork (BGSAVE), swapping, CPU \
+                  throttling or lost packets.";
+    let candidate = Candidate::new(Kind::ExternalStall, "Redis", evidence, advice);
+    Some(candidate.rated(severity.unwrap_or(Severity::Notice), since))
 }

@@ -1,4 +1,4 @@
-//! Bounds how many series with a key's name Prometheus has to store.
+//! Bounds how many series with the name of a key, script or client Prometheus has to store.
 //!
 //! Twenty series in a scrape are cheap, but twenty others in the next scrape, and so on all day,
 //! are not. New series therefore draw on an allowance, which goes to the highest rank first.
@@ -18,13 +18,13 @@ const REFILL: Duration = Duration::from_secs(60);
 /// A series that has been away for longer counts as new.
 const MEMORY: Duration = Duration::from_secs(3600);
 
-/// A key's database and name, and its figure.
-pub(super) type Ranked<'a> = (u32, &'a str, f64);
+/// The values of a series' labels, and its figure.
+pub(super) type Ranked = (Vec<String>, f64);
 
 /// The series of one metric.
 #[derive(Debug, Default)]
 pub(super) struct Admission {
-    last_shown: HashMap<(u32, String), Moment>,
+    last_shown: HashMap<Vec<String>, Moment>,
     /// When the allowance will be whole again.
     refilled_at: Moment,
 }
@@ -36,12 +36,11 @@ impl Admission {
         ranking.truncate(TOP);
         let wanted = ranking.len();
         let mut rank = 0;
-        ranking.retain(|&(db, key, _)| {
+        ranking.retain(|(series, _)| {
             rank += 1;
-            let series = (db, key.to_owned());
-            let admitted = self.last_shown.contains_key(&series) || self.spend(now);
+            let admitted = self.last_shown.contains_key(series) || self.spend(now);
             if admitted {
-                self.last_shown.insert(series, now);
+                self.last_shown.insert(series.clone(), now);
             }
             admitted || rank <= NEVER_HIDDEN
         });
@@ -65,10 +64,10 @@ mod tests {
     use super::*;
 
     fn shown(admission: &mut Admission, second: u64, names: &[String]) -> Vec<String> {
-        let mut ranking = names.iter().map(|name| (0, name.as_str(), 1.0)).collect();
+        let mut ranking = names.iter().map(|name| (vec![name.clone()], 1.0)).collect();
         let withheld = admission.admit(Moment(0) + Duration::from_secs(second), &mut ranking);
         assert_eq!(withheld + ranking.len(), names.len().min(TOP));
-        ranking.iter().map(|(_, name, _)| (*name).to_owned()).collect()
+        ranking.iter().map(|(labels, _)| labels[0].clone()).collect()
     }
 
     fn names(prefix: impl std::fmt::Display) -> Vec<String> {

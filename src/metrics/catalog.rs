@@ -34,6 +34,10 @@ catalog! {
     Errors COUNTER "errors_total" [class] "Error replies. Only the class failed means trouble.";
     CommandDuration HISTOGRAM "command_duration_seconds" [command]
         "From a request's arrival to its reply's end, without commands that block on purpose.";
+    WorstLatency GAUGE "command_duration_max_seconds" [command]
+        "The latency of the slowest request in the last minute.";
+    CommandTime COUNTER "command_time_seconds_total" [command]
+        "The estimated time that Redis spent on the requests.";
     ReplySize HISTOGRAM "reply_size_bytes" [command] "Size of replies on the wire.";
     RequestBytes COUNTER "request_bytes_total" [] "Size of requests on the wire.";
     Unattributed COUNTER "unattributed_requests_total" []
@@ -43,24 +47,40 @@ catalog! {
         "Requests for a hot key over the last minute; a lower bound.";
     HotKeyBytes GAUGE "hot_key_bytes_per_second" [db, key]
         "Bytes in and out for a hot key over the last minute; a lower bound.";
+    HotKeyTime GAUGE "hot_key_time_ratio" [db, key]
+        "The estimated share of the last minute that Redis spent on a key.";
+    HotKeyExpected GAUGE "hot_key_expected" [db, key]
+        "1 for a hot key that belongs to a job queue or is muted, so that alerts can leave it out.";
     BigKeyBytes GAUGE "big_key_bytes" [db, key]
         "The largest value or reply of a key in the last minute.";
     BigKeyElements GAUGE "big_key_elements" [db, key]
         "The most elements that a key was seen to have in the last minute.";
+    ScriptRequests GAUGE "script_requests_per_second" [script]
+        "Calls of a script or function over the last minute.";
+    ScriptTime GAUGE "script_time_ratio" [script]
+        "The estimated share of the last minute that Redis spent on a script or function.";
+    ClientRequests GAUGE "client_requests_per_second" [client, process]
+        "Requests of a client over the last minute; a lower bound.";
+    ClientTime GAUGE "client_time_ratio" [client, process]
+        "The estimated share of the last minute that Redis spent on a client's requests.";
     Withheld GAUGE "key_series_withheld" []
-        "Ranked keys that the cap on new series keeps out of this scrape.";
+        "Keys, scripts and clients that the limit on new series keeps out of this scrape.";
 
     GroupRequests COUNTER "group_requests_total" [group] "Requests for a group's keys.";
     GroupHits COUNTER "group_hits_total" [group] "Reads of a group's keys that found something.";
     GroupMisses COUNTER "group_misses_total" [group] "Reads of a group's keys that found nothing.";
     GroupBytes COUNTER "group_bytes_total" [group] "Bytes in and out for a group's keys.";
+    GroupTime COUNTER "group_time_seconds_total" [group]
+        "The estimated time that Redis spent on a group's keys.";
+    GroupMissesExpected GAUGE "group_misses_expected" [group]
+        "1 if the group looks like a deny list or is muted, so that alerts can leave it out.";
     Findings GAUGE "findings" [kind, severity] "Findings about the last minute.";
 
     RuleMatches COUNTER "rule_matches_total" [rule, action, dry_run] "Requests that a rule matched.";
     RuleUnknownSizes COUNTER "rule_unknown_sizes_total" [rule]
-        "Requests that a rule let by because their size could not be learnt.";
+        "Requests that a rule let pass because their size was not known.";
     RewriteFallbacks COUNTER "rewrite_fallbacks_total" [rule, reason]
-        "Scans that stepped aside for the rule's fallback.";
+        "Requests that a scan could not answer, so that the rule's fallback applied.";
     PolicyInfo GAUGE "policy_info" [hash] "1, with the hash of the policy in force.";
     PolicyReloadSuccessful GAUGE "policy_last_reload_successful" []
         "0 while the policy file is rejected and an older policy is in force.";

@@ -1,13 +1,12 @@
 //! The samples whose labels come from small sets: commands, groups, findings, rules and health.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::catalog::Name;
 use super::families::Families;
-use crate::advice::Finding;
+use crate::advice::{self, Context, Finding, Kind, Severity};
 use crate::policy::PolicyReport;
-use crate::stats::{Calls, Health, Lifetime};
+use crate::stats::{Calls, Health, Snapshot};
 
 const MICROSECONDS: &[u64] = &[
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000,
@@ -16,13 +15,30 @@ const MICROSECONDS: &[u64] = &[
 const BYTES: &[u64] =
     &[64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
 
+/// `increase()` misses the first request of a series that starts at 1. For these commands a single
+/// run can be an incident, so their counters start at 0. Doing so for every command would cost each
+/// sidecar more than a thousand series.
+const ALWAYS_COUNTED: &str = "keys flushdb flushall sort del hgetall hkeys hvals smembers lrange \
+    zrange sunion eval evalsha fcall";
+
 impl Families {
-    pub fn traffic(&mut self, lifetime: &Lifetime) {
+    pub fn traffic(&mut self, Snapshot { lifetime, window, .. }: &Snapshot) {
+        let is_unseen =
+            |name: &&str| lifetime.commands.iter().all(|row| row.command.name() != *name);
+        for name in ALWAYS_COUNTED.split(' ').filter(is_unseen) {
+            for counter in [Name::Commands, Name::CommandErrors, Name::CommandTime] {
+                self.value(counter, &[name], 0.0);
+            }
+        }
+        for row in window.commands.iter().filter(|row| row.latency.count() > 0) {
+            self.seconds(Name::WorstLatency, &[row.command.name()], row.latency.max);
+        }
         let mut all = Calls::default();
         for counts in &lifetime.commands {
             let (labels, calls) = (&[counts.command.name()], counts.calls);
             self.count(Name::Commands, labels, calls.requests);
             self.count(Name::CommandErrors, labels, calls.errors.total());
+            self.seconds(Name::CommandTime, labels, calls.time_micros);
             self.histogram(Name::CommandDuration, labels, &counts.latency, MICROSECONDS, 1e6);
             self.histogram(Name::ReplySize, labels, &counts.reply_bytes, BYTES, 1.0);
             all = all.plus(calls);
@@ -34,23 +50,34 @@ impl Families {
         self.count(Name::Errors, &["noscript"], all.errors.no_script);
         self.count(Name::Errors, &["redirect"], all.errors.redirect);
         self.count(Name::Errors, &["refused"], all.errors.refused);
+    }
 
-        for group in &lifetime.groups {
+    pub fn groups(&mut self, snapshot: &Snapshot, context: &Context) {
+        for group in &snapshot.lifetime.groups {
             let labels = &[&*group.name];
             self.count(Name::GroupRequests, labels, group.tally.requests);
             self.count(Name::GroupHits, labels, group.tally.hits);
             self.count(Name::GroupMisses, labels, group.tally.misses);
             self.count(Name::GroupBytes, labels, group.tally.bytes());
+            self.seconds(Name::GroupTime, labels, group.tally.time_micros);
+            if group.tally.misses > 0 {
+                let is_expected = advice::misses_are_normal(snapshot, &group.name)
+                    || context.mutes(Kind::MissFlood, &group.name);
+                self.count(Name::GroupMissesExpected, labels, is_expected);
+            }
         }
     }
 
     pub fn findings(&mut self, findings: &[Finding]) {
-        let mut counts = BTreeMap::<_, u64>::new();
-        for finding in findings {
-            *counts.entry([finding.kind.as_str(), finding.severity.as_str()]).or_default() += 1;
-        }
-        for (labels, count) in counts {
-            self.count(Name::Findings, &labels, count);
+        for &kind in Kind::ALL {
+            for severity in Severity::ALL {
+                let same = findings.iter().filter(|f| (f.kind, f.severity) == (kind, severity));
+                self.count(
+                    Name::Findings,
+                    &[kind.as_str(), severity.as_str()],
+                    same.count() as u64,
+                );
+            }
         }
     }
 
@@ -75,8 +102,7 @@ impl Families {
         self.count(Name::UpstreamUp, &[], health.upstream_up.load(Relaxed));
         let is_stalled = health.upstream_stalled_since.load(Relaxed) != 0;
         self.count(Name::UpstreamStalled, &[], is_stalled);
-        let oldest = health.upstream_oldest_request_micros.load(Relaxed);
-        self.value(Name::OldestRequest, &[], oldest as f64 / 1e6);
+        self.seconds(Name::OldestRequest, &[], health.upstream_oldest_request_micros.load(Relaxed));
         for (name, figure) in [
             (Name::InFlight, &health.upstream_requests_in_flight),
             (Name::RefusedWaits, &health.refused_waits_total),

@@ -32,6 +32,10 @@ impl Families {
         self.value(name, labels, value.into() as f64);
     }
 
+    pub fn seconds(&mut self, name: Name, labels: &[&str], microseconds: u64) {
+        self.value(name, labels, microseconds as f64 / 1e6);
+    }
+
     /// A sample of a counter or a gauge. `labels` are the values, in the catalog's order.
     pub fn value(&mut self, name: Name, labels: &[&str], value: f64) {
         let mut metric = Metric::default();
@@ -47,7 +51,7 @@ impl Families {
         self.push(name, labels, metric);
     }
 
-    /// `bounds` and `values` are in a unit of which `per_unit` make the metric's own.
+    /// `bounds` and `values` are divided by `per_unit`, as from microseconds to seconds.
     pub fn histogram(
         &mut self,
         name: Name,
@@ -59,7 +63,8 @@ impl Families {
         let bucket = |&bound: &u64| {
             let mut bucket = Bucket::default();
             bucket.set_upper_bound(bound as f64 / per_unit);
-            // A power of two opens a recorded bucket, all the rest of which is above the bound.
+            // A bound that is a power of two is the lowest value of a recorded bucket. That bucket
+            // must not count, because its other values are all above the bound.
             bucket.set_cumulative_count(values.count_up_to(bound - 1));
             bucket
         };

@@ -7,8 +7,8 @@ mod admission;
 mod catalog;
 mod collect;
 mod families;
-mod keys;
 mod process;
+mod rankings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,11 +20,10 @@ use prometheus::{Registry, TextEncoder};
 
 pub use catalog::{CATALOG, PREFIX, Spec};
 
-use crate::advice;
 use crate::overview::Sources;
 use crate::stats::DEFAULT_WINDOW;
 use families::Families;
-use keys::KeyGauges;
+use rankings::Rankings;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -38,7 +37,7 @@ impl Exporter {
         };
         let descriptions = CATALOG.iter().map(describe).collect::<Result<_, _>>()?;
         let registry = Registry::new();
-        let collector = SnapshotCollector { sources, descriptions, keys: Mutex::default() };
+        let collector = SnapshotCollector { sources, descriptions, rankings: Mutex::default() };
         registry.register(Box::new(collector))?;
         Ok(Self(registry))
     }
@@ -51,7 +50,7 @@ impl Exporter {
 struct SnapshotCollector {
     sources: Arc<Sources>,
     descriptions: Vec<Desc>,
-    keys: Mutex<KeyGauges>,
+    rankings: Mutex<Rankings>,
 }
 
 impl Collector for SnapshotCollector {
@@ -60,12 +59,14 @@ impl Collector for SnapshotCollector {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let Sources { stats, health, policy, naming, started, .. } = &*self.sources;
-        let snapshot = stats.snapshot(DEFAULT_WINDOW, admission::TOP, naming);
+        let Sources { health, policy, naming, started, .. } = &*self.sources;
+        let snapshot = self.sources.snapshot(DEFAULT_WINDOW, admission::TOP, naming);
+        let (counts, context) = (&snapshot.counts, &snapshot.context);
         let mut families = Families::new();
-        self.keys.lock().collect(&snapshot.window, &mut families);
-        families.traffic(&snapshot.lifetime);
-        families.findings(&advice::findings(&snapshot, stats.thresholds()));
+        self.rankings.lock().collect(&counts.window, context, &mut families);
+        families.traffic(counts);
+        families.groups(counts, context);
+        families.findings(&snapshot.findings());
         families.policy(&policy.report());
         families.health(health);
         families.process(*started);

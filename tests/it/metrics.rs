@@ -29,11 +29,13 @@ fn the_figures_are_those_of_the_traffic() {
     let proxy = Keyweir::with_policy(&redis, policy);
     let mut client = proxy.client();
     client.call(&["SET", "user:1", &"x".repeat(1_050)]);
+    // A key that is used less often is not exported by name.
+    client.pipeline(["STRLEN user:1"; 10]);
     client.pipeline(["GET user:1", "GET user:2", "INCR user:1", "KEYS *", "HELLO 9", "NONESUCH"]);
     client.pipeline([format!("EVALSHA {} 0", "0".repeat(40)), "BLPOP queue 0.05".into()]);
     client.run("XREAD STREAMS events 0");
     client.run("XREAD BLOCK 50 STREAMS events $");
-    proxy.expect_metric("keyweir_commands_total", &[], 11.0);
+    proxy.expect_metric("keyweir_commands_total", &[], 21.0);
 
     let metrics = proxy.metrics();
     assert_valid(&proxy, &metrics);
@@ -53,7 +55,7 @@ fn the_figures_are_those_of_the_traffic() {
         ("reply_size_bytes_bucket", &[get, ("le", "1024")], 1),
         ("reply_size_bytes_bucket", &[get, ("le", "4096")], 2),
         ("big_key_bytes", &[("db", "0"), ("key", "user:1")], 1_059),
-        ("group_requests_total", &[group], 4),
+        ("group_requests_total", &[group], 14),
         ("group_hits_total", &[group], 1),
         ("group_misses_total", &[group], 1),
         ("rule_matches_total", &[("rule", "no \"keys\""), ("action", "block")], 1),
@@ -91,8 +93,9 @@ fn odd_keys_give_a_valid_scrape_with_distinct_series() {
     let mut client = proxy.client();
     for (key, _) in keys {
         client.call(&[b"SET", key, &[b'x'; 20_000]]);
+        (0..9).for_each(|_| _ = client.call(&[b"STRLEN", key]));
     }
-    proxy.expect_metric("keyweir_commands_total", &[], keys.len() as f64);
+    proxy.expect_metric("keyweir_commands_total", &[], 10.0 * keys.len() as f64);
 
     let metrics = proxy.metrics();
     assert_valid(&proxy, &metrics);
@@ -105,11 +108,65 @@ fn odd_keys_give_a_valid_scrape_with_distinct_series() {
 fn keys_that_share_a_name_share_a_series() {
     let redis = Redis::start();
     let proxy = Keyweir::before(&redis.address()).config("secret_keys = ['otp:*']").start();
-    proxy.client().pipeline(["SET otp:1 a", "SET otp:2 b", "GET otp:3"]);
-    proxy.expect_metric("keyweir_commands_total", &[], 3.0);
+    proxy.client().pipeline(["SET otp:1 a", "SET otp:2 b", "GET otp:3"].repeat(10));
+    proxy.expect_metric("keyweir_commands_total", &[], 30.0);
     let metrics = proxy.metrics();
     assert_valid(&proxy, &metrics);
     assert_eq!(keys_of(&metrics, "keyweir_hot_key_requests_per_second"), ["otp:*"].into());
+}
+
+#[test]
+fn keys_that_are_used_once_are_not_exported() {
+    let redis = Redis::start();
+    let policy = "[[rule]]\nname = 'unlink'\ncommands = ['DEL']\naction = 'unlink'";
+    let proxy = Keyweir::with_policy(&redis, policy);
+    let mut client = proxy.client();
+    client.pipeline(["SET pwreset:a8Kx9Qp2 carol", "GET pwreset:a8Kx9Qp2", "DEL pwreset:a8Kx9Qp2"]);
+    client.pipeline(["GET invite:purple-otter", "SADD magiclink a", "KEYS pwreset:a8Kx9Qp2"]);
+    client.call(&["EVAL", "return 1", "1", "code:x7Qp"]);
+    client.pipeline(["GET banner"; 20]);
+    proxy.expect_metric("keyweir_commands_total", &[], 27.0);
+    let metrics = proxy.metrics();
+    for secret in ["a8Kx9Qp2", "carol", "purple-otter", "magiclink", "x7Qp"] {
+        assert!(!metrics.text.contains(secret), "{secret} in {}", metrics.text);
+    }
+    assert!(keys_of(&metrics, "keyweir_hot_key_requests_per_second").contains("banner"));
+}
+
+#[test]
+fn a_first_run_is_an_increase_from_zero_and_has_its_worst_latency() {
+    let redis = Redis::start();
+    let proxy = Keyweir::start(&redis);
+    let (before, keys) = (proxy.metrics(), [("command", "keys")]);
+    assert_valid(&proxy, &before);
+    let critical = [("kind", "keys-command"), ("severity", "critical")];
+    for (name, labels) in [("keyweir_commands_total", &keys[..]), ("keyweir_findings", &critical)] {
+        let values = Vec::from_iter(before.select(name, labels).iter().map(|one| one.value));
+        assert_eq!(values, [0.0], "{name}");
+    }
+    proxy.client().run("KEYS *");
+    proxy.expect_metric("keyweir_commands_total", &keys, 1.0);
+    assert!(proxy.metrics().sum("keyweir_command_duration_max_seconds", &keys) > 0.0);
+}
+
+#[test]
+fn scripts_and_clients_have_a_bounded_number_of_series() {
+    let redis = Redis::start();
+    let proxy = Keyweir::start(&redis);
+    let mut client = proxy.client();
+    for number in 0..100 {
+        client.run(&format!("CLIENT SETNAME app-{number}"));
+        client.call(&["EVAL", &format!("return {number}"), "0"]);
+    }
+    proxy.expect_metric("keyweir_commands_total", &[], 200.0);
+    let metrics = proxy.metrics();
+    assert_valid(&proxy, &metrics);
+    for name in ["script_requests_per_second", "script_time_ratio", "client_time_ratio"] {
+        assert_eq!(metrics.select(&format!("{PREFIX}{name}"), &[]).len(), 20, "{name}");
+    }
+    let clients = metrics.select("keyweir_client_requests_per_second", &[]);
+    let has_process = clients.iter().any(|sample| !sample.labels["process"].is_empty());
+    assert_eq!(has_process, cfg!(target_os = "linux"));
 }
 
 #[test]
@@ -134,7 +191,7 @@ fn no_traffic_makes_the_series_grow() {
         metrics.samples.iter().filter(|sample| sample.labels.contains_key(label)).count()
     };
     assert_eq!(count(&early, "command"), count(&late, "command"));
-    assert!(count(&late, "key") <= 80 && late.samples.len() < 250, "{}", late.text);
+    assert!(count(&late, "key") <= 100 && late.samples.len() < 350, "{}", late.text);
     assert!(keys_of(&late, "keyweir_hot_key_requests_per_second").contains("item:hot"));
 }
 

@@ -80,8 +80,11 @@ fn every_query_of_the_dashboard_returns_data() {
     let mut clients = proxies.each_ref().map(Keyweir::client);
     eventually("every query to return data", || {
         for client in &mut clients {
-            client.pipeline(["SET user:1 a", "GET user:1", "GET user:2", "HGETALL wide"]);
+            // A key is exported by name only once it is in repeated use.
+            client.pipeline(["SET user:1 a", "GET user:1", "GET user:2"].repeat(10));
+            client.run_raw("HGETALL wide");
             client.pipeline(["MULTI", "KEYS *", "EXEC"]);
+            client.call(&["EVAL", "return 1", "0"]);
         }
         empty.retain(|query| !ask(&address, query).iter().any(|value| value.is_finite()));
         eprintln!("{} queries without data, such as {:?}", empty.len(), empty.first());

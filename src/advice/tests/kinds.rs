@@ -1,106 +1,18 @@
 //! Each finding, beside traffic that is much like its cause and must not raise it.
 
-use std::time::Duration;
-
 use super::*;
-use crate::policy::LivePolicy;
 use crate::stats::Handling;
-use crate::stats::stage::*;
-
-/// The findings. Their rules must load, all in one file.
-fn found(stage: &Stage) -> Vec<Finding> {
-    let findings = findings(&stage.snapshot(), &Thresholds::default());
-    let rules: Vec<_> = findings.iter().filter_map(|found| found.rule.as_deref()).collect();
-    if let Err(error) = LivePolicy::from_text(&rules.concat()) {
-        panic!("{error}");
-    }
-    findings
-}
-
-fn kinds(stage: &Stage) -> Vec<Kind> {
-    found(stage).iter().map(|finding| finding.kind).collect()
-}
-
-#[track_caller]
-fn first(stage: &Stage, kind: Kind, subject: &str, client: &str) -> Finding {
-    let finding = found(stage).into_iter().next().expect("a finding");
-    let named = (finding.kind, finding.subject.as_str(), finding.clients[0].who.name.as_deref());
-    assert_eq!(named, (kind, subject, Some(client)), "{finding:#?}");
-    finding
-}
-
-fn staged(seconds: u64, steps: u64, step: impl FnMut(&mut Stage, u64)) -> Stage {
-    let mut stage = Stage::default();
-    stage.over(seconds, steps, step);
-    stage
-}
-
-/// One step of a healthy cache whose keys follow Zipf's law, filled after each miss.
-fn healthy(stage: &mut Stage, step: u64) {
-    let id = 2000_f64.powf(fastrand::Rng::with_seed(step).f64()) as u64;
-    stage.client("web").run(
-        &format!("GET user:{id}:profile"),
-        if step.is_multiple_of(10) { NULL } else { bulk(300) },
-    );
-    if step.is_multiple_of(10) {
-        stage.run(&format!("SET user:{id}:profile v EX 300"), OK);
-    }
-}
-
-#[test]
-fn healthy_traffic_raises_nothing_at_any_time() {
-    staged(20, 20_000, |stage, step| {
-        healthy(stage, step);
-        if step % 1500 == 0 {
-            assert_eq!(found(stage), []);
-        }
-    });
-}
-
-#[test]
-fn each_incident_in_turn_comes_first_within_fifteen_seconds() {
-    let mut stage = staged(40, 4000, healthy);
-    stage.over(14, 1400, |stage, step| {
-        healthy(stage, step);
-        stage.client("shop").run("GET product:42", bulk(200)).run("GET product:42", bulk(200));
-        if step % 20 == 0 {
-            stage.client("api").run("GET config:blob", bulk(500_000));
-        }
-    });
-    first(&stage, Kind::HotReads, "product:42", "shop");
-    assert_eq!(kinds(&stage), [Kind::HotReads, Kind::HotBytes, Kind::BigString]);
-
-    stage.over(14, 1400, |stage, step| {
-        healthy(stage, step);
-        if step % 500 == 0 {
-            stage.latency = Duration::from_millis(300);
-            stage.client("cron").run("KEYS *", array(9)).run("HGETALL report", array(400_000));
-            stage.client("web").run("GET a", bulk(1)).run("GET b", bulk(1));
-            stage.latency = Duration::from_micros(200);
-        }
-    });
-    let keys = first(&stage, Kind::KeysCommand, "KEYS", "cron");
-    assert_eq!(
-        keys.evidence,
-        "KEYS ran 3 times; at worst it took 300 ms and returned 9 keys. Meanwhile 2 other \
-         requests waited up to 300 ms."
-    );
-    assert_eq!(kinds(&stage)[1], Kind::WholeRead);
-
-    stage.over(14, 1400, |stage, step| {
-        healthy(stage, step);
-        for id in step * 4..step * 4 + 4 {
-            stage.client("bot").run(&format!("GET user:{}:profile", 10_000 + id), NULL);
-        }
-    });
-    let flood = first(&stage, Kind::MissFlood, "user:*:profile", "bot");
-    assert!(flood.rule.unwrap().contains(r#"client_names = ["bot"]"#));
-}
 
 #[test]
 fn a_key_is_hot_by_reads_or_by_writes() {
     for (line, kind) in [("GET k", Kind::HotReads), ("INCR k", Kind::HotWrites)] {
         let mut stage = staged(6, 1200, |stage, _| _ = stage.run(line, integer(1)));
+        let light = first(&stage, kind, "k", "web");
+        assert_eq!(light.severity, Severity::Warning);
+        assert!(light.evidence.contains("200 requests a second for 6 s"), "{light:#?}");
+        assert!(first(stage.wait(20_000), kind, "k", "web").evidence.ends_with("eased since."));
+
+        let mut stage = staged(1, 12_000, |stage, _| _ = stage.run(line, integer(1)));
         assert_eq!(first(&stage, kind, "k", "web").severity, Severity::Critical);
         assert_eq!(first(stage.wait(20_000), kind, "k", "web").severity, Severity::Warning);
         assert_eq!(found(&staged(20, 1200, |stage, _| _ = stage.run(line, integer(1)))), []);
@@ -117,19 +29,34 @@ fn a_key_is_hot_by_bytes() {
 }
 
 #[test]
-fn a_rule_for_a_masked_key_covers_its_group() {
-    let stage = staged(6, 1200, |stage, _| _ = stage.run("GET cart:ann@example.com", bulk(1)));
-    let finding = &findings(&stage.masked(), &Thresholds::default())[0];
-    assert!(finding.rule.as_ref().unwrap().contains(r#"keys = ["cart:*"]"#));
-    assert!(!format!("{finding:?}").contains("example"));
+fn like_keys_give_one_finding() {
+    let stage =
+        staged(6, 4000, |stage, at| _ = stage.run(&format!("GET session:{}", at % 4), bulk(1)));
+    let finding = first(&stage, Kind::HotReads, "session:*", "web");
+    assert!(finding.evidence.starts_with("At least 4 keys of this group"), "{finding:#?}");
+    assert_eq!((finding.rule, found(&stage).len()), (None, 1));
+}
+
+#[test]
+fn a_client_is_named_only_if_it_stands_out() {
+    let crowd = |client: fn(u64) -> u64| {
+        let read = |stage: &mut Stage, at| {
+            stage.client(&format!("app-{}", client(at))).run("GET k", bulk(1));
+        };
+        found(&staged(6, 6000, read)).remove(0)
+    };
+    let equal = crowd(|at| at % 30);
+    assert!(equal.clients.is_empty() && equal.evidence.contains("No single client"), "{equal:#?}");
+    let loud = crowd(|at| if at % 2 == 0 { 99 } else { at % 60 });
+    let names = Vec::from_iter(loud.clients.iter().map(|client| client.who.name.as_deref()));
+    assert_eq!(names, [Some("app-99")]);
 }
 
 #[test]
 fn a_key_is_big() {
     let set = |bytes| format!("SET s {}", "v".repeat(bytes));
-    assert!(
-        first(Stage::default().run(&set(10_240), OK), Kind::BigString, "s", "web").rule.is_some()
-    );
+    let big = |bytes| first(Stage::default().run(&set(bytes), OK), Kind::BigString, "s", "web");
+    assert!(big(10_240).rule.is_none() && big(300_000).rule.is_some());
     assert_eq!(found(Stage::default().run(&set(10_239), OK)), []);
     first(Stage::default().run("LLEN l", integer(5000)), Kind::BigCollection, "l", "web");
     assert_eq!(found(Stage::default().run("LLEN l", integer(4999))), []);
@@ -142,7 +69,9 @@ fn a_key_keeps_growing() {
     };
     let finding =
         first(&pushed(15, |at| 4000 + 10 * at - at % 3 * 20), Kind::GrowingKey, "q", "web");
-    assert!(finding.rule.unwrap().contains("elements_over"));
+    assert_eq!(finding.rule, None, "a list that grows may be a queue");
+    let set = staged(15, 900, |stage, _| _ = stage.run("SADD s a b c d e f g h i j", integer(10)));
+    assert!(first(&set, Kind::GrowingKey, "s", "web").rule.unwrap().contains("elements_over"));
     assert_eq!(kinds(&pushed(2, |at| 4000 + 10 * at)), [Kind::BigCollection]);
     assert_eq!(kinds(&pushed(15, |at| 6000 + at % 50)), [Kind::BigCollection]);
     let log = staged(15, 300, |stage, at| _ = stage.run("APPEND log a", integer(100 * at)));
@@ -168,9 +97,13 @@ fn keys_is_a_finding_unless_it_was_refused() {
     stage.handling = Handling::Scanned;
     let scanned = first(stage.run("KEYS *", array(9000)), Kind::KeysCommand, "KEYS", "web");
     assert_eq!((scanned.severity, scanned.rule), (Severity::Notice, None));
-    stage.handling = Handling::Forwarded;
-    let small = first(stage.run("KEYS *", array(3)), Kind::KeysCommand, "KEYS", "web");
-    assert_eq!(small.severity, Severity::Warning);
+    let mut stage = Stage::default();
+    let small = first(stage.run("KEYS user:*", array(1)), Kind::KeysCommand, "KEYS", "web");
+    assert_eq!(small.severity, Severity::Notice);
+    assert_eq!(
+        small.evidence,
+        "KEYS ran once in the last 1 s, with the pattern user:*. It returned 1 key."
+    );
 }
 
 #[test]
@@ -185,10 +118,8 @@ fn a_big_key_is_deleted() {
     assert_eq!(kinds(&delete("DEL a")), [Kind::BigCollection]);
 
     let mut stage = Stage::default();
-    stage.latency = Duration::from_millis(90);
-    first(stage.run("DEL unseen", integer(1)), Kind::BigDelete, "unseen", "web");
-    stage.latency = Duration::from_millis(120);
-    assert_eq!(found(stage.run("GET waited-before", NULL)), []);
+    stage.run("GET a", NULL).slow("DEL unseen", integer(1), 90);
+    first(&stage, Kind::BigDelete, "unseen", "web");
 }
 
 #[test]
@@ -211,7 +142,7 @@ fn a_stampede_has_many_misses_and_many_writes() {
         stage
     };
     let finding = first(&herd(30, 30, OK), Kind::Stampede, "page", "web");
-    assert_eq!(finding.evidence, "30 reads missed it at once, and then 30 wrote it.");
+    assert!(finding.evidence.starts_with("30 reads missed it at once, and then 30 writes set it."));
     for stage in [herd(30, 1, OK), herd(1, 30, OK), herd(30, 30, NULL)] {
         assert_eq!(found(&stage), []);
     }
@@ -229,7 +160,7 @@ fn an_avalanche_is_a_burst_of_different_keys_with_one_ttl() {
     assert_eq!(found(&written(10, 12_000, same)), []);
     assert_eq!(found(&written(1, 2000, |at| format!("SETEX page:{at} {} v", 3600 + at % 300))), []);
     assert_eq!(found(&written(1, 2000, |at| format!("SETEX page:{} 3600 v", at % 50))), []);
-    let midnight = written(20, 2000, |at| format!("EXPIREAT day:{at} 1800086400"));
+    let midnight = written(20, 2000, |at| format!("SET day:{at} v EXAT 1800086400"));
     first(&midnight, Kind::Avalanche, "day:*", "web");
 }
 
@@ -244,6 +175,13 @@ fn a_ttl_is_missing_where_it_is_usual() {
         stage
     };
     first(&written("v EX 60", &["SET cart:1 v"]), Kind::MissingTtl, "cart:*", "admin");
+    for rewrites in [1, 2, 20] {
+        let stage = staged(1, 50, |stage, at| {
+            stage.run(&format!("SET cart:{at} v EX 300"), OK).client("admin");
+            (0..rewrites).for_each(|_| _ = stage.run(&format!("SET cart:{at} v"), OK));
+        });
+        first(&stage, Kind::MissingTtl, "cart:*", "admin");
+    }
     assert_eq!(found(&written("v", &["SET cart:1 v"])), []);
     assert_eq!(found(&written("v EX 60", &["SET cart:1 v KEEPTTL"])), []);
     assert_eq!(found(&written("v EX 60", &["SET cart:1 v", "EXPIRE cart:1 60"])), []);
@@ -268,7 +206,10 @@ fn thresholds_move_the_line() {
     let mut stage = Stage::default();
     stage.run("GET s", bulk(2000));
     let thresholds: Thresholds = toml::from_str(r#"big_bytes = "1 KB""#).unwrap();
-    assert_eq!(findings(&stage.snapshot(), &thresholds)[0].kind, Kind::BigString);
+    assert_eq!(
+        findings_in(&stage.snapshot(), &thresholds, &Context::default())[0].kind,
+        Kind::BigString
+    );
     for line in ["hot_percent = 101", "node_skew = nan", "node_skew = 1", "slow = 10"] {
         assert!(toml::from_str::<Thresholds>(line).is_err(), "{line}");
     }
@@ -276,11 +217,22 @@ fn thresholds_move_the_line() {
 
 #[test]
 fn the_manual_gives_the_true_defaults() {
-    let manual = include_str!("../../docs/findings.md");
+    let manual = include_str!("../../../docs/findings.md");
     let (_, table) = manual.split_once("## Thresholds").unwrap();
     let (table, _) = table.split_once("\n## ").unwrap();
-    let cells: Vec<_> = table.split('`').skip(1).step_by(2).collect();
-    let lines: Vec<_> = cells.chunks(2).map(|pair| pair.join(" = ")).collect();
+    let rows = table.lines().filter(|line| line.starts_with("| `"));
+    let setting = |row: &str| Vec::from_iter(row.split('`').skip(1).step_by(2).take(2)).join(" = ");
+    let lines = Vec::from_iter(rows.map(setting));
     assert_eq!(toml::from_str(&lines.join("\n")), Ok(Thresholds::default()));
     assert_eq!(lines.len(), toml::Table::try_from(Thresholds::default()).unwrap().len());
+}
+
+#[test]
+fn the_manual_has_every_kind_in_order() {
+    let manual = include_str!("../../../docs/findings.md");
+    let listed = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    assert_eq!(
+        Vec::from_iter(listed.filter(|name| name.contains('-') || *name == "stampede")),
+        Kind::NAMES
+    );
 }

@@ -1,0 +1,75 @@
+//! Recognises healthy uses of Redis that look like trouble in the counts.
+//!
+//! A job queue is a hot key by design, a deny list misses by design, and an hourly quota expires all
+//! at once by design. Refusing their commands would lose jobs or let a revoked token through, so
+//! where the evidence is unclear, these checks answer yes.
+
+use std::sync::LazyLock;
+
+use super::interval::{Interval, sum};
+use crate::command::Command;
+use crate::glob::Glob;
+use crate::stats::{CommandUse, Group, HotKey, Key, Snapshot};
+
+/// The keys of Celery, RQ, BullMQ, Sidekiq, Resque and Laravel. The globs that start with a star
+/// also find them under a prefix of the user's choice.
+const QUEUE_NAMES: &str = "celery* _kombu.* unacked* rq:* bull:* {bull* resque:* schedule retry \
+    dead queue queues queue:* queues:* *:queue *:queues *:queue:* *:queues:* *:wait *:active \
+    *:delayed *:marker";
+const PUSHES: &str = "lpush rpush lpushx rpushx xadd";
+const POPS: &str = "lpop rpop blpop brpop lmpop blmpop lmove blmove rpoplpush brpoplpush zpopmin \
+    zpopmax bzpopmin bzpopmax zmpop bzmpop xread xreadgroup xack xclaim xautoclaim";
+const MEMBERSHIP_TESTS: &str = "exists hexists sismember smismember bf.exists bf.mexists cf.exists";
+const COUNTERS: &str = "incr incrby incrbyfloat decr decrby hincrby hincrbyfloat zincrby pfadd";
+const DENY_LIST_WORDS: &str = "deny denied blacklist blocklist blocked banned revoked revocation";
+
+fn is_among(command: Command, names: &str) -> bool {
+    names.split(' ').any(|name| name == command.name())
+}
+
+/// Whether the command adds a job to a queue, or takes one from it.
+pub(super) fn is_queue_command(command: Command) -> bool {
+    is_among(command, PUSHES) || is_among(command, POPS)
+}
+
+/// Whether a key or a group is named as a job queue's are.
+pub(super) fn has_queue_name(name: &str) -> bool {
+    static GLOBS: LazyLock<Vec<Glob>> =
+        LazyLock::new(|| QUEUE_NAMES.split(' ').map(Glob::new).collect());
+    GLOBS.iter().any(|glob| glob.matches(name.as_bytes()))
+}
+
+pub(super) fn is_queue(key: &Key, interval: Interval) -> bool {
+    interval.hot_key(key).map_or_else(|| has_queue_name(&key.name), is_busy_by_design)
+}
+
+/// Whether a key belongs to a job queue. A sidecar may see only a queue's producers, so a key that
+/// mostly gets pushes counts too.
+pub fn is_busy_by_design(HotKey { key, commands, .. }: &HotKey) -> bool {
+    has_queue_name(&key.name)
+        || commands.iter().any(|used| is_among(used.command, POPS))
+        || commands.first().is_some_and(|used| is_among(used.command, PUSHES))
+}
+
+/// Whether the app asks only if something exists, so that "no" is a normal answer.
+pub(super) fn is_membership_test(name: &str, commands: &[CommandUse]) -> bool {
+    let name = name.to_ascii_lowercase();
+    DENY_LIST_WORDS.split(' ').any(|word| name.contains(word))
+        || commands.first().is_some_and(|used| is_among(used.command, MEMBERSHIP_TESTS))
+}
+
+/// Whether a group is a deny list or a set of flags, and so is not a cache that fails. A cache has
+/// had hits: at least 1% of its reads since keyweir started.
+pub fn misses_are_normal(snapshot: &Snapshot, group: &str) -> bool {
+    let row = snapshot.window.groups.iter().find(|row| &*row.name == group);
+    let totals = || snapshot.lifetime.groups.iter().filter(|total| &*total.name == group);
+    let hits = sum(totals().map(|total| total.tally.hits));
+    let misses = sum(totals().map(|total| total.tally.misses));
+    is_membership_test(group, row.map_or(&[], |row| &row.commands)) || hits < misses / 99
+}
+
+/// Whether a group holds rate limits or quotas, which nobody rebuilds when they expire.
+pub(super) fn holds_counters(group: &Group) -> bool {
+    let counting = group.commands.iter().filter(|used| is_among(used.command, COUNTERS));
+    sum(counting.map(|used| used.requests)) > group.tally.writes / 10
+}
