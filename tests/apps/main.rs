@@ -1,17 +1,21 @@
 //! Real clients and frameworks do real work, and get through keyweir what they get without it.
 //!
-//! Each app takes a port, checks its own results, and prints them.
+//! Each app takes a port, checks its own results, and prints them. The job queues must also raise no
+//! false alarm.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 #[path = "../it/support/mod.rs"]
 pub mod support;
 
+#[path = "../it/scenarios/alarms.rs"]
+mod alarms;
 mod redis_rs;
 
 use std::fs;
 use std::process::Command;
 
+use alarms::assert_no_alarm;
 use support::{Keyweir, Port, Process, Redis, eventually, project_file, python};
 
 /// Enough that a `scan` rule answers KEYS from several pages.
@@ -27,6 +31,11 @@ fn policy() -> String {
 }
 
 fn same_everywhere(app: impl Fn(u16) -> String) {
+    same_everywhere_and(app, |_| ());
+}
+
+/// `check` gets the proxy that had no policy, after the app has run through it.
+fn same_everywhere_and(app: impl Fn(u16) -> String, check: fn(&Keyweir)) {
     let start_redis = || {
         let redis = Redis::start();
         redis.fill_keys("other", OTHER_KEYS);
@@ -43,6 +52,9 @@ fn same_everywhere(app: impl Fn(u16) -> String) {
         eventually("the app's requests to be counted", || {
             proxy.metrics().sum("keyweir_commands_total", &[]) > 0.0
         });
+        if flags.is_empty() {
+            check(&proxy);
+        }
     }
 }
 
@@ -81,17 +93,17 @@ fn ioredis() {
 
 #[test]
 fn celery() {
-    same_everywhere(python_app("tests/apps/celery_app.py"));
+    same_everywhere_and(python_app("tests/apps/celery_app.py"), assert_no_alarm);
 }
 
 #[test]
 fn rq() {
-    same_everywhere(python_app("tests/apps/rq_app.py"));
+    same_everywhere_and(python_app("tests/apps/rq_app.py"), assert_no_alarm);
 }
 
 #[test]
 fn bullmq() {
-    same_everywhere(node_app("tests/apps/bullmq_app.js"));
+    same_everywhere_and(node_app("tests/apps/bullmq_app.js"), assert_no_alarm);
 }
 
 #[test]

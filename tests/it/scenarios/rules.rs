@@ -1,0 +1,63 @@
+//! A finding follows what its reader does about it: pasting its rule, enforcing it, or muting it.
+
+use std::fs;
+
+use super::{Shop, text};
+use crate::support::{Redis, eventually};
+
+fn install(shop: &Shop, policy: &str) {
+    let reloads = || shop.proxy.metrics().sum("keyweir_policy_reloads_total", &[]);
+    let before = reloads();
+    fs::write(shop.proxy.path("policy.toml"), policy).unwrap();
+    eventually("the policy to be reloaded", || reloads() > before);
+}
+
+#[test]
+fn a_pasted_rule_is_named_and_not_offered_again() {
+    let shop = Shop::open();
+    shop.redis.run("SET product:42 v");
+    let mut client = shop.client("checkout");
+    let mut sale = || _ = client.pipeline(["GET product:42"; 400]);
+    let mut finding = |holds: fn(&str) -> bool| {
+        let holds = |found: &_| holds(text(found, "handling"));
+        shop.wait_for_finding("hot-key-reads", "product:42", &mut sale, holds)
+    };
+    let offered = text(&finding(str::is_empty), "rule").to_owned();
+
+    install(&shop, &offered);
+    assert_eq!(text(&finding(|handling| handling.contains("is a dry run")), "rule"), "");
+
+    install(&shop, "[[rule]]\nname = 'stop'\nkeys = ['product:*']\naction = 'block'");
+    let refused = finding(|handling| handling.starts_with("The rule 'stop' refused"));
+    assert_eq!((text(&refused, "handled_by"), text(&refused, "rule")), ("stop", ""));
+}
+
+#[test]
+fn a_scan_that_falls_back_says_why() {
+    let shop = Shop::open();
+    shop.redis.fill_hash("report", 6_000);
+    install(&shop, "[[rule]]\nname = 'gently'\ncommands = ['HGETALL']\naction = 'scan'");
+    let mut client = shop.client("cron");
+    let mut finding = |lines: &[&str], wanted: &str| {
+        let traffic = || lines.iter().for_each(|line| _ = client.run(line));
+        let holds = |found: &_| text(found, "handling").contains(wanted);
+        shop.wait_for_finding("whole-collection-read", "report", traffic, holds)
+    };
+    let scanned = finding(&["HGETALL report"], "'gently' answered every run by scanning");
+    assert_eq!(text(&scanned, "severity"), "notice");
+    let fell_back = finding(&["MULTI", "HGETALL report", "EXEC"], "because it is inside MULTI");
+    assert_eq!((text(&fell_back, "handled_by"), text(&fell_back, "rule")), ("gently", ""));
+}
+
+#[test]
+fn a_muted_finding_is_in_no_view_and_feeds_no_alert() {
+    let shop = Shop::with(Redis::start(), "[mute]\nhot-key-writes = 'stats:*'");
+    shop.expect(("hot-key-writes", "orders", "web"), |client| {
+        client.pipeline(["INCR stats:views", "INCR orders"].repeat(200));
+    });
+    assert!(shop.findings().iter().all(|found| found["subject"] != "stats:views"));
+    let metrics = shop.proxy.metrics();
+    assert_eq!(metrics.sum("keyweir_findings", &[("kind", "hot-key-writes")]), 1.0);
+    let expected = metrics.select("keyweir_hot_key_expected", &[]);
+    assert_eq!(Vec::from_iter(expected.iter().map(|one| &one.labels["key"])), ["stats:views"]);
+}
