@@ -116,7 +116,8 @@ async fn tally(walk: &mut Progress<Page>, args: &Args, settings: &Settings) -> R
     let mut tally = Tally::new(settings.findings, naming, args.report.limit);
     let interrupted = walk.until_interrupted(|page| tally.add(&page)).await?;
 
-    let mut overview = tally.overview(walk.why_partial(interrupted).as_deref(), &context);
+    let mut overview = tally.overview(walk.why_partial(interrupted).as_deref());
+    overview.findings = survey::findings(&tally, &context);
     overview.notes.extend(walk.notes.iter().cloned());
     if args.prometheus {
         io::stdout().write_all(survey::to_prometheus(&overview)?.as_bytes())?;

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::Change;
-use crate::advice::Context;
 use crate::clock::Moment;
 use crate::key::{Naming, Style};
 use crate::overview::Group;
@@ -56,7 +55,7 @@ impl PreviewBuilder {
 
     /// `partial` says why the walk did not reach its end.
     pub fn finish(self, partial: Option<&str>) -> Preview {
-        let overview = self.tally.overview(partial, &Context::default());
+        let overview = self.tally.overview(partial);
         let keyspace = overview.keyspace.unwrap_or_default();
         Preview {
             keys: keyspace.keys,

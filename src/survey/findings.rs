@@ -14,7 +14,8 @@ use crate::units::{Count, Size};
 const USUALLY: u64 = 4;
 const FOR_OTHER_TYPES: &str = "Split it into several smaller keys, and delete it with UNLINK.";
 
-pub(super) fn of(tally: &Tally, context: &Context) -> Vec<Finding> {
+/// The findings that `context` does not mute.
+pub fn findings(tally: &Tally, context: &Context) -> Vec<Finding> {
     let by_group = || tally.by_group.iter().map(|(&id, counts)| (id, counts));
     let bursts = tally.expiries.bursts(tally.began, tally.thresholds.avalanche_keys);
     let findings = [

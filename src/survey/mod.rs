@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{self, Receiver};
 
+pub use findings::findings;
 pub use prometheus::to_prometheus;
 pub use scanner::Scanner;
 pub use shards::{Database, OpenShard, Shard, discover};

@@ -10,8 +10,7 @@ use std::sync::Arc;
 use redis_protocol::redis_keyslot;
 
 use super::expiries::Expiries;
-use super::{Page, Sample, findings};
-use crate::advice::Context;
+use super::{Page, Sample};
 use crate::clock::Moment;
 use crate::key::{GroupId, Grouper, Naming, Style, escape, is_general, shorten};
 use crate::overview::{BigKey, Group, Keyspace, Overview};
@@ -219,8 +218,8 @@ impl Tally {
         }
     }
 
-    /// The report. `partial` says why the walk did not reach its end.
-    pub fn overview(&self, partial: Option<&str>, context: &Context) -> Overview {
+    /// The report, without findings. `partial` says why the walk did not reach its end.
+    pub fn overview(&self, partial: Option<&str>) -> Overview {
         let now = Moment::now();
         let rows = |ranking: &Ranking| {
             Vec::from_iter(ranking.0.iter().map(|entry| entry.row(&self.naming, now)))
@@ -239,7 +238,6 @@ impl Tally {
         let partial = partial.map(|why| format!("PARTIAL: {why}, so keys are missing."));
         Overview {
             masked: self.is_masked(),
-            findings: findings::of(self, context),
             big_keys: rows(&self.by_memory),
             big_keys_by_elements: rows(&self.by_elements),
             groups: self.groups(),
