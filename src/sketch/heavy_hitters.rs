@@ -71,7 +71,8 @@ pub struct Sketch<P> {
 impl<P> Default for Sketch<P> {
     fn default() -> Self {
         Self {
-            tracked: HashTable::with_capacity(CAPACITY),
+            // Most look-ups fail. In a sparse table they do so at once, without loading an entry.
+            tracked: HashTable::with_capacity(2 * CAPACITY),
             entries: Vec::with_capacity(CAPACITY),
             free: Vec::new(),
             cells: vec![Weight::default(); CELLS].into(),
@@ -84,7 +85,7 @@ impl<P> Default for Sketch<P> {
 impl<P: Default> Sketch<P> {
     /// Counts one request. Returns the key's entry if it is tracked, with a default payload if
     /// it was not until now.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, hash: u64, name: &[u8], bytes: u64) -> Option<&mut Entry<P>> {
         let weight = Weight { requests: 1, bytes };
         let found = self.tracked.find(hash, |&place| self.entries[usize::from(place)].hash == hash);
@@ -152,7 +153,9 @@ impl<P: Default> Sketch<P> {
     }
 
     fn evict(&mut self) {
-        let (mut places, scale) = self.ranking();
+        let (mut places, scale) = self.ranking(|_, others| {
+            others.select_nth_unstable(SURVIVORS - LEADERS);
+        });
         let mut highest = 0;
         for place in places.split_off(SURVIVORS) {
             let entry = &mut self.entries[usize::from(place)];
@@ -174,7 +177,7 @@ impl<P: Default> Sketch<P> {
     /// Starts counting from zero. Keys that stood out stay tracked, and `reset` gets their entries
     /// as they were.
     pub fn next_round(&mut self, mut reset: impl FnMut(&mut Entry<P>)) {
-        let (places, _) = self.ranking();
+        let (places, _) = self.ranking(sort_both);
         self.tracked.clear();
         for place in places {
             let entry = &mut self.entries[usize::from(place)];
@@ -196,7 +199,7 @@ impl<P: Default> Sketch<P> {
 
     /// The keys that were tracked and used in this round, those most worth keeping first.
     pub fn entries(&self) -> impl Iterator<Item = &Entry<P>> {
-        let places = self.ranking().0.into_iter();
+        let places = self.ranking(sort_both).0.into_iter();
         places.map(|place| &self.entries[usize::from(place)]).filter(|e| e.weight.requests > 0)
     }
 
@@ -206,7 +209,8 @@ impl<P: Default> Sketch<P> {
     }
 
     /// The leaders of this round, and then the others by their weight over the last rounds.
-    fn ranking(&self) -> (Vec<u16>, Scale) {
+    /// `order` arranges the ranks within each of the two, as far as the caller needs.
+    fn ranking(&self, order: impl FnOnce(&mut [u64], &mut [u64])) -> (Vec<u16>, Scale) {
         // The entries are read once, and in order: they do not fit the nearest caches.
         let tracked = self.entries.iter().zip(0..).filter(|(entry, _)| entry.is_tracked);
         let mut total = Weight::default();
@@ -215,7 +219,9 @@ impl<P: Default> Sketch<P> {
             let bonus = Weight { requests: entry.bonus, bytes: 0 };
             (entry.at_most().plus(bonus), entry.past_weight, place)
         });
-        let weights: Vec<(Weight, Weight, u16)> = weights.collect();
+        let mut collected: Vec<(Weight, Weight, u16)> = Vec::with_capacity(self.tracked.len());
+        collected.extend(weights);
+        let weights = collected;
         let scale = Scale((total.bytes / total.requests.max(1)).max(1));
 
         // One number for each, with its place in `weights` at the bottom, sorts fastest.
@@ -229,10 +235,14 @@ impl<P: Default> Sketch<P> {
             }
         }
         let (leaders, others) = ranks.split_at_mut(LEADERS.min(weights.len()));
-        leaders.sort_unstable();
-        others.sort_unstable();
+        order(leaders, others);
         (ranks.into_iter().map(|rank| weights[usize::from(rank as u16)].2).collect(), scale)
     }
+}
+
+fn sort_both(leaders: &mut [u64], others: &mut [u64]) {
+    leaders.sort_unstable();
+    others.sort_unstable();
 }
 
 /// The table takes a hash's lowest and highest bits, so the cell takes others.

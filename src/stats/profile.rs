@@ -24,6 +24,8 @@ pub(super) struct Profile {
     pub kind: Kind,
     /// What Redis typically needs for the smallest request of this command.
     pub base_nanos: u16,
+    /// Whether it is as simple as GET or SET: always quick, and no change to a collection's length.
+    pub is_simple: bool,
 }
 
 /// How a reply says that there was nothing to read.
@@ -127,15 +129,19 @@ impl Profile {
             _ => Kind::Ordinary,
         };
         let if_unlisted = if command.is_in("write") { Length::Unknown } else { Length::Unchanged };
+        let (length, cost) = (length(name).unwrap_or(if_unlisted), cost(command));
+        let writes = if kind == Kind::Script { Writes::Never } else { writes(name) };
         Self {
             value_type: ValueType::of(command),
             absence: absence(name),
-            length: length(name).unwrap_or(if_unlisted),
+            length,
             arguments: arguments(name),
-            writes: if kind == Kind::Script { Writes::Never } else { writes(name) },
-            cost: cost(command),
+            writes,
+            cost,
             kind,
-            base_nanos: if kind == Kind::Script { 10_000 } else { 2_000 },
+            base_nanos: if kind == Kind::Script { 10_000 } else { 1_500 },
+            is_simple: (cost, length, writes)
+                == (Cost::Constant, Length::Unchanged, Writes::Always),
         }
     }
 }

@@ -5,7 +5,6 @@ use super::labels::KeyRef;
 use crate::clock::Moment;
 use crate::resp::Shape;
 use crate::stats::profile::{Profile, Writes};
-use crate::stats::timing::nominal_nanos;
 use crate::stats::{Call, Handling, KeyTraffic, KeyUse, Span};
 
 /// What Redis typically needs for one of several keys in a request, besides copying its bytes.
@@ -60,22 +59,22 @@ impl<'a> KeyAccess<'a> {
         used: &'a KeyUse<'a>,
         key: KeyRef<'a>,
         caller: CallerId,
+        call_nanos: u64,
     ) -> Self {
         let answer = used.part.as_ref().filter(|part| !part.is_error() && !call.aborted);
-        let whole = nominal_nanos(call, profile);
-        let shared = || whole.min(SHARED_KEY_NANOS + (used.bytes_in + used.bytes_out) / 4);
+        let shared = || call_nanos.min(SHARED_KEY_NANOS + (used.bytes_in + used.bytes_out) / 4);
         Self {
             effect: Effect::of(call, profile, used),
             is_refused: call.handling == Handling::Refused,
             miss: answer.and_then(|part| profile.absence.is_miss(part)),
-            nanos: if used.bytes_in == call.bytes_in { whole } else { shared() },
-            ..Self::plain(call.at, used, key, caller)
+            nanos: if used.bytes_in == call.bytes_in { call_nanos } else { shared() },
+            ..Self::read(call.at, used, key, caller)
         }
     }
 
     /// A read of which nothing more is known.
     #[inline]
-    pub fn plain(at: Moment, used: &'a KeyUse<'a>, key: KeyRef<'a>, caller: CallerId) -> Self {
+    pub fn read(at: Moment, used: &'a KeyUse<'a>, key: KeyRef<'a>, caller: CallerId) -> Self {
         Self {
             at,
             key,
@@ -101,7 +100,7 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, access: &KeyAccess) {
         self.nanos += access.nanos;
         match access.effect {

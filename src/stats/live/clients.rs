@@ -37,15 +37,22 @@ pub(super) struct CallCounts {
 impl CallCounts {
     #[inline]
     pub fn record(&mut self, call: &Call, nanos: u64) {
-        let calls = &mut self.calls;
-        calls.requests += 1;
-        calls.bytes_in += call.bytes_in;
-        let Some(reply) = &call.reply else { return calls.unattributed += 1 };
-        calls.bytes_out += reply.shape.bytes;
-        self.nanos += nanos;
-        if reply.shape.is_error() {
-            *class_of(&mut calls.errors, call, reply.error_code.unwrap_or_default()) += 1;
+        self.record_success(call.bytes_in, call.reply.map_or(0, |reply| reply.shape.bytes), nanos);
+        match &call.reply {
+            Some(reply) if reply.shape.is_error() => {
+                *class_of(&mut self.calls.errors, call, reply.error_code.unwrap_or_default()) += 1;
+            }
+            Some(_) => {}
+            None => self.calls.unattributed += 1,
         }
+    }
+
+    #[inline]
+    pub fn record_success(&mut self, bytes_in: u64, bytes_out: u64, nanos: u64) {
+        self.calls.requests += 1;
+        self.calls.bytes_in += bytes_in;
+        self.calls.bytes_out += bytes_out;
+        self.nanos += nanos;
     }
 
     pub fn to_calls(self) -> Calls {
@@ -130,7 +137,7 @@ impl Default for Clients {
 }
 
 impl Clients {
-    #[inline]
+    #[inline(always)]
     pub fn caller(&mut self, client: &Arc<Client>, command: Command) -> CallerId {
         let address = Arc::as_ptr(client);
         let mixed = (address.addr() as u64 ^ command.index() as u64).wrapping_mul(0x9e37_79b9);

@@ -4,7 +4,7 @@ use hdrhistogram::Histogram;
 
 use super::grown_to;
 use crate::command::Command;
-use crate::stats::{Call, Calls, CommandCounts, Distribution};
+use crate::stats::{Calls, CommandCounts, Distribution, Reply};
 
 /// By the command's index. A command takes memory once it is used.
 #[derive(Debug, Default)]
@@ -17,14 +17,21 @@ struct Row {
 }
 
 impl Commands {
-    #[inline]
-    pub fn record(&mut self, call: &Call) {
-        let Some(reply) = &call.reply else { return };
-        let row = grown_to(&mut self.0, call.command.index()).get_or_insert_default();
+    #[inline(always)]
+    pub fn record(&mut self, command: Command, reply: &Reply) {
+        let row = match self.0.get_mut(command.index()) {
+            Some(Some(row)) => row,
+            _ => self.add_row(command),
+        };
         row.reply_bytes.record(reply.shape.bytes);
         if let Some(latency) = reply.latency {
             row.latency.record(latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros()));
         }
+    }
+
+    #[cold]
+    fn add_row(&mut self, command: Command) -> &mut Row {
+        grown_to(&mut self.0, command.index()).get_or_insert_default()
     }
 
     /// `calls` are by the command's index.

@@ -7,7 +7,7 @@ use super::callers::CallerCounts;
 use super::labels::Labels;
 use crate::clock::Moment;
 use crate::key::{GroupId, Grouper, Naming, escape};
-use crate::sketch::FrequentItems;
+use crate::sketch::{FrequentItems, Weight};
 use crate::stats::intent::Ttl;
 use crate::stats::{Deadline, Expiry, Group, GroupTotal, Intent, KeyTraffic, Span};
 
@@ -57,7 +57,7 @@ struct Events {
 }
 
 impl Events {
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, access: &KeyAccess) {
         self.count += 1;
         extend_span(&mut self.seen, access.at);
@@ -76,12 +76,12 @@ impl Groups {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(&mut self, key: &[u8]) -> GroupId {
         self.grouper.group(key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, access: &KeyAccess) {
         let row = grown_to(&mut self.rows, access.key.group.index());
         row.id = access.key.group;
@@ -107,7 +107,7 @@ impl Groups {
     }
 
     /// Follows [`Groups::record`] for a write that took effect.
-    #[inline]
+    #[inline(always)]
     pub fn record_write(&mut self, access: &KeyAccess, intent: &Intent) {
         let row = &mut self.rows[access.key.group.index()];
         let (slot, tag) = (access.key.hash as usize % TTL_SLOTS, (access.key.hash >> 32) as u32);
@@ -139,6 +139,11 @@ impl Groups {
             *word |= mask;
             row.deadlines.add(deadline);
         }
+    }
+
+    /// Of all keys in this slice.
+    pub fn load(&self) -> Weight {
+        self.rows.iter().map(|row| row.tally().weight()).fold(Weight::default(), Weight::plus)
     }
 
     /// Whether a key of this slice found no space for its group.

@@ -65,6 +65,12 @@ impl HeavyOperations {
             || profile.cost == Cost::Keyspace
     }
 
+    /// Whether a call of constant cost, with `bytes` in and out together, is of no interest here.
+    #[inline(always)]
+    pub fn is_light(&self, reply: &Reply, bytes: u64) -> bool {
+        bytes < self.heavy_bytes && reply.latency.is_none_or(|latency| latency < self.slow)
+    }
+
     /// Whether [`HeavyOperations::note_key`] found the call heavy.
     #[inline]
     pub fn has_key(&self) -> bool {

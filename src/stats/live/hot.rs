@@ -40,7 +40,7 @@ pub(super) struct KeyCounts {
 }
 
 impl KeyCounts {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, access: &KeyAccess) {
         let uses = &mut self.uses;
         uses.outcomes.record(access);

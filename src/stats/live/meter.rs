@@ -17,10 +17,12 @@ use crate::stats::{Call, Span, Stall};
 
 /// Of a transaction's commands that can be slow, and of the unexplained stalls of a slice.
 const CAPACITY: usize = 32;
+/// What adding an element to a collection typically takes, on top of its nominal time.
+const ADDED_ELEMENT_NANOS: u64 = 300;
 
 #[derive(Debug)]
 pub(super) struct Meter {
-    timing: Timing<TimedCall>,
+    pub timing: Timing<TimedCall>,
     hasher: ahash::RandomState,
     /// The call that is being recorded, if it can be slow.
     pub current: TimedCall,
@@ -42,11 +44,6 @@ impl Meter {
             queued_by: Weak::new(),
             unexplained: Vec::new(),
         }
-    }
-
-    #[inline]
-    pub fn is_new_read(&self, call: &Call) -> bool {
-        self.timing.is_new_read(call)
     }
 
     /// Returns whether it is time to call [`Meter::settle`].
@@ -90,7 +87,8 @@ impl Meter {
 
     fn expected_cost(&self, call: &Call, profile: &Profile) -> ExpectedCost {
         if profile.cost < Cost::Varies {
-            return ExpectedCost::ByElements(timing::elements(call));
+            let adding = u64::from(call.intent.elements) * ADDED_ELEMENT_NANOS;
+            return ExpectedCost::BySize((self.current.nominal_nanos + adding) / 1000);
         }
         let (key, script) = (self.current.first_key(), self.current.script_hash);
         let is_script = script != 0;

@@ -42,9 +42,10 @@ use scripts::Scripts;
 use slow::{SlowCommands, TimedCall, TimedKey};
 
 use super::profile::{Cost, Length, PROFILES, Profile};
-use super::timing::{Timeline, can_be_slow, nominal_nanos};
+use super::timing::{Timeline, can_be_slow};
 use super::{
-    Call, Counts, GroupTotal, KeyUse, NodeCounts, NodeNames, ProbedSize, Span, Thresholds,
+    Call, Counts, GroupTotal, Handling, KeyUse, NodeCounts, NodeNames, ProbedSize, Reply, Span,
+    Thresholds,
 };
 use crate::clock::Moment;
 use crate::command::{Command, CommandMap};
@@ -62,6 +63,8 @@ pub(super) struct Live {
     profiles: &'static CommandMap<Profile>,
     hasher: ahash::RandomState,
     stampede_threshold: u64,
+    /// Whether the fast path has counted the call that [`Live::record_call`] is about to get.
+    is_call_counted: bool,
     clients: Clients,
     commands: Commands,
     groups: Groups,
@@ -73,7 +76,7 @@ pub(super) struct Live {
     meter: Meter,
     scripts: Scripts,
     slow: SlowCommands,
-    /// By the node's number.
+    /// By the node's number. Node 0, which without a cluster is the only one, has all the rest.
     nodes: Vec<Weight>,
     node_names: NodeNames,
 }
@@ -89,6 +92,7 @@ impl Live {
             profiles: &PROFILES,
             hasher: ahash::RandomState::new(),
             stampede_threshold: thresholds.stampede_requests,
+            is_call_counted: false,
             clients: Clients::default(),
             commands: Commands::default(),
             groups: Groups::new(naming),
@@ -115,26 +119,104 @@ impl Live {
 
     #[inline]
     pub fn record_key(&mut self, call: &Call, used: &KeyUse) {
+        let profile = &self.profiles[call.command];
+        match &call.reply {
+            Some(reply) if self.is_simple(call, profile, reply, used) => {
+                self.record_simple(call, profile, reply, used);
+            }
+            _ => self.record_any_key(call, profile, used),
+        }
+    }
+
+    /// Whether this is what most traffic is: a quick, small and successful request on one key.
+    #[inline(always)]
+    fn is_simple(&self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) -> bool {
+        profile.is_simple
+            && call.handling == Handling::Forwarded
+            && !call.aborted
+            && matches!(reply.shape.kind, b'$' | b'+' | b':' | b'_')
+            && used.bytes_in == call.bytes_in
+            && used.part.is_some()
+            && self.heavy.is_light(reply, call.bytes_in + reply.shape.bytes)
+    }
+
+    /// The fast path. It counts the key and the call together, exactly as the general path would.
+    #[inline(always)]
+    fn record_simple(&mut self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) {
+        let caller = self.clients.caller(call.client, call.command);
+        let bytes = call.bytes_in + reply.shape.bytes;
+        let nanos = self.meter.timing.scalar_nanos(call.at, profile, bytes);
+        self.clients.counts(caller).record_success(call.bytes_in, reply.shape.bytes, nanos);
+        self.commands.record(call.command, reply);
+        self.is_call_counted = true;
+
+        let access = self.count_key(call, used, |key| KeyAccess {
+            effect: if used.write { Effect::Write } else { Effect::Read },
+            miss: profile.absence.is_miss(&reply.shape),
+            nanos,
+            ..KeyAccess::read(call.at, used, key, caller)
+        });
+        let wrote = used.write && !reply.shape.is_null();
+        self.record_caching(call, &access, wrote);
+        if self.big.may_qualify(used) {
+            // A copy, so that `access` can stay in registers for all other requests.
+            self.record_size(call, &{ access }, wrote);
+        }
+        if self.meter.timing.is_new_read(call) {
+            self.start_read(call, profile, false);
+        }
+    }
+
+    /// Counts a key in the sketch, in its group and in its node.
+    #[inline(always)]
+    fn count_key<'a>(
+        &mut self,
+        call: &Call,
+        used: &'a KeyUse<'a>,
+        describe: impl FnOnce(KeyRef<'a>) -> KeyAccess<'a>,
+    ) -> KeyAccess<'a> {
+        let (hash, bytes) = (self.hash(call.db, used.name), used.bytes_in + used.bytes_out);
+        if call.node != 0 {
+            let node = grown_to(&mut self.nodes, call.node.into());
+            (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
+        }
+
+        let entry = self.hot.add(hash, used.name, bytes);
+        let known = entry.as_ref().filter(|entry| entry.weight.requests > 1);
+        let group = known.map_or_else(|| self.groups.of(used.name), |entry| entry.payload.group());
+        let access =
+            describe(KeyRef { hash, name: used.name, db: call.db, group, node: call.node });
+        if let Some(entry) = entry {
+            entry.payload.record(&access);
+        }
+        self.groups.record(&access);
+        access
+    }
+
+    /// Follows the misses, the rebuilds and the TTLs. `wrote` is true of a write that took effect.
+    #[inline(always)]
+    fn record_caching(&mut self, call: &Call, access: &KeyAccess, wrote: bool) {
+        if wrote {
+            self.groups.record_write(access, &call.intent);
+        }
+        if access.miss == Some(true) {
+            self.rebuilds.record_miss(access.key.hash, access.at);
+        } else if wrote && call.intent.replaces {
+            self.rebuilds.record_write(access);
+        }
+    }
+
+    #[inline(never)]
+    fn record_any_key(&mut self, call: &Call, profile: &Profile, used: &KeyUse) {
         let error = call.reply.as_ref().and_then(|reply| reply.error_code);
         // A redirected client asks again, and this node does not have the key.
         if matches!(error, Some(b"MOVED" | b"ASK" | b"REDIRECT")) {
             return;
         }
-        let profile = &self.profiles[call.command];
-        let (hash, bytes) = (self.hash(call.db, used.name), used.bytes_in + used.bytes_out);
-        let node = grown_to(&mut self.nodes, call.node.into());
-        (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
-
-        let entry = self.hot.add(hash, used.name, bytes);
-        let known = entry.as_ref().filter(|entry| entry.weight.requests > 1);
-        let group = known.map_or_else(|| self.groups.of(used.name), |entry| entry.payload.group());
-        let key = KeyRef { hash, name: used.name, db: call.db, group, node: call.node };
         let caller = self.clients.caller(call.client, call.command);
-        let access = KeyAccess::new(call, profile, used, key, caller);
-        if let Some(entry) = entry {
-            entry.payload.record(&access);
-        }
-        self.groups.record(&access);
+        let nanos = self.meter.timing.nominal_nanos(call, profile);
+        let access = self
+            .count_key(call, used, |key| KeyAccess::new(call, profile, used, key, caller, nanos));
         if can_be_slow(call, profile) {
             self.meter.current.add_key(&access);
         }
@@ -143,14 +225,7 @@ impl Live {
         let ran = error.is_none() && !call.aborted;
         let wrote =
             access.effect == Effect::Write && ran && !used.part.is_some_and(|part| part.is_null());
-        if wrote {
-            self.groups.record_write(&access, &call.intent);
-        }
-        if access.miss == Some(true) {
-            self.rebuilds.record_miss(&access);
-        } else if wrote && call.intent.replaces {
-            self.rebuilds.record_write(&access);
-        }
+        self.record_caching(call, &access, wrote);
 
         let mut elements = None;
         if ran && (profile.length != Length::Unchanged || self.big.may_qualify(used)) {
@@ -178,7 +253,7 @@ impl Live {
         let key = KeyRef { hash: self.hash(db, name), name, db, group: self.groups.of(name), node };
         let used = &KeyUse::of_name(name);
         let caller = self.clients.caller(probed.client, command);
-        let access = KeyAccess::plain(probed.at, used, key, caller);
+        let access = KeyAccess::read(probed.at, used, key, caller);
         self.groups.keep_name(key.group);
         self.lengths.record_probed(&access, elements);
         let size = Size { elements, ..Size::default() };
@@ -187,13 +262,20 @@ impl Live {
 
     #[inline]
     pub fn record_call(&mut self, call: &Call) {
+        if !std::mem::take(&mut self.is_call_counted) {
+            self.record_any_call(call);
+        }
+    }
+
+    #[inline(never)]
+    fn record_any_call(&mut self, call: &Call) {
         let profile = &self.profiles[call.command];
         let caller = self.clients.caller(call.client, call.command);
-        let nanos = nominal_nanos(call, profile);
+        let nanos = self.meter.timing.nominal_nanos(call, profile);
         self.clients.counts(caller).record(call, nanos);
-        self.commands.record(call);
+        call.reply.iter().for_each(|reply| self.commands.record(call.command, reply));
         let can_be_slow = can_be_slow(call, profile);
-        if self.meter.is_new_read(call) {
+        if self.meter.timing.is_new_read(call) {
             self.start_read(call, profile, can_be_slow);
         }
         if can_be_slow {
@@ -248,7 +330,8 @@ impl Live {
 
     /// The slice so far. Its lists are neither sorted nor trimmed.
     pub fn to_slice(&self, span: Span) -> Slice {
-        let used = self.nodes.iter().zip(0..=u16::MAX);
+        let loads = self.node_loads();
+        let used = loads.iter().zip(0..=u16::MAX);
         let name =
             |(load, node): (&Weight, _)| (load.requests > 0).then(|| (self.node_names)(node))?;
         let labels = Labels {
@@ -266,7 +349,7 @@ impl Live {
             commands: self.commands.rows(&self.clients.calls_by_command()),
             clients: self.clients.rows(&labels.clients),
             client_floor: self.clients.floor(),
-            nodes: labels.nodes.iter().zip(&self.nodes).filter_map(node).collect(),
+            nodes: labels.nodes.iter().zip(&loads).filter_map(node).collect(),
             scripts: self.scripts.rows(&labels),
             slow: self.slow.rows(&labels),
             heavy: self.heavy.rows(&labels),
@@ -277,6 +360,14 @@ impl Live {
             ..Counts::default()
         };
         Slice { counts, keys: SliceKeys::new(&self.hot, labels) }
+    }
+
+    fn node_loads(&self) -> Vec<Weight> {
+        let (mut loads, all) = (self.nodes.clone(), self.groups.load());
+        let others = loads.iter().copied().fold(Weight::default(), Weight::plus);
+        *grown_to(&mut loads, 0) =
+            Weight { requests: all.requests - others.requests, bytes: all.bytes - others.bytes };
+        loads
     }
 
     /// Each group's counts since the start. A name can come more than once.
@@ -323,9 +414,9 @@ fn add_key_time(
     let key = timed.key.view();
     if hot.get_mut(key.hash).is_none() && nanos >= slow::LEAST_MICROS * 1000 {
         let used = &KeyUse { bytes_in, bytes_out, ..KeyUse::of_name(key.name) };
-        let plain = KeyAccess::plain(at, used, key, caller);
+        let read = KeyAccess::read(at, used, key, caller);
         let entry = hot.track_after_add(key.hash, key.name, bytes_in + bytes_out);
-        entry.payload.record(&KeyAccess { effect, nanos: nominal_nanos, ..plain });
+        entry.payload.record(&KeyAccess { effect, nanos: nominal_nanos, ..read });
     }
     if let Some(entry) = hot.get_mut(key.hash) {
         entry.payload.add_time(nanos);

@@ -67,8 +67,7 @@ impl Default for Rebuilds {
 }
 
 impl Rebuilds {
-    pub fn record_miss(&mut self, access: &KeyAccess) {
-        let (hash, at) = (access.key.hash, access.at);
+    pub fn record_miss(&mut self, hash: u64, at: Moment) {
         let (run, tag) = (&mut self.runs[slot(hash)], &mut self.tags[slot(hash)]);
         let age = at.since(run.last_miss);
         if run.hash == hash && run.writes == 0 && age <= AT_ONCE {
@@ -84,10 +83,10 @@ impl Rebuilds {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record_write(&mut self, access: &KeyAccess) {
         if self.tags[slot(access.key.hash)] == access.key.hash as u32 {
-            self.continue_run(access);
+            self.continue_run(&{ *access });
         }
     }
 

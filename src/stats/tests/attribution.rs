@@ -108,7 +108,7 @@ fn refusals_are_counted_for_each_key_and_client() {
     stage.run("GET k", NULL).handling = Handling::Refused;
     stage.over(1, 9, |stage, _| _ = stage.fail("GET k", "ERR"));
     let (traffic, window) = (hot(&stage, "k").tally, stage.snapshot().window);
-    assert_eq!((traffic.refused, traffic.reached_redis(), traffic.time_micros), (9, 1, 2));
+    assert_eq!((traffic.refused, traffic.reached_redis(), traffic.time_micros), (9, 1, 4));
     assert_eq!((window.keys().refused, window.clients[0].calls.reached_redis()), (9, 1));
 }
 
@@ -116,7 +116,7 @@ fn refusals_are_counted_for_each_key_and_client() {
 fn parts_add_up_and_equal_clients_are_not_blamed() {
     let mut stage = Stage::default();
     let crowd = |stage: &mut Stage, at: u64| {
-        let line = if at % 7 == 0 { "SET k v" } else { "GET k" };
+        let line = if at.is_multiple_of(7) { "SET k v" } else { "GET k" };
         stage.client(&format!("c{}", at % 30)).run(line, OK);
     };
     stage.over(240, 4200, crowd);

@@ -270,3 +270,27 @@ fn collections_that_grow_side_by_side_keep_their_lengths() {
     });
     assert!((0..8).all(|key| big(&stage, &format!("set:{key}")).elements == Some(40)));
 }
+
+#[test]
+fn the_fast_path_counts_as_the_general_one_does() {
+    // `Unlinked` is counted like `Forwarded`, but never takes the fast path.
+    let [fast, general] = [Handling::Forwarded, Handling::Unlinked].map(|handling| {
+        let (mut stage, mut random) = (Stage::default(), fastrand::Rng::with_seed(3));
+        stage.handling = handling;
+        stage.over(7, 5000, |stage, _| {
+            let (key, size) = (random.u8(..10), random.u64(1..9000));
+            match stage.client(["a", "b"][random.usize(..2)]) {
+                stage if size < 4000 => stage.run(&format!("GET k:{key}"), NULL),
+                stage if size < 6000 => stage.run(&format!("GET k:{key}"), bulk(size)),
+                stage if size < 7000 => stage.run(&format!("SET k:{key} v"), OK),
+                stage if size < 8000 => stage.run(&format!("SET k:{key} v NX EX 60"), NULL),
+                stage => stage.run(&format!("SETEX k:{key} 60 v"), OK),
+            };
+        });
+        let mut window = stage.snapshot().window;
+        window.hot_keys.sort_by_key(|row| row.key.id());
+        window.big_keys.sort_by_key(|row| row.key.id());
+        window
+    });
+    assert_eq!(fast, general);
+}

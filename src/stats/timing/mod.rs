@@ -1,7 +1,7 @@
 //! Estimates how long Redis worked on each request, from the times of requests and replies alone.
 //!
 //! A request's latency is the round trip, plus its wait behind other requests, plus its own work.
-//! Most requests are far too quick to measure, and get a [`nominal_nanos`] from their size. The
+//! Most requests are far too quick to measure, and get a *nominal* time from their size. The
 //! others show as *silences*: Redis runs one command at a time, so while it works on a slow one it
 //! answers nobody, and then it answers everybody at once.
 //!
@@ -34,7 +34,10 @@ use crate::clock::Moment;
 /// A request or reply with fewer elements than this takes too little time to measure.
 const MEASURABLE_ELEMENTS: u64 = 256;
 /// What Redis typically needs to put one element into a reply.
-const ELEMENT_NANOS: u64 = 60;
+const ELEMENT_NANOS: u64 = 80;
+/// After a pause of this many microseconds, a request finds the processor's caches cold.
+const IDLE_MICROS: u64 = 200;
+const COLD_NANOS: u64 = 3_000;
 /// A cheap request that waits for less than this is not worth a visit to the shared timeline.
 const WITNESS_MICROS: u64 = 1_000;
 /// A request or reply of this size can be slow because of the network or the client.
@@ -44,18 +47,6 @@ const MAX_SUSPECTS: usize = 256;
 const SETTLE_INTERVAL: Duration = Duration::from_millis(2);
 const SHARE_INTERVAL: Duration = Duration::from_millis(100);
 const NEVER: Moment = Moment(u64::MAX);
-
-/// The time that Redis typically needs for a request that is too quick to measure.
-#[inline]
-pub(super) fn nominal_nanos(call: &Call, profile: &Profile) -> u64 {
-    match &call.reply {
-        Some(reply) if call.handling.reaches_redis() => {
-            let copying = (call.bytes_in + reply.shape.bytes) / 4;
-            u64::from(profile.base_nanos) + copying + elements(call) * ELEMENT_NANOS
-        }
-        _ => 0,
-    }
-}
 
 /// Whether the call's command, or its size, could make it slow.
 #[inline]
@@ -80,8 +71,8 @@ pub(super) struct Suspect<P> {
 /// How the cost of a request can be foreseen.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ExpectedCost {
-    /// From the number of elements that it carried, as for HGETALL.
-    ByElements(u64),
+    /// From its size, as for HGETALL. This is its typical time in microseconds.
+    BySize(u64),
     /// Only from earlier requests like it, as for LPOS or a script.
     Learned(Signature),
 }
@@ -134,6 +125,25 @@ impl<P> Timing<P> {
             next_ticket: 0,
             due: NEVER,
         }
+    }
+
+    /// The time that Redis typically needs for a request that is too quick to measure.
+    #[inline]
+    pub fn nominal_nanos(&self, call: &Call, profile: &Profile) -> u64 {
+        match &call.reply {
+            Some(reply) if call.handling.reaches_redis() => {
+                self.scalar_nanos(call.at, profile, call.bytes_in + reply.shape.bytes)
+                    + elements(call) * ELEMENT_NANOS
+            }
+            _ => 0,
+        }
+    }
+
+    /// The same for a request without elements, of `bytes` in and out together.
+    #[inline]
+    pub fn scalar_nanos(&self, at: Moment, profile: &Profile, bytes: u64) -> u64 {
+        let cold = if at.0 > self.last_read.0 + IDLE_MICROS { COLD_NANOS } else { 0 };
+        u64::from(profile.base_nanos) + cold + bytes / 4
     }
 
     /// Whether the call is the first of a read from Redis, which [`Timing::start_read`] must see.
@@ -198,7 +208,7 @@ impl<P> Timing<P> {
             return;
         }
         let claim = match suspect.cost {
-            ExpectedCost::ByElements(count) => Claim::by_size(count * ELEMENT_NANOS / 1000),
+            ExpectedCost::BySize(micros) => Claim::by_size(micros),
             ExpectedCost::Learned(signature) => self.usual.claim(signature, span.last),
         };
         self.next_ticket += 1;

@@ -142,7 +142,7 @@ fn time_spent_in_keyweir_is_not_time_in_redis() {
     (stage.latency, stage.held) = (Duration::from_micros(400_200), Duration::from_millis(400));
     stage.run("GET k", NULL).run("LPOS list x", NULL).wait(500).run("GET k", NULL);
     let counts = stage.snapshot().window;
-    assert!(counts.calls().time_micros < 20);
+    assert!(counts.calls().time_micros < 30);
     assert!(counts.stalls.is_empty() && counts.heavy.is_empty() && counts.unexplained.is_empty());
 }
 

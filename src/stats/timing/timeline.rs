@@ -55,18 +55,19 @@ pub(super) enum Role {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Claim {
     pub usual: Option<u64>,
-    /// Anything more is taken for noise, unless it is very slow and `may_be_very_slow`.
+    /// Anything more is taken for noise, such as a wait for the processor.
     pub limit: u64,
-    pub may_be_very_slow: bool,
+    /// The limit for a part that is very slow, and so unlikely to be noise.
+    pub very_slow_limit: u64,
 }
 
 impl Claim {
-    pub const UNKNOWN: Self = Self { usual: None, limit: u64::MAX, may_be_very_slow: true };
+    pub const UNKNOWN: Self = Self { usual: None, limit: u64::MAX, very_slow_limit: u64::MAX };
 
-    /// For a request whose size says what it typically costs. Large elements, a slow machine and
-    /// the transfer can make it take many times that.
+    /// For a request whose size says what it typically costs. Its latency also holds the transfer,
+    /// hence the low limit. A very large collection misses the processor's caches, and costs more.
     pub fn by_size(usual: u64) -> Self {
-        Self { usual: Some(usual), limit: usual * 32, may_be_very_slow: false }
+        Self { usual: Some(usual), limit: usual * 3 / 2, very_slow_limit: usual * 16 }
     }
 }
 
@@ -215,7 +216,7 @@ impl Timeline {
             let part = part.min(wait.span.last.0 - wait.span.first.0);
             let micros = match round.began_with(wait) {
                 false => part.min(claim.usual.unwrap_or(0)),
-                true if part >= self.slow && claim.may_be_very_slow => part,
+                true if part >= self.slow => part.min(claim.very_slow_limit),
                 true => part.min(claim.limit),
             };
             unexplained = unexplained.saturating_sub(micros);

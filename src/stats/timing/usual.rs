@@ -28,15 +28,15 @@ pub(in crate::stats) struct Signature {
 #[derive(Clone, Copy, Debug, Default)]
 struct Usual {
     hash: u64,
-    /// Roughly the median of the recent runs.
+    /// Roughly the lower quartile of the recent runs.
     micros: u64,
     runs: u32,
     last_outlier: Moment,
 }
 
 impl Usual {
-    /// The most that a run can be charged without being an outlier.
-    fn limit(&self) -> u64 {
+    /// A run that takes longer than this is an outlier.
+    fn outlier_limit(&self) -> u64 {
         self.micros.saturating_mul(4)
     }
 
@@ -45,10 +45,10 @@ impl Usual {
             *self = Self { hash, micros: sample, ..Self::default() };
         }
         // Noise only ever adds to a sample, so a much lower one is believed sooner than a higher.
-        let step = 1 + self.micros / 8;
+        let step = 1 + self.micros / 12;
         self.micros = match sample {
             _ if sample < self.micros / 2 => self.micros / 2,
-            _ if sample < self.micros => sample.max(self.micros - step),
+            _ if sample < self.micros => sample.max(self.micros.saturating_sub(3 * step)),
             _ => sample.min(self.micros + step),
         };
         self.runs = self.runs.saturating_add(1);
@@ -87,14 +87,15 @@ impl UsualCosts {
         let by_script = signature.is_script && usual.micros < self.slow;
         let is_trusted =
             exact.is_some_and(is_trusted) || by_script && family.is_some_and(is_trusted);
-        Claim { usual: Some(usual.micros), limit: usual.limit(), may_be_very_slow: !is_trusted }
+        let very_slow_limit = if is_trusted { usual.outlier_limit() } else { u64::MAX };
+        Claim { usual: Some(usual.micros), limit: usual.micros * 3 / 2, very_slow_limit }
     }
 
     pub fn record(&mut self, signature: Signature, sample: u64, at: Moment) {
         let slow = self.slow;
         for hash in [signature.family, signature.exact] {
             let usual = self.slot(hash);
-            if usual.hash == hash && sample >= slow && sample > usual.limit() {
+            if usual.hash == hash && sample >= slow && sample > usual.outlier_limit() {
                 usual.last_outlier = at;
             }
             usual.record(hash, sample);
