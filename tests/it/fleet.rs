@@ -65,10 +65,10 @@ fn a_proxy_that_is_reached_twice_counts_once() {
     let directory = tempfile::tempdir().unwrap();
     let socket = format!("unix://{}/admin.sock", directory.path().display());
     let proxy = Keyweir::before(&redis.address()).args(&["--admin", &socket]).start();
-    send(&proxy, &gets("k", 5));
+    send(&proxy, &gets("k", 15));
     let by_name = format!("localhost:{}", proxy.admin.number);
     let fleet = overview(&[proxy.admin.address(), by_name, socket]).unwrap();
-    assert_eq!((fleet.hot_keys[0].requests, fleet.proxies.len()), (5, 1));
+    assert_eq!((fleet.hot_keys[0].requests, fleet.proxies.len()), (15, 1));
     assert_eq!(fleet.unanswered, []);
 }
 
@@ -80,11 +80,11 @@ fn plain_and_masked_names_merge() {
     let socket = format!("unix://{}/admin.sock", directory.path().display());
     let masking = Keyweir::before(&redis.address()).args(&["--admin", &socket]).start();
     let plain = Keyweir::before(&redis.address()).config("key_names = 'plain'").start();
-    send(&masking, &gets(SESSION, 5));
-    send(&plain, &gets(SESSION, 7));
+    send(&masking, &gets(SESSION, 15));
+    send(&plain, &gets(SESSION, 17));
     let fleet = overview(&[plain.admin.address(), socket]).unwrap();
     let [key] = &fleet.hot_keys[..] else { panic!("{:?}", fleet.hot_keys) };
-    assert!(key.key.starts_with("session:#") && key.requests == 12, "{key:?}");
+    assert!(key.key.starts_with("session:#") && key.requests == 32, "{key:?}");
     assert!(fleet.masked && fleet.notes.is_empty());
 }
 
@@ -133,7 +133,7 @@ fn each_proxy_that_does_not_answer_is_named_with_the_cause() {
         (impostor("404 Not Found", ""), "HTTP 404"),
         (impostor("200 OK", "<html>"), "not keyweir's admin port"),
         (impostor("200 OK", r#"{"version": 999}"#), "version 999"),
-        (impostor("200 OK", r#"{"version": 1, "masked": "\u001b[2J"}"#), "malformed"),
+        (impostor("200 OK", r#"{"version": 2, "masked": "\u001b[2J"}"#), "malformed"),
     ];
     let addresses = silent.iter().map(|(address, _)| address.clone());
     let fleet = overview(&Vec::from_iter(addresses.chain([proxy.admin.address()]))).unwrap();

@@ -75,11 +75,13 @@ fn keys_of_very_different_cost_are_ranked_and_timed() {
     for round_trip in [60, 2_000] {
         let counts = simulate(requests(&MIXED), round_trip);
         let times = times(&counts);
-        let keys = ["report", "sale:buyers", "cart", "short:list", "page"];
+        let keys = ["report", "sale:buyers", "cart", "short:list"];
         for (key, (_, cost, rate)) in keys.into_iter().zip(MIXED) {
             let ratio = times[key] as f64 / (cost * rate * 10) as f64;
             assert!((0.75..1.33).contains(&ratio), "{key} at {round_trip}: {times:?}");
         }
+        // A GET is too quick to measure, and has only its nominal time.
+        assert!((20_000..80_000).contains(&times["page"]), "{times:?}");
         assert!(times["profile"].max(times["lock"]) < times["page"], "{times:?}");
         assert_eq!(counts.outside_stalls(), []);
         assert_eq!(counts.slow[0].command.name(), "sort");
