@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 
 use super::{ClientIdentity, Counts, Group, Key, Snapshot, Thresholds};
-use crate::key::{MAX_NAME, Naming, Style};
+use crate::key::{MAX_NAME, Naming, Style, is_general};
 
 /// Where names are masked, a key needs this many requests to be shown by name, unless it is big.
 pub const REPEATED_USE: u64 = 10;
@@ -159,19 +159,6 @@ impl Renamer<'_> {
         });
         *client = shown.clone();
     }
-}
-
-/// Whether a pattern has a wildcard, and no word that could be a token. Words that are short, in
-/// one letter case, capitalised, or already masked pass.
-fn is_general(pattern: &str) -> bool {
-    let is_ordinary = |word: &str| {
-        word.len() < 6
-            || word.starts_with('#')
-            || word.bytes().all(|byte| byte.is_ascii_uppercase())
-            || word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
-    };
-    let mut words = pattern.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '#');
-    pattern.contains(['*', '?', '[']) && words.all(is_ordinary)
 }
 
 /// Of the rows with one name, keeps the one that has the largest share of any measure.
