@@ -5,25 +5,34 @@ use serde::ser::{SerializeMap, Serializer};
 
 use super::request::{ApiRequest, Audience, Endpoint};
 use crate::overview::{ProxySnapshot, Sources, Tables};
+use crate::stats::Snapshot;
 
-pub(super) fn answer(sources: &Sources, request: ApiRequest) -> serde_json::Result<Vec<u8>> {
-    let ApiRequest { endpoint, window, limit, audience } = request;
+pub(super) fn answer(sources: &Sources, request: &ApiRequest) -> serde_json::Result<Vec<u8>> {
+    let ApiRequest { endpoint, window, limit, ref filter, audience } = *request;
     let naming = match audience {
         Audience::Local => sources.naming.local(),
         Audience::Network => sources.naming.clone(),
         Audience::Masked => sources.naming.masked(),
     };
-    let ranks_keys = !matches!(endpoint, Endpoint::Findings | Endpoint::Rules | Endpoint::Commands);
-    let snapshot = &sources.snapshot(window, if ranks_keys { limit } else { 1 }, &naming);
-    let tables = Tables::new(&snapshot.counts, limit);
+    let rows = match endpoint {
+        Endpoint::Findings | Endpoint::Rules | Endpoint::Commands => 1,
+        _ if filter.is_empty() => limit,
+        _ => Snapshot::MAX_ROWS,
+    };
+    let snapshot = &sources.snapshot(window, rows, &naming);
+    let tables = Tables::new(&snapshot.counts, limit).matching(filter);
     match endpoint {
         Endpoint::HotKeysByRequests => list(snapshot, "keys", &tables.hot_keys_by_requests()),
         Endpoint::HotKeysByBytes => list(snapshot, "keys", &tables.hot_keys_by_bytes()),
+        Endpoint::HotKeysByTime => list(snapshot, "keys", &tables.hot_keys_by_time()),
         Endpoint::BigKeysByBytes => list(snapshot, "keys", &tables.big_keys_by_bytes()),
         Endpoint::BigKeysByElements => list(snapshot, "keys", &tables.big_keys_by_elements()),
-        Endpoint::Groups => list(snapshot, "groups", &tables.groups()),
+        Endpoint::GroupsByRequests => list(snapshot, "groups", &tables.groups()),
+        Endpoint::GroupsByTime => list(snapshot, "groups", &tables.groups_by_time()),
+        Endpoint::Scripts => list(snapshot, "scripts", &tables.scripts()),
         Endpoint::Findings => {
             let mut findings = snapshot.findings();
+            findings.retain(|finding| filter.matches(finding));
             findings.truncate(limit);
             list(snapshot, "findings", &findings)
         }
@@ -33,9 +42,9 @@ pub(super) fn answer(sources: &Sources, request: ApiRequest) -> serde_json::Resu
         Endpoint::Rules => serde_json::to_vec(&serde_json::json!({
             "policy_hash": snapshot.proxy.policy_hash,
             "policy_error": snapshot.proxy.policy_error,
-            "rules": Vec::from_iter(snapshot.rules.iter().take(limit)),
+            "rules": Vec::from_iter(snapshot.rules.iter().filter(|it| filter.matches(it)).take(limit)),
         })),
-        Endpoint::Overview => serde_json::to_vec(&snapshot.overview(limit)),
+        Endpoint::Overview => serde_json::to_vec(&snapshot.overview_of(tables)),
         Endpoint::Snapshot => serde_json::to_vec(snapshot),
     }
 }

@@ -5,18 +5,24 @@ use std::time::Duration;
 use axum::extract::Query;
 use axum::http::{StatusCode, Uri};
 
+use crate::overview::Filter;
 use crate::stats::{DEFAULT_WINDOW, LOOK_BACK, Snapshot, check_window};
 use crate::units::Period;
 
 const DEFAULT_LIMIT: usize = 100;
+/// Each word is searched for in every row.
+const MAX_FILTER_WORDS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Endpoint {
     HotKeysByRequests,
     HotKeysByBytes,
+    HotKeysByTime,
     BigKeysByBytes,
     BigKeysByElements,
-    Groups,
+    GroupsByRequests,
+    GroupsByTime,
+    Scripts,
     Findings,
     Rules,
     Commands,
@@ -28,12 +34,15 @@ pub(super) enum Endpoint {
 
 /// The path under `/api/v1/`, and the value of `by` if it takes one. Of the entries for one path,
 /// the first is the default.
-const ENDPOINTS: [(&str, Option<&str>, Endpoint); 12] = [
+const ENDPOINTS: [(&str, Option<&str>, Endpoint); 15] = [
     ("hot-keys", Some("requests"), Endpoint::HotKeysByRequests),
     ("hot-keys", Some("bytes"), Endpoint::HotKeysByBytes),
+    ("hot-keys", Some("time"), Endpoint::HotKeysByTime),
     ("big-keys", Some("bytes"), Endpoint::BigKeysByBytes),
     ("big-keys", Some("elements"), Endpoint::BigKeysByElements),
-    ("groups", None, Endpoint::Groups),
+    ("groups", Some("requests"), Endpoint::GroupsByRequests),
+    ("groups", Some("time"), Endpoint::GroupsByTime),
+    ("scripts", None, Endpoint::Scripts),
     ("findings", None, Endpoint::Findings),
     ("rules", None, Endpoint::Rules),
     ("commands", None, Endpoint::Commands),
@@ -43,11 +52,12 @@ const ENDPOINTS: [(&str, Option<&str>, Endpoint); 12] = [
     ("snapshot", None, Endpoint::Snapshot),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ApiRequest {
     pub endpoint: Endpoint,
     pub window: Duration,
     pub limit: usize,
+    pub filter: Filter,
     pub audience: Audience,
 }
 
@@ -79,7 +89,7 @@ impl ApiRequest {
             Endpoint::Snapshot | Endpoint::Findings | Endpoint::Rules | Endpoint::Commands
         );
         let limit = if is_whole { Snapshot::MAX_ROWS } else { DEFAULT_LIMIT };
-        let mut request = Self { endpoint, window, limit, audience };
+        let mut request = Self { endpoint, window, limit, filter: Filter::default(), audience };
 
         let bad = |message| (StatusCode::BAD_REQUEST, message);
         let Query(parameters) = Query::<Vec<(String, String)>>::try_from_uri(uri)
@@ -98,9 +108,20 @@ impl ApiRequest {
                 Ok(limit @ 1..) => self.limit = limit.min(Snapshot::MAX_ROWS),
                 _ => return Err(format!("limit: {value:?} is not a whole number of 1 or more")),
             },
+            "filter" if self.endpoint == Endpoint::Snapshot => {
+                return Err("filter: a snapshot always has all rows".to_owned());
+            }
+            "filter" if value.split_whitespace().count() > MAX_FILTER_WORDS => {
+                return Err(format!("filter: it can have at most {MAX_FILTER_WORDS} words"));
+            }
+            "filter" => self.filter = Filter::new(value),
             "names" if value.eq_ignore_ascii_case("masked") => self.audience = Audience::Masked,
             "names" => return Err(format!("names: {value:?} is not \"masked\"")),
-            _ => return Err(format!("{parameter:?} is not one of by, window, limit and names")),
+            _ => {
+                return Err(format!(
+                    "{parameter:?} is not one of by, window, limit, filter and names"
+                ));
+            }
         }
         Ok(())
     }
@@ -111,8 +132,9 @@ fn ranking(path: &str, wanted: &str) -> Result<Endpoint, String> {
     let choices = Vec::from_iter(of_path.filter_map(|&(_, by, endpoint)| Some((by?, endpoint))));
     match (choices.iter().find(|(by, _)| by.eq_ignore_ascii_case(wanted)), &choices[..]) {
         (Some(&(_, endpoint)), _) => Ok(endpoint),
-        (None, [(one, _), (other, _)]) => {
-            Err(format!("by: {path} are ranked by {one} or {other}, not by {wanted:?}"))
+        (None, [others @ .., (last, _)]) => {
+            let others = Vec::from_iter(others.iter().map(|(by, _)| *by)).join(", ");
+            Err(format!("by: {path} are ranked by {others} or {last}, not by {wanted:?}"))
         }
         (None, _) => Err(format!("by: {path} has only one order")),
     }
@@ -144,7 +166,7 @@ mod tests {
             "hot-keys?by=bytes&window=5M&limit=1000&",
             "hot-keys?by=bytes&window=4m%2060s&limit=+1000",
         ] {
-            assert_eq!(parse(request), Ok(clean), "{request}");
+            assert_eq!(parse(request), Ok(clean.clone()), "{request}");
         }
     }
 
@@ -152,8 +174,10 @@ mod tests {
     fn each_mistake_is_named() {
         for (request, status, words) in [
             ("hotkeys", 404, "has hot-keys, big-keys, groups"),
-            ("hot-keys?by=elements", 400, "by requests or bytes"),
-            ("groups?by=bytes", 400, "only one order"),
+            ("hot-keys?by=elements", 400, "by requests, bytes or time"),
+            ("groups?by=bytes", 400, "by requests or time"),
+            ("clients?by=bytes", 400, "only one order"),
+            ("snapshot?filter=a", 400, "all rows"),
             ("groups?window=soon", 400, "not a duration"),
             ("groups?window=-5", 400, "not a duration"),
             ("groups?window=0", 400, "more than 0s"),

@@ -37,7 +37,7 @@ pub(super) struct AdminState {
     budget: ResponseBudget,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Resource {
     Metrics,
     Api(ApiRequest),
@@ -53,7 +53,7 @@ impl AdminState {
 
     async fn answer(&self, resource: Resource) -> Result<Bytes, ApiError> {
         let failed = |cause: &dyn Display| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string());
-        let make = || match resource {
+        let make = || match &resource {
             // A scrape is never refused, or one slow client of the API could silence all alerts.
             Resource::Metrics => self.exporter.scrape().map(Vec::from).map_err(|e| failed(&e)),
             Resource::Api(request) if self.budget.has_room() => {
@@ -64,7 +64,7 @@ impl AdminState {
                 Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()))
             }
         };
-        self.flights.run(resource, || Ok(self.budget.charge(make()?))).await
+        self.flights.run(resource.clone(), || Ok(self.budget.charge(make()?))).await
     }
 }
 

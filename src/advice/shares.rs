@@ -8,11 +8,19 @@ use crate::stats::{self, Caller};
 
 /// A client. Its connections count as one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Who {
     pub name: Option<String>,
     pub user: Option<String>,
     pub library: Option<String>,
     pub address: Option<String>,
+    /// The program and its script, for a client on the proxy's host.
+    pub process: Option<String>,
+    pub pid: Option<u32>,
+    /// In `top` and `report`, the host or pod of the proxy that a local client is connected to.
+    pub host: Option<String>,
+    /// True if this is not one client, but all those that did not fit in the table.
+    pub others: bool,
 }
 
 /// A client behind a key, a group or a finding. Lists of them have the busiest first.
@@ -38,6 +46,10 @@ impl From<&stats::ClientIdentity> for Who {
             user: told(&who.user),
             library: told(&who.library),
             address: who.address.map(|address| address.to_string()),
+            process: told(&who.process),
+            pid: who.pid,
+            host: told(&who.host),
+            others: who.others,
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::report::{Source, row_limit};
+use crate::stats::Snapshot;
 use crate::top;
 use crate::units::Period;
 
@@ -36,8 +37,9 @@ fn interval(text: &str) -> Result<Period> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(io::stdout().is_terminal(), "top needs a terminal; keyweir report prints plain text");
     let fleet = args.source.fleet();
-    let fetch = async |window| {
-        fleet.overview(window, args.limit).await.map_err(|error| format!("{error:#}"))
+    let fetch = async |top::Query { window, all_rows }| {
+        let limit = if all_rows { Snapshot::MAX_ROWS } else { args.limit };
+        fleet.overview(window, limit).await.map_err(|error| format!("{error:#}"))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(top::run(fetch, args.source.window.0, args.interval.0))?;

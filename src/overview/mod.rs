@@ -3,6 +3,7 @@
 //! A figure that is not known is `None`, never zero. Every name is already escaped, and masked
 //! where it has to be, so it holds no control character; a view still treats it as text.
 
+mod filter;
 mod rows;
 mod rules;
 mod sources;
@@ -10,9 +11,10 @@ mod tables;
 
 use serde::Serialize;
 
+pub use filter::Filter;
 pub use rows::{
-    BigKey, Client, Command, Group, Heavy, HotKey, Keyspace, Proxy, Rule, RuleExample, Traffic,
-    Unanswered,
+    BigKey, Client, Command, Group, Heavy, HotKey, Keyspace, Load, Proxy, Remainder, Rule,
+    RuleExample, Script, Traffic, Unanswered,
 };
 pub use sources::{ProxySnapshot, Sources};
 pub use tables::Tables;
@@ -34,9 +36,13 @@ pub struct Overview {
     pub findings: Vec<Finding>,
     pub hot_keys: Vec<HotKey>,
     pub hot_keys_by_bytes: Vec<HotKey>,
+    pub hot_keys_by_time: Vec<HotKey>,
     pub big_keys: Vec<BigKey>,
     pub big_keys_by_elements: Vec<BigKey>,
     pub groups: Vec<Group>,
+    pub groups_by_time: Vec<Group>,
+    /// The most time first.
+    pub scripts: Vec<Script>,
     /// In the policy's order.
     pub rules: Vec<Rule>,
     pub commands: Vec<Command>,
@@ -66,9 +72,12 @@ impl Overview {
             findings,
             hot_keys: tables.hot_keys_by_requests(),
             hot_keys_by_bytes: tables.hot_keys_by_bytes(),
+            hot_keys_by_time: tables.hot_keys_by_time(),
             big_keys: tables.big_keys_by_bytes(),
             big_keys_by_elements: tables.big_keys_by_elements(),
             groups: tables.groups(),
+            groups_by_time: tables.groups_by_time(),
+            scripts: tables.scripts(),
             commands: tables.commands(),
             clients: tables.clients(),
             heavy: tables.heavy(),

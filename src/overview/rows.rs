@@ -7,7 +7,26 @@ use serde::{Deserialize, Serialize};
 use crate::advice::{ClientShare, CommandShare, Who};
 use crate::clock::Moment;
 
-/// A key that ranks high by requests or by bytes. The counts are what was certainly seen.
+/// What a row's requests cost Redis. A recorded log or a survey knows none of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Load {
+    /// An estimate of how long Redis worked on them.
+    pub time_microseconds: Option<u64>,
+    /// The requests that a rule refused.
+    pub refused: Option<u64>,
+    pub reached_redis: Option<u64>,
+}
+
+/// The requests of a row that its list of clients or commands does not account for. If a list has
+/// a remainder, each count in the list is a lower bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Remainder {
+    pub requests: u64,
+    /// About how many more clients there are, if that is known.
+    pub count: Option<u64>,
+}
+
+/// A key that ranks high by requests, bytes or time. Each count is a lower bound.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct HotKey {
     pub db: u32,
@@ -21,6 +40,8 @@ pub struct HotKey {
     pub bytes_out: Option<u64>,
     pub requests_per_second: f64,
     pub bytes_per_second: f64,
+    #[serde(flatten)]
+    pub load: Load,
     /// The true number of requests is at most this much higher.
     pub error_bound: u64,
     /// The true bytes, in and out together, are at most this much higher.
@@ -30,7 +51,9 @@ pub struct HotKey {
     pub node: Option<String>,
     pub slot: Option<u16>,
     pub clients: Vec<ClientShare>,
+    pub other_clients: Option<Remainder>,
     pub commands: Vec<CommandShare>,
+    pub other_commands: Option<Remainder>,
 }
 
 /// A key that ranks high by bytes or by elements.
@@ -54,6 +77,7 @@ pub struct BigKey {
     pub node: Option<String>,
     pub slot: Option<u16>,
     pub clients: Vec<ClientShare>,
+    pub other_clients: Option<Remainder>,
 }
 
 /// A family of keys. Traffic fills the counts, and a survey the last three figures.
@@ -65,8 +89,14 @@ pub struct Group {
     pub misses: Option<u64>,
     pub bytes_in: Option<u64>,
     pub bytes_out: Option<u64>,
+    #[serde(flatten)]
+    pub load: Load,
+    /// The true number of requests is at most this much higher.
+    pub error_bound: Option<u64>,
     pub clients: Vec<ClientShare>,
+    pub other_clients: Option<Remainder>,
     pub commands: Vec<CommandShare>,
+    pub other_commands: Option<Remainder>,
     pub keys: Option<u64>,
     pub memory_bytes: Option<u64>,
     pub keys_without_ttl: Option<u64>,
@@ -78,10 +108,14 @@ pub struct Rule {
     pub name: String,
     pub action: String,
     pub dry_run: bool,
+    /// From this time on, the rule matches nothing.
+    pub expires: Option<Moment>,
+    #[serde(default)]
+    pub expired: bool,
     pub matches: u64,
-    /// Requests of which all held but a condition that could not be decided, such as a size.
+    /// Requests that met every condition but one which could not be decided, such as a size.
     pub undecided: u64,
-    /// How often a `scan` stepped aside, by reason.
+    /// How often a `scan` fell back to the original command, by reason.
     pub fallbacks: BTreeMap<String, u64>,
     /// Newest first.
     pub examples: Vec<RuleExample>,
@@ -93,6 +127,7 @@ pub struct RuleExample {
     pub db: u32,
     pub command: String,
     pub key: Option<String>,
+    pub script: Option<String>,
     pub client: Who,
     /// The size or rate that was measured.
     pub measured: Option<String>,
@@ -111,6 +146,8 @@ pub struct Command {
     pub bytes_out: Option<u64>,
     pub latency_microseconds: Option<Percentiles>,
     pub reply_bytes: Option<Percentiles>,
+    #[serde(flatten)]
+    pub load: Load,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -133,7 +170,32 @@ pub struct Client {
     pub errors: Option<u64>,
     pub bytes_in: u64,
     pub bytes_out: Option<u64>,
+    #[serde(flatten)]
+    pub load: Load,
+    /// The true number of requests is at most this much higher.
+    pub error_bound: u64,
     pub commands: Vec<CommandShare>,
+    pub other_commands: Option<Remainder>,
+}
+
+/// The calls of one Lua script or function.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Script {
+    /// The script's SHA-1 or the function's name. The source is never kept.
+    pub script: String,
+    pub requests: u64,
+    pub requests_per_second: f64,
+    /// As in [`Traffic`].
+    pub errors: Option<u64>,
+    #[serde(flatten)]
+    pub load: Load,
+    /// The longest call, if any was slow enough to measure.
+    pub longest_microseconds: Option<u64>,
+    /// Examples of the keys that its calls declared.
+    pub keys: Vec<String>,
+    pub last_seen: Moment,
+    pub clients: Vec<ClientShare>,
+    pub other_clients: Option<Remainder>,
 }
 
 /// A recent operation that was slow or large, with the largest figures among its repeats.
@@ -145,6 +207,10 @@ pub struct Heavy {
     pub db: u32,
     pub command: String,
     pub key: Option<String>,
+    /// The script's SHA-1 or the function's name.
+    pub script: Option<String>,
+    /// The pattern of a KEYS.
+    pub pattern: Option<String>,
     pub client: Who,
     /// `forwarded`, `scanned` or `unlinked`.
     pub handling: String,

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use super::rows::{Rule, RuleExample};
-use crate::key::Naming;
+use crate::advice::Who;
+use crate::client::Client;
+use crate::key::{Naming, escape};
 use crate::policy::{Example, PolicyReport, RuleReport};
-use crate::stats;
-use crate::stats::Row;
+use crate::stats::{ClientIdentity, Row};
 
 /// The most examples that a rule keeps for a whole fleet.
 const FLEET_EXAMPLES: usize = 10;
@@ -19,21 +20,17 @@ impl Rule {
             at: example.at,
             db: example.db,
             command: example.command.clone(),
-            key: example.key.as_ref().map(|key| naming.key(key)),
-            client: (&stats::ClientIdentity {
-                name: naming.client(&example.client.name),
-                user: naming.client(&example.client.user),
-                library: naming.client(&example.client.library),
-                address: example.client.address,
-                ..stats::ClientIdentity::default()
-            })
-                .into(),
+            key: example.shown_key(naming),
+            script: example.script.as_deref().map(escape),
+            client: who(&example.client, naming),
             measured: example.measured.clone(),
         };
         let row = |rule: &RuleReport| Self {
             name: rule.name.clone(),
             action: rule.action.as_str().to_owned(),
             dry_run: rule.dry_run,
+            expires: rule.expires,
+            expired: rule.expired,
             matches: rule.matches,
             undecided: rule.undecided,
             fallbacks: (rule.fallbacks.iter().filter(|(_, count)| *count > 0))
@@ -45,14 +42,28 @@ impl Rule {
     }
 }
 
+fn who(client: &Client, naming: &Naming) -> Who {
+    let process = client.process.get();
+    Who::from(&ClientIdentity {
+        name: naming.client(&client.name),
+        user: naming.client(&client.user),
+        library: naming.client(&client.library),
+        address: client.address,
+        process: process.map(|it| it.program.clone()).unwrap_or_default(),
+        pid: process.map(|process| process.pid),
+        ..ClientIdentity::default()
+    })
+}
+
 /// Halfway through a rollout a rule is enforced on some proxies and a dry run on others, and so has
 /// two rows.
 impl Row for Rule {
     fn id(&self) -> impl Eq + Hash + use<> {
-        (self.name.clone(), self.action.clone(), self.dry_run)
+        (self.name.clone(), self.action.clone(), self.dry_run, self.expires)
     }
 
     fn absorb(&mut self, other: &Self) {
+        self.expired &= other.expired;
         self.matches = self.matches.saturating_add(other.matches);
         self.undecided = self.undecided.saturating_add(other.undecided);
         for (reason, count) in &other.fallbacks {

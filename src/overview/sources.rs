@@ -109,11 +109,16 @@ impl ProxySnapshot {
     }
 
     pub fn overview(&self, limit: usize) -> Overview {
+        self.overview_of(Tables::new(&self.counts, limit))
+    }
+
+    /// `tables` must come from this snapshot's counts.
+    pub fn overview_of(&self, tables: Tables) -> Overview {
         Overview {
             masked: self.masked,
             rules: self.rules.clone(),
             proxies: vec![self.proxy.clone()],
-            ..Overview::from_tables(Tables::new(&self.counts, limit), self.findings())
+            ..Overview::from_tables(tables, self.findings())
         }
     }
 }

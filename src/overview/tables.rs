@@ -3,10 +3,16 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::rows::{BigKey, Client, Command, Group, Heavy, HotKey, Percentiles, Traffic};
+use serde::Serialize;
+
+use super::filter::Filter;
+use super::rows::{
+    BigKey, Client, Command, Group, Heavy, HotKey, Load, Percentiles, Remainder, Script, Traffic,
+};
 use crate::advice::{ClientShare, CommandShare};
-use crate::sketch::Weight;
-use crate::stats::{self, Counts, Distribution, Handling, Snapshot, Step};
+use crate::stats::{
+    self, Breakdown, Calls, CommandUse, Counts, Distribution, Handling, KeyTraffic, Snapshot, Step,
+};
 
 /// The lists of one snapshot, each cut to `limit` rows.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +20,7 @@ pub struct Tables<'a> {
     snapshot: &'a Snapshot,
     counts: &'a Counts,
     limit: usize,
+    filter: &'a Filter,
     /// False for a recorded log, where whatever only a reply can tell is unknown.
     knows_replies: bool,
 }
@@ -21,45 +28,74 @@ pub struct Tables<'a> {
 impl<'a> Tables<'a> {
     pub fn new(snapshot: &'a Snapshot, limit: usize) -> Self {
         let counts = &snapshot.window;
-        Self { snapshot, counts, limit, knows_replies: counts.calls().knows_replies() }
+        Self {
+            snapshot,
+            counts,
+            limit,
+            filter: Filter::NONE,
+            knows_replies: counts.calls().knows_replies(),
+        }
+    }
+
+    /// Keeps only the rows that match, before each list is cut to the limit.
+    pub fn matching(self, filter: &'a Filter) -> Self {
+        Self { filter, ..self }
     }
 
     pub fn hot_keys_by_requests(self) -> Vec<HotKey> {
-        self.hot_keys(|weight| weight.requests)
+        self.hot_keys(|hot| hot.likely().requests, |row| row.requests)
     }
 
     pub fn hot_keys_by_bytes(self) -> Vec<HotKey> {
-        self.hot_keys(|weight| weight.bytes)
+        let bytes = |row: &HotKey| row.bytes_in.saturating_add(row.bytes_out.unwrap_or(0));
+        self.hot_keys(|hot| hot.likely().bytes, bytes)
     }
 
-    fn hot_keys(self, by: fn(Weight) -> u64) -> Vec<HotKey> {
-        let span = self.counts.span;
-        let row =
-            |stats::HotKey { key, tally, error, since, callers, .. }: &stats::HotKey| HotKey {
-                db: key.db,
-                key: key.name.to_string(),
-                group: Some(key.group.to_string()),
-                requests: tally.requests,
-                reads: tally.reads(),
-                writes: tally.writes,
-                misses: self.knows_replies.then_some(tally.misses),
-                bytes_in: tally.bytes_in,
-                bytes_out: self.knows_replies.then_some(tally.bytes_out),
-                requests_per_second: span.per_second(tally.requests),
-                bytes_per_second: span.per_second(tally.bytes()),
-                error_bound: error.requests,
-                bytes_error_bound: error.bytes,
-                since: Some(*since),
-                node: text(key.node.as_ref()),
-                slot: key.slot,
-                clients: ClientShare::list(callers),
-                commands: CommandShare::list(callers),
-            };
+    /// Empty for a recorded log, which does not show how long a command took.
+    pub fn hot_keys_by_time(self) -> Vec<HotKey> {
+        let time = |row: &HotKey| row.load.time_microseconds.unwrap_or(0);
+        let mut rows = self.hot_keys(|hot| hot.tally.time_micros, time);
+        rows.retain(|row| time(row) > 0);
+        rows
+    }
+
+    /// Chooses keys by their `likely` figure, which allows for undercounting, and then orders the
+    /// rows by the figure that they show.
+    fn hot_keys(self, likely: fn(&stats::HotKey) -> u64, shown: fn(&HotKey) -> u64) -> Vec<HotKey> {
         let mut ranked = Vec::from_iter(&self.counts.hot_keys);
-        ranked.sort_by_key(|hot| (Reverse(by(hot.likely())), &hot.key.name));
-        ranked.truncate(self.limit);
-        ranked.sort_by_key(|hot| Reverse(by(hot.tally.weight())));
-        ranked.into_iter().map(row).collect()
+        ranked.sort_by_key(|hot| (Reverse(likely(hot)), &hot.key.name));
+        let mut rows = self.rows(ranked, |hot| self.hot_key(hot));
+        rows.sort_by_key(|row| Reverse(shown(row)));
+        rows
+    }
+
+    fn hot_key(self, hot: &stats::HotKey) -> HotKey {
+        let (stats::HotKey { key, tally, error, .. }, span) = (hot, self.counts.span);
+        let (clients, other_clients) = client_parts(&hot.breakdown());
+        let (commands, other_commands) = command_parts(&hot.commands, tally.requests);
+        HotKey {
+            db: key.db,
+            key: key.name.to_string(),
+            group: Some(key.group.to_string()),
+            requests: tally.requests,
+            reads: tally.reads(),
+            writes: tally.writes,
+            misses: self.knows_replies.then_some(tally.misses),
+            bytes_in: tally.bytes_in,
+            bytes_out: self.knows_replies.then_some(tally.bytes_out),
+            requests_per_second: span.per_second(tally.requests),
+            bytes_per_second: span.per_second(tally.bytes()),
+            load: self.load_of_keys(tally),
+            error_bound: error.requests,
+            bytes_error_bound: error.bytes,
+            since: Some(hot.since),
+            node: text(key.node.as_ref()),
+            slot: key.slot,
+            clients,
+            other_clients,
+            commands,
+            other_commands,
+        }
     }
 
     pub fn big_keys_by_bytes(self) -> Vec<BigKey> {
@@ -74,7 +110,12 @@ impl<'a> Tables<'a> {
         let mut ranked =
             Vec::from_iter(self.counts.big_keys.iter().filter(|big| by(big).is_some()));
         ranked.sort_by_key(|big| (Reverse(by(big)), &big.key.name));
-        let row = |big: &stats::BigKey| BigKey {
+        self.rows(ranked, |big| self.big_key(big))
+    }
+
+    fn big_key(self, big: &stats::BigKey) -> BigKey {
+        let (clients, other_clients) = self.clients_of(big);
+        BigKey {
             db: big.key.db,
             key: big.key.name.to_string(),
             command: Some(big.command.name().to_owned()),
@@ -86,22 +127,69 @@ impl<'a> Tables<'a> {
             last_seen: Some(big.seen.last),
             node: text(big.key.node.as_ref()),
             slot: big.key.slot,
-            clients: ClientShare::list(&big.callers),
-        };
-        ranked.into_iter().take(self.limit).map(row).collect()
+            clients,
+            other_clients,
+        }
+    }
+
+    /// A big key keeps only a few of the clients that showed its size. If it is also a hot key with
+    /// many clients, those few were kept by chance, and the hot key knows which ones stand out.
+    fn clients_of(self, big: &stats::BigKey) -> (Vec<ClientShare>, Option<Remainder>) {
+        let own = ClientShare::list(&big.callers);
+        let mut hot_keys = self.counts.hot_keys.iter().filter(|_| own.len() > 2);
+        let hot = hot_keys.find(|hot| (hot.key.db, &hot.key.name) == (big.key.db, &big.key.name));
+        let shared = hot.map(stats::HotKey::breakdown).filter(|it| it.other_clients.is_some());
+        shared.map_or((own, None), |breakdown| client_parts(&breakdown))
     }
 
     pub fn groups(self) -> Vec<Group> {
-        self.rows(&self.counts.groups, |stats::Group { name, tally, callers, .. }| Group {
-            group: name.to_string(),
+        self.rows(&self.counts.groups, |group| self.group(group))
+    }
+
+    pub fn groups_by_time(self) -> Vec<Group> {
+        let timed = self.counts.groups.iter().filter(|group| group.tally.time_micros > 0);
+        let mut ranked = Vec::from_iter(timed);
+        ranked.sort_by_key(|group| Reverse(group.tally.time_micros));
+        self.rows(ranked, |group| self.group(group))
+    }
+
+    fn group(self, group: &stats::Group) -> Group {
+        let tally = &group.tally;
+        let (clients, other_clients) = client_parts(&group.breakdown());
+        let (commands, other_commands) = command_parts(&group.commands, tally.requests);
+        Group {
+            group: group.name.to_string(),
             requests: Some(tally.requests),
             hits: self.knows_replies.then_some(tally.hits),
             misses: self.knows_replies.then_some(tally.misses),
             bytes_in: Some(tally.bytes_in),
             bytes_out: self.knows_replies.then_some(tally.bytes_out),
-            clients: ClientShare::list(callers),
-            commands: CommandShare::list(callers),
+            load: self.load_of_keys(tally),
+            error_bound: Some(group.error),
+            clients,
+            other_clients,
+            commands,
+            other_commands,
             ..Group::default()
+        }
+    }
+
+    pub fn scripts(self) -> Vec<Script> {
+        self.rows(&self.counts.scripts, |script| {
+            let (calls, (clients, other_clients)) =
+                (&script.calls, client_parts(&script.breakdown()));
+            Script {
+                script: script.name.to_string(),
+                requests: calls.requests,
+                requests_per_second: self.counts.span.per_second(calls.requests),
+                errors: calls.knows_replies().then_some(calls.errors.failed),
+                load: load_of_calls(calls),
+                longest_microseconds: Some(script.longest_micros).filter(|longest| *longest > 0),
+                keys: script.keys.iter().map(|key| key.name.to_string()).collect(),
+                last_seen: script.seen.last,
+                clients,
+                other_clients,
+            }
         })
     }
 
@@ -117,20 +205,26 @@ impl<'a> Tables<'a> {
                 bytes_out: calls.knows_replies().then_some(calls.bytes_out),
                 latency_microseconds: percentiles(&counts.latency),
                 reply_bytes: percentiles(&counts.reply_bytes),
+                load: load_of_calls(&calls),
             }
         })
     }
 
     pub fn clients(self) -> Vec<Client> {
-        self.rows(&self.counts.clients, |stats::ClientCounts { client, calls, callers, .. }| {
+        self.rows(&self.counts.clients, |counts| {
+            let calls = &counts.calls;
+            let (commands, other_commands) = command_parts(&counts.commands, calls.requests);
             Client {
-                who: client.as_ref().into(),
+                who: counts.client.as_ref().into(),
                 requests: calls.requests,
                 requests_per_second: self.counts.span.per_second(calls.requests),
                 errors: calls.knows_replies().then_some(calls.errors.failed),
                 bytes_in: calls.bytes_in,
                 bytes_out: calls.knows_replies().then_some(calls.bytes_out),
-                commands: CommandShare::list(callers),
+                load: load_of_calls(calls),
+                error_bound: counts.error,
+                commands,
+                other_commands,
             }
         })
     }
@@ -142,6 +236,8 @@ impl<'a> Tables<'a> {
             db: heavy.db,
             command: heavy.command.name().to_owned(),
             key: text(heavy.key.as_ref().map(|key| &key.name)),
+            script: text(heavy.script.as_ref()),
+            pattern: text(heavy.pattern.as_ref()),
             client: heavy.client.as_ref().into(),
             handling: match heavy.handling {
                 Handling::Forwarded => "forwarded",
@@ -167,9 +263,51 @@ impl<'a> Tables<'a> {
         self.snapshot.series.iter().map(traffic).collect()
     }
 
-    fn rows<C, R>(self, counts: &[C], row: impl Fn(&C) -> R) -> Vec<R> {
-        counts.iter().take(self.limit).map(row).collect()
+    fn rows<C, R: Serialize>(
+        self,
+        ranked: impl IntoIterator<Item = C>,
+        row: impl Fn(C) -> R,
+    ) -> Vec<R> {
+        let rows = ranked.into_iter().map(row);
+        rows.filter(|row| self.filter.matches(row)).take(self.limit).collect()
     }
+
+    fn load_of_keys(self, tally: &KeyTraffic) -> Load {
+        load(self.knows_replies, tally.time_micros, tally.refused, tally.reached_redis())
+    }
+}
+
+fn load_of_calls(calls: &Calls) -> Load {
+    load(calls.knows_replies(), calls.time_micros, calls.errors.refused, calls.reached_redis())
+}
+
+fn load(is_known: bool, time_micros: u64, refused: u64, reached_redis: u64) -> Load {
+    Load {
+        time_microseconds: is_known.then_some(time_micros),
+        refused: is_known.then_some(refused),
+        reached_redis: is_known.then_some(reached_redis),
+    }
+}
+
+fn client_parts(breakdown: &Breakdown) -> (Vec<ClientShare>, Option<Remainder>) {
+    let named = breakdown.named.iter().map(|(client, requests)| ClientShare {
+        who: client.as_ref().into(),
+        requests: Some(*requests),
+    });
+    (named.collect(), remainder(breakdown.other_requests, breakdown.other_clients))
+}
+
+fn command_parts(commands: &[CommandUse], total: u64) -> (Vec<CommandShare>, Option<Remainder>) {
+    let rest = commands.iter().fold(total, |rest, known| rest.saturating_sub(known.requests));
+    let named = commands.iter().map(|known| CommandShare {
+        command: known.command.name().to_owned(),
+        requests: known.requests,
+    });
+    (named.collect(), remainder(rest, None))
+}
+
+fn remainder(requests: u64, count: Option<u64>) -> Option<Remainder> {
+    (requests > 0).then_some(Remainder { requests, count })
 }
 
 fn traffic(step: &Step) -> Traffic {

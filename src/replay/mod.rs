@@ -191,5 +191,6 @@ fn use_true_rates(overview: &mut Overview, span: Duration) {
         (key.requests_per_second, key.bytes_per_second) = (rate(key.requests), rate(key.bytes_in));
     }
     overview.commands.iter_mut().for_each(|row| row.requests_per_second = rate(row.requests));
+    overview.scripts.iter_mut().for_each(|row| row.requests_per_second = rate(row.requests));
     overview.clients.iter_mut().for_each(|row| row.requests_per_second = rate(row.requests));
 }

@@ -63,8 +63,11 @@ pub fn latency(microseconds: f64) -> String {
     }
 }
 
-/// The two largest units, such as `2h 5m`.
+/// The two largest units, such as `2h 5m`. Less than a second is shown in milliseconds.
 pub fn span(seconds: f64) -> String {
+    if seconds > 0.0 && seconds < 0.9995 {
+        return format!("{:.0}ms", (seconds * 1e3).max(1.0));
+    }
     let whole = humantime::format_duration(Duration::from_secs(seconds.round() as u64));
     whole.to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
@@ -79,20 +82,34 @@ pub fn date_and_time(moment: Moment) -> (String, String) {
     (date.to_owned(), time.to_owned())
 }
 
-/// What tells a client from the others, the most telling first.
-fn traits(who: &Who) -> impl Iterator<Item = String> {
-    let user = who.user.as_ref().filter(|user| *user != "default");
-    let address = who.address.clone().unwrap_or_else(|| "unix socket".to_owned());
-    [who.name.clone(), Some(address), user.map(|user| format!("user {user}")), who.library.clone()]
-        .into_iter()
-        .flatten()
+/// An estimate of Redis's time, such as `~5.0 s`.
+pub fn redis_time(microseconds: f64) -> String {
+    format!("~{}", latency(microseconds))
 }
 
-/// A client's name, or else its address.
+/// What tells a client from the others, the most telling first.
+fn traits(who: &Who) -> Vec<String> {
+    if who.others {
+        return vec!["other clients".to_owned()];
+    }
+    let place = who.host.as_deref().or(who.address.as_deref()).unwrap_or("unix socket");
+    let user = who.user.as_ref().filter(|user| *user != "default");
+    let traits = [
+        who.name.clone().or_else(|| who.process.clone()),
+        Some(place.to_owned()),
+        who.name.as_ref().and(who.process.clone()),
+        who.pid.map(|pid| format!("pid {pid}")),
+        user.map(|user| format!("user {user}")),
+        who.library.clone(),
+    ];
+    traits.into_iter().flatten().collect()
+}
+
+/// A client's name, or else its program, or else where it is.
 pub fn client_briefly(who: &Who) -> String {
-    traits(who).next().unwrap_or_default()
+    traits(who).into_iter().next().unwrap_or_default()
 }
 
 pub fn client(who: &Who) -> String {
-    traits(who).collect::<Vec<_>>().join(", ")
+    traits(who).join(", ")
 }

@@ -4,6 +4,7 @@
 //! in, so nothing that a client or another proxy chose can drive the terminal.
 
 pub mod figure;
+mod parts;
 pub mod rankings;
 mod sheet;
 pub mod summary;
@@ -54,13 +55,16 @@ pub fn render(overview: &Overview) -> Sheet {
     for (title, table) in [
         ("Hot keys by requests", rankings::hot_keys(&overview.hot_keys)),
         ("Hot keys by bytes", rankings::hot_keys(&overview.hot_keys_by_bytes)),
+        ("Hot keys by Redis time", rankings::hot_keys(&overview.hot_keys_by_time)),
         (
             if by_memory { "Big keys by memory" } else { "Big keys by bytes" },
             rankings::big_keys(&overview.big_keys),
         ),
         ("Big keys by elements", rankings::big_keys(&overview.big_keys_by_elements)),
         ("Heavy operations", rankings::heavy(overview)),
-        ("Groups", rankings::groups(overview)),
+        ("Groups", rankings::listed_groups(&overview.groups)),
+        ("Groups by Redis time", rankings::listed_groups(&overview.groups_by_time)),
+        ("Scripts", rankings::scripts(overview)),
         ("Clients", rankings::clients(overview)),
         ("Commands", rankings::commands(overview)),
         ("Rules", rankings::rules(overview)),
@@ -69,6 +73,9 @@ pub fn render(overview: &Overview) -> Sheet {
             sheet.heading(title);
             sheet.table(&table);
         }
+    }
+    if !overview.rules.is_empty() && !overview.proxies.is_empty() {
+        sheet.paragraph(rankings::RULES_PERIOD);
     }
     sheet
 }

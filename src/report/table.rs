@@ -106,7 +106,7 @@ impl Cell {
         self.dull_if(is_zero)
     }
 
-    fn dull_if(self, is_dull: bool) -> Self {
+    pub fn dull_if(self, is_dull: bool) -> Self {
         Self { is_dull: self.is_dull || is_dull, ..self }
     }
 

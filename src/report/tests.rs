@@ -5,7 +5,7 @@ use super::*;
 use crate::advice::Kind;
 use crate::clock::Moment;
 use crate::overview::{
-    BigKey, ClientShare, Command, Group, Heavy, HotKey, Proxy, Traffic, Unanswered, Who,
+    BigKey, ClientShare, Command, Group, Heavy, HotKey, Proxy, Rule, Traffic, Unanswered, Who,
 };
 
 const NOON: Moment = Moment(1_767_614_400_000_000);
@@ -200,4 +200,17 @@ fn a_stalled_redis_is_announced_and_never_taken_for_a_lack_of_traffic() {
         assert!(text.contains("Redis at redis:6379 has not answered since 12:00:00 UTC"), "{text}");
         assert!(text.contains(place) && !text.contains("no traffic"), "{text}");
     }
+}
+
+#[test]
+fn a_rule_says_when_it_expires_and_whether_it_has() {
+    let (name, action) = ("stop".to_owned(), "block".to_owned());
+    let rule = Rule { name, action, expires: Some(NOON), expired: true, ..Rule::default() };
+    let text = text(&Overview { rules: vec![rule], ..Overview::default() });
+    assert_eq!(first_row(&text, "RULES"), "stop block (expired) 0 2026-01-05 12:00:00");
+}
+
+#[test]
+fn a_span_below_a_second_is_not_shown_as_none() {
+    assert_eq!([0.0, 0.0001, 0.021, 61.4].map(figure::span), ["0s", "1ms", "21ms", "1m 1s"]);
 }

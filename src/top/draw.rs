@@ -7,9 +7,10 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Block, Borders, Paragraph, Sparkline};
 
-use super::state::{State, TABS};
+use super::state::{FINDINGS_TAB, RULES_TAB, State, TABS};
 use crate::overview::{Overview, Traffic};
 use crate::report::figure::{self, inert};
+use crate::report::rankings::RULES_PERIOD;
 use crate::report::summary::{self, GAUGES, Gauge};
 use crate::report::table::{Column, GAP, Row, wrap};
 
@@ -139,7 +140,7 @@ fn draw_body(frame: &mut Frame, state: &mut State, area: Rect) {
     } else if state.table.rows.is_empty() {
         let lines = wrap(emptiness(state), width).into_iter().map(Line::from);
         frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).dim(), area);
-    } else if state.tab == 0 && frame.area().height >= ROOMY {
+    } else if state.tab == FINDINGS_TAB && frame.area().height >= ROOMY {
         let list_height = (state.table.rows.len() + 1).min(usize::from(area.height / 2)) as u16;
         let [list, below] =
             Layout::vertical([Constraint::Length(list_height), Constraint::Fill(1)]).areas(area);
@@ -149,6 +150,11 @@ fn draw_body(frame: &mut Frame, state: &mut State, area: Rect) {
         let border = Block::new().borders(Borders::TOP).border_style(quiet());
         let border = border.title(Line::from(more).right_aligned());
         frame.render_widget(Paragraph::new(lines).block(border), below);
+    } else if state.tab == RULES_TAB {
+        let [list, note] =
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(area);
+        draw_table(frame, state, list);
+        frame.render_widget(RULES_PERIOD.dim(), note);
     } else {
         draw_table(frame, state, area);
     }
@@ -158,8 +164,8 @@ fn emptiness(state: &State) -> &'static str {
     match &state.overview {
         None => "No figures yet.",
         Some(_) if !state.filter.is_empty() => "Nothing matches the filter. Esc clears it.",
-        Some(overview) if state.tab == 0 => summary::no_findings(overview),
-        Some(_) if state.tab == TABS.len() - 1 => "No rules: keyweir only observes.",
+        Some(overview) if state.tab == FINDINGS_TAB => summary::no_findings(overview),
+        Some(_) if state.tab == RULES_TAB => "No rules: keyweir only observes.",
         Some(_) => "Nothing in this window.",
     }
 }

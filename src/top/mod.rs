@@ -18,12 +18,13 @@ use tokio::sync::mpsc;
 
 use crate::overview::Overview;
 use crate::threads;
+pub use state::Query;
 use state::State;
 
 /// Shows what `fetch` gives for a window, every `interval`, until the user quits or a signal
 /// comes. The terminal is restored on every way out, a panic too.
 pub async fn run(
-    fetch: impl AsyncFn(Duration) -> Result<Overview, String>,
+    fetch: impl AsyncFn(Query) -> Result<Overview, String>,
     window: Duration,
     interval: Duration,
 ) -> io::Result<()> {
@@ -40,23 +41,23 @@ pub async fn run(
 
 async fn watch(
     terminal: &mut DefaultTerminal,
-    fetch: impl AsyncFn(Duration) -> Result<Overview, String>,
+    fetch: impl AsyncFn(Query) -> Result<Overview, String>,
     mut state: State,
     interval: Duration,
 ) -> io::Result<()> {
-    let fetch_after = async |delay, window| {
+    let fetch_after = async |delay, query| {
         tokio::time::sleep(delay).await;
-        fetch(window).await
+        fetch(query).await
     };
     let mut events = terminal_events()?;
-    let mut answer = Box::pin(fetch_after(Duration::ZERO, state.window));
+    let mut answer = Box::pin(fetch_after(Duration::ZERO, state.query()));
     while !state.has_quit {
         terminal.draw(|frame| draw::draw(frame, &mut state))?;
-        let asked = (state.window, state.is_paused);
+        let asked = (state.query(), state.is_paused);
         tokio::select! {
             answered = &mut answer, if !state.is_paused => {
                 state.receive(answered);
-                answer.set(fetch_after(interval, state.window));
+                answer.set(fetch_after(interval, state.query()));
             }
             Some(event) = events.recv() => {
                 // Any other event, such as a resize, only needs the next frame.
@@ -65,8 +66,8 @@ async fn watch(
                 }
             }
         }
-        if asked != (state.window, state.is_paused) {
-            answer.set(fetch_after(Duration::ZERO, state.window));
+        if asked != (state.query(), state.is_paused) {
+            answer.set(fetch_after(Duration::ZERO, state.query()));
         }
     }
     Ok(())

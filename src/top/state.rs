@@ -14,11 +14,15 @@ pub struct Tab {
     table: fn(&Overview) -> Table,
 }
 
-pub const TABS: [Tab; 8] = [
+pub const TABS: [Tab; 9] = [
     Tab { title: "Findings", table: rankings::findings },
     Tab {
         title: "Hot keys",
-        table: |it| rankings::hot_keys(it.hot_keys.iter().chain(&it.hot_keys_by_bytes)),
+        table: |it| {
+            rankings::hot_keys(
+                [&it.hot_keys, &it.hot_keys_by_bytes, &it.hot_keys_by_time].into_iter().flatten(),
+            )
+        },
     },
     Tab {
         title: "Big keys",
@@ -29,11 +33,22 @@ pub const TABS: [Tab; 8] = [
     Tab { title: "Clients", table: rankings::clients },
     Tab { title: "Commands", table: rankings::commands },
     Tab { title: "Rules", table: rankings::rules },
+    Tab { title: "Scripts", table: rankings::scripts },
 ];
+pub const FINDINGS_TAB: usize = 0;
+pub const RULES_TAB: usize = 7;
 
 const WINDOWS: [Duration; 3] =
     [Duration::from_secs(60), Duration::from_secs(300), Duration::from_secs(900)];
 const PAGE: isize = 10;
+
+/// What to ask the proxies for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Query {
+    pub window: Duration,
+    /// A filter must find a row however low it ranks.
+    pub all_rows: bool,
+}
 
 #[derive(Debug, Default)]
 pub struct State {
@@ -85,9 +100,13 @@ impl State {
         } else if self.is_typing {
             self.edit_filter(key.code);
         } else {
-            self.obey(key.code);
+            self.run_command(key.code);
         }
         self.arrange();
+    }
+
+    pub fn query(&self) -> Query {
+        Query { window: self.window, all_rows: self.is_typing || !self.filter.is_empty() }
     }
 
     pub fn selected(&self) -> Option<&Row> {
@@ -104,12 +123,12 @@ impl State {
         }
     }
 
-    fn obey(&mut self, key: KeyCode) {
+    fn run_command(&mut self, key: KeyCode) {
         match key {
             KeyCode::Char('q') => self.has_quit = true,
             KeyCode::Tab | KeyCode::Right => self.open_tab(self.tab + 1),
             KeyCode::BackTab | KeyCode::Left => self.open_tab(self.tab + TABS.len() - 1),
-            KeyCode::Char(digit @ '1'..='8') => self.open_tab(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='9') => self.open_tab(digit as usize - '1' as usize),
             KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
             KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
             KeyCode::PageDown => self.move_by(PAGE),

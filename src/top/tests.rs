@@ -4,7 +4,7 @@ use ratatui::crossterm::event::KeyCode;
 
 use super::*;
 use crate::clock::Moment;
-use crate::overview::Traffic;
+use crate::overview::{Proxy, Traffic};
 use crate::report::summary::GAUGES;
 use crate::report::tests::{hot_key, incident};
 
@@ -59,6 +59,7 @@ fn the_filter_takes_any_letter_in_either_case_and_looks_at_clients_too() {
     assert!(press(&mut state, "\n").contains("Nothing matches"));
     press(&mut state, "\x1b/QUE\n");
     assert_eq!(names(&state), ["queue:1"]);
+    assert!(state.query().all_rows);
     press(&mut state, "\x1b/10.0.0.7\n");
     assert_eq!(names(&state).len(), 2);
 }
@@ -91,9 +92,16 @@ fn the_last_figures_stay_while_nobody_answers() {
 }
 
 #[test]
+fn a_stalled_redis_is_never_shown_as_live() {
+    let proxies = vec![Proxy { upstream_stalled_since: Some(Moment(1)), ..Proxy::default() }];
+    let screen = press(&mut showing(Overview { proxies, ..incident("product:42") }), "");
+    assert!(screen.contains("keyweir Redis stalled") && screen.contains("has not answered"));
+}
+
+#[test]
 fn every_view_draws_at_every_size() {
     let mut state = showing(incident(&"鍵".repeat(80)));
-    for keys in ["1", "\nG", "2", "\n", "3", "4", "5", "6", "7", "8", "/x"] {
+    for keys in ["1", "\nG", "2", "\n", "3", "4", "5", "6", "7", "8", "9", "/x"] {
         press(&mut state, keys);
         for (width, height) in [(1, 0), (1, 1), (3, 30), (13, 3), (200, 2), (72, 20), (300, 90)] {
             screen(&mut state, width, height);

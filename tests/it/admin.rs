@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 
 use crate::support::{Keyweir, PATIENCE, Port, Redis, eventually, http};
 
-const LISTS: [(&str, &str); 10] = [
+const LISTS: [(&str, &str); 13] = [
     ("hot-keys?by=requests", "keys"),
     ("hot-keys?by=bytes", "keys"),
     ("big-keys?by=bytes", "keys"),
     ("big-keys?by=elements", "keys"),
+    ("hot-keys?by=time", "keys"),
     ("groups?", "groups"),
+    ("groups?by=time", "groups"),
+    ("scripts?", "scripts"),
     ("findings?", "findings"),
     ("rules?", "rules"),
     ("commands?", "commands"),

@@ -10,8 +10,8 @@ use crate::support::{
     Client, Keyweir, Metrics, Port, Redis, Signal, eventually, http, keyweir_command, wait_for,
 };
 
-/// Each rule logs its first match. Together they overfill the pipe and keyweir's own queue.
-const RULES: usize = 2_000;
+/// Each rule logs its first five matches. Together they overfill the pipe and keyweir's own queue.
+const RULES: usize = 500;
 
 /// A proxy whose stdout and stderr are one pipe that nobody reads.
 struct Unread {
@@ -56,7 +56,7 @@ fn a_full_pipe_drops_lines_and_stops_neither_traffic_nor_the_exit() {
     let redis = Redis::start();
     let mut proxy = Unread::start(&redis);
     let mut client = Client::connect(&proxy.port.address());
-    for n in 0..RULES {
+    for n in (0..RULES).cycle().take(5 * RULES) {
         assert!(client.run(&format!("GET k{n}")).is_error());
     }
     assert!(!client.run("SET other 1").is_error());

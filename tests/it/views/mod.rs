@@ -1,5 +1,6 @@
 //! `report`, `top`, the page and the demo, as their users see them.
 
+mod culprits;
 mod demo;
 mod page;
 mod report;
@@ -60,7 +61,7 @@ fn awkward_scene(redis: &Redis) -> (Keyweir, [Traffic; 2]) {
         Traffic::start(&proxy, MARKUP_CLIENT, move || reads.concat()),
         Traffic::start(&proxy, "checkout", || vec![encode(&["GET", "config:blob"])]),
     ];
-    proxy.client().pipeline(["CLIENT SETNAME cron", "KEYS key:1*"]);
+    proxy.client().pipeline(["CLIENT SETNAME cron", "KEYS key:1*", "EVAL return(1) 0"]);
     eventually("the findings", || {
         let found = proxy.api("findings").to_string();
         found.contains("hot-key-reads") && found.contains("keys-command")

@@ -86,7 +86,8 @@ fn tabs_sorting_filter_and_detail_work_and_names_stay_text() {
     terminal.expect_first_row("<script>alert(1)");
     terminal.expect(&[ESCAPE_KEY_SHOWN]);
     terminal.press(&["Enter"]);
-    terminal.expect(&[MARKUP_KEY, &format!("{MARKUP_CLIENT}, 127.0.0.1"), "GET (", "Since"]);
+    let host = proxy.api("overview")["proxies"][0]["host"].as_str().unwrap().to_owned();
+    terminal.expect(&[MARKUP_KEY, &format!("{MARKUP_CLIENT}, {host}"), "GET (", "Since"]);
     terminal.press(&["Enter", "s", "s"]);
     terminal.expect_first_row("config:blob");
     terminal.press(&["/", "OWNED", "Enter"]);
