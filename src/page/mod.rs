@@ -39,6 +39,7 @@ const FILES: [(&str, &[(&str, &str)]); 4] = [
             "figure.js",
             "findings.js",
             "parts.js",
+            "poll.js",
             "rankings.js",
             "render.js",
             "state.js",

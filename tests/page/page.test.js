@@ -1,58 +1,14 @@
-// The page in Chromium, before the proxies that tests/it/views/page.rs starts.
+// The page in a browser, in front of the proxies that tests/it/views/page.rs starts.
 
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
-import { after, test } from "node:test";
 
 import axe from "axe-core";
-import { chromium } from "playwright-core";
 
-/** @import { Locator, Page } from "playwright-core" */
+import { alterAnswers, disconnect, expectStatus, focused, names, scene } from "./browser.js";
+import { isFirefox, text, visit } from "./browser.js";
+import "./navigation.js";
 
-/** @type {Record<"busy" | "idle" | "markupKey" | "escapeKey" | "client", string>} */
-const scene = JSON.parse(process.env.SCENE ?? "");
-
-const browser = await chromium.launch({
-  executablePath: process.env.CHROMIUM ?? execSync("command -v chromium").toString().trim(),
-  args: ["--disable-gpu", "--disable-quic"],
-});
-after(() => browser.close());
-
-/**
- * A test that also fails on any script error, dialog, CSP violation or request to another origin.
- * @param {string} name
- * @param {string} origin
- * @param {(page: Page) => Promise<void>} steps
- */
-function visit(name, origin, steps) {
-  void test(name, async () => {
-    const page = await browser.newPage({ permissions: ["clipboard-read"] });
-    page.setDefaultTimeout(60_000);
-    /** @type {string[]} */
-    const trouble = [];
-    page.on("pageerror", (error) => trouble.push(error.message));
-    page.on("dialog", (dialog) => trouble.push(`a dialog: ${dialog.message()}`));
-    page.on("request", (it) => it.url().startsWith(origin) || trouble.push(it.url()));
-    page.on("console", (it) => /DISCONNECTED/.test(it.text()) || trouble.push(it.text()));
-    try {
-      await page.goto(`${origin}#window=15m`);
-      await page.getByRole("status").getByText("Live").waitFor();
-      await steps(page);
-      assert.deepEqual(trouble, []);
-    } finally {
-      await page.close();
-    }
-  });
-}
-
-/** @param {Page} page */
-const names = (page) => page.locator("tbody th").allTextContents();
-
-/** @param {Page} page */
-const focused = (page) => page.locator(":focus").textContent();
-
-/** @param {Locator} locator */
-const text = async (locator) => (await locator.textContent()) ?? "";
+/** @import { Page } from "playwright-core" */
 
 /**
  * Waits until the page has drawn an answer that came after this call.
@@ -95,9 +51,14 @@ visit("a finding's rule can be copied", scene.busy, async (page) => {
   if ((await headline.getAttribute("aria-expanded")) === "false") await headline.click();
   await finding.getByRole("button", { name: "Copy rule" }).click();
   await finding.getByRole("button", { name: "Copied" }).waitFor();
-  const copied = String(await page.evaluate("navigator.clipboard.readText()"));
-  assert.match(copied, /^\[\[rule\]\]\n(.*\n)*action = "scan"/);
-  assert.equal(copied.trim(), (await text(finding.locator("pre"))).trim());
+  await page.evaluate("document.body.appendChild(document.createElement('textarea')).focus()");
+  await page.keyboard.press("Control+v");
+  const copied = await page.locator("textarea").inputValue();
+  assert.match(copied, /^(#.*\n)*\[\[rule\]\]\n(.*\n)*action = "scan"\n(.*\n)*$/);
+  assert.equal(copied, await text(finding.locator("pre")));
+
+  await alterAnswers(page, ({ findings }) => findings.forEach((it) => (it.rule &&= "# other\n")));
+  await finding.getByRole("button", { name: "Copy rule" }).waitFor();
 });
 
 visit("the keyboard alone sorts, filters and opens a row", scene.busy, async (page) => {
@@ -127,7 +88,7 @@ visit("the keyboard alone sorts, filters and opens a row", scene.busy, async (pa
   await keyboard.press("j");
   assert.equal(await page.locator(".finding > :focus").count(), 1);
   await keyboard.press("p");
-  await page.getByRole("status").getByText("Paused").waitFor();
+  await expectStatus(page, "Paused");
   await Promise.all([page.waitForRequest(/window=1m/), keyboard.press("w")]);
 });
 
@@ -135,7 +96,8 @@ visit("both themes are accessible, and the page fits a phone", scene.busy, async
   const background = () => page.evaluate("getComputedStyle(document.body).backgroundColor");
   const light = await background();
   await assertAccessible(page);
-  await page.emulateMedia({ colorScheme: "dark" });
+  // A test cannot change the system's theme in Firefox, so there it uses the page's own switch.
+  await (isFirefox ? page.keyboard.press("t") : page.emulateMedia({ colorScheme: "dark" }));
   assert.notEqual(await background(), light);
   await assertAccessible(page);
   await page.getByRole("button", { name: "Theme" }).click();
@@ -144,22 +106,41 @@ visit("both themes are accessible, and the page fits a phone", scene.busy, async
 
   await page.setViewportSize({ width: 340, height: 700 });
   await page.locator("tbody").waitFor();
-  assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 340);
+  const overflow = await page.locator("html").evaluate((it) => it.scrollWidth - it.clientWidth);
+  assert.equal(overflow, 0);
 });
 
 visit("the last figures stay while keyweir is out of reach", scene.busy, async (page) => {
-  await page.context().setOffline(true);
-  await page.getByRole("status").getByText("Disconnected").waitFor();
+  await disconnect(page);
   assert.match(await text(page.getByRole("alert")), /These figures are from \d\d:\d\d/);
   assert.equal((await names(page)).length, 3);
-  await page.context().setOffline(false);
-  await page.getByRole("status").getByText("Live").waitFor();
+  await page.unrouteAll();
+  await expectStatus(page, "Live");
   assert.equal(await page.locator(".notice").count(), 0);
 });
 
 visit("a proxy without traffic or Redis says so", scene.idle, async (page) => {
   await page.getByText("No traffic in this window").waitFor();
+  await page.getByText(`Point a client at keyweir on ${scene.listen}.`).waitFor();
   await page.getByText("No hot keys").waitFor();
   assert.match(await text(page.getByRole("alert")), /cannot reach Redis at 127\.0\.0\.1:\d+/);
   assert.doesNotMatch(await text(page.locator("main")), /NaN|undefined|null|Infinity/);
+});
+
+visit("a stalled Redis is neither live nor a lack of traffic", scene.idle, async (page) => {
+  await alterAnswers(page, ({ proxies }) => {
+    for (const proxy of proxies) proxy.upstream_stalled_since = Date.now() * 1000;
+  });
+  await expectStatus(page, "Redis stalled");
+  assert.match(await text(page.getByRole("alert")), /has not answered since \d\d:\d\d/);
+  assert.doesNotMatch(await text(page.locator("body")), /Live|No traffic/);
+});
+
+visit("a script shows its time, its keys and its process", scene.open, async (page) => {
+  await page.keyboard.press("8");
+  await page.locator("tbody").getByRole("button", { name: /^[0-9a-f]{40}$/ }).click();
+  const detail = await text(page.getByRole("dialog"));
+  for (const part of [/Redis time~\d/, /Calls10/, /pid \d+/, /declared keysitem:1/]) {
+    assert.match(detail, part);
+  }
 });

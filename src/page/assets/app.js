@@ -1,45 +1,31 @@
-// Asks keyweir for the overview, and turns clicks and keys into changes of the state.
+// Turns clicks and keys into changes of the state.
 
 import { byId } from "./dom.js";
+import { poll } from "./poll.js";
 import { RANKINGS } from "./rankings.js";
-import { detailDialog, filterBox, render, renderCharts } from "./render.js";
-import { openRanking, readAddress, receive, state, WINDOWS, writeAddress } from "./state.js";
-import { matching } from "./table.js";
+import { detailDialog, filterBox, focusStops, render, renderCharts } from "./render.js";
+import {
+  openRanking,
+  pickRanking,
+  readAddress,
+  state,
+  visibleRows,
+  WINDOWS,
+  writeAddress,
+} from "./state.js";
 
-const INTERVAL_MS = 2000;
-const TIMEOUT_MS = 8000;
-const ROWS = 50;
-
-/** Aborted when a later request takes over, so that a slow answer never replaces a newer one. */
-let polling = new AbortController();
-
-/** Starts to ask afresh, unless the page is paused or hidden: each answer costs the proxy a little. */
-async function poll() {
-  polling.abort();
-  polling = new AbortController();
-  const { signal } = polling;
-  while (!signal.aborted && !state.isPaused && !document.hidden) {
-    try {
-      const response = await fetch(`api/v1/overview?window=${state.window}&limit=${ROWS}`, {
-        signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
-      });
-      if (!response.ok) throw new Error(`HTTP status ${response.status}`);
-      receive(await response.json());
-    } catch (error) {
-      if (signal.aborted) return;
-      state.error = /** @type {Error} */ (error).message;
-    }
-    render();
-    await new Promise((resume) => setTimeout(resume, INTERVAL_MS));
-  }
-}
+/** keyweir is asked for a filter's matches once the typing has paused this long. */
+const TYPING_PAUSE_MS = 200;
 
 /**
  * What `data-action` can name. Each gets the element's `data-value`.
  * @type {Record<string, (value: string) => void>}
  */
 const ACTIONS = {
-  tab: openRanking,
+  tab(id) {
+    openRanking(id);
+    state.isAtRankings = true;
+  },
   window(window) {
     Object.assign(state, { window, isPaused: false });
     void poll();
@@ -56,6 +42,7 @@ const ACTIONS = {
   },
   sort(column) {
     state.sort = { column, isReversed: column === state.sort.column && !state.sort.isReversed };
+    state.isAtRankings = true;
   },
   finding(id) {
     Object.assign(state, { finding: id === state.finding ? "" : id, copied: "" });
@@ -63,21 +50,28 @@ const ACTIONS = {
   more() {
     state.showsAllFindings = !state.showsAllFindings;
   },
-  copy(id) {
-    // navigator.clipboard is missing on a plain-HTTP page that is not on localhost.
+  copy(rule) {
+    // navigator.clipboard is missing on a plain-HTTP page that is not on localhost. A selection
+    // alone would lose the last newline, so the event gets the exact text.
+    /** @param {ClipboardEvent} event */
+    const fill = (event) => {
+      event.clipboardData?.setData("text/plain", rule);
+      event.preventDefault();
+    };
     getSelection()?.selectAllChildren(byId("rule"));
-    if (document.execCommand("copy")) state.copied = id;
+    document.addEventListener("copy", fill);
+    if (document.execCommand("copy")) state.copied = rule;
+    document.removeEventListener("copy", fill);
   },
   find(subject) {
-    const { overview } = state;
-    const first = RANKINGS.find((it) => overview && matching(it.rows(overview), subject).length);
-    openRanking(first?.id);
-    state.filter = subject;
-    filterBox.focus();
+    Object.assign(state, { filter: subject, isAtRankings: true, mustReveal: true });
+    pickRanking();
+    void poll();
+    filterBox.focus({ preventScroll: true });
   },
   row(id) {
-    const { ranking, overview } = state;
-    const row = overview && ranking.rows(overview).find((row) => row.id === id);
+    const { ranking } = state;
+    const row = visibleRows(ranking).find((row) => row.id === id);
     if (!row) return;
     state.detail = { ranking, row, isGone: false };
     render();
@@ -93,14 +87,14 @@ const ACTIONS = {
  */
 function act(action, value = "") {
   ACTIONS[action]?.(value);
+  // The address comes first, so that the browser saves the scroll position that Back returns to.
+  writeAddress(action === "tab" || action === "find");
   render();
-  writeAddress();
 }
 
 /** @param {number} step */
 function moveFocus(step) {
-  /** @type {HTMLElement[]} */
-  const stops = Array.from(document.querySelectorAll(".finding > button, tbody button"));
+  const stops = focusStops();
   const at = stops.findIndex((stop) => stop === document.activeElement);
   stops[at < 0 ? 0 : at + step]?.focus();
 }
@@ -113,9 +107,11 @@ function focusTab(index) {
 
 /** @param {string} filter */
 function setFilter(filter) {
-  state.filter = filter;
+  if (filter === state.filter) return;
+  Object.assign(state, { filter, isAtRankings: true, mustPickRanking: false });
   render();
   writeAddress();
+  void poll(TYPING_PAUSE_MS);
 }
 
 /** @type {Record<string, () => void>} */
@@ -181,7 +177,7 @@ filterBox.addEventListener("input", () => setFilter(filterBox.value));
 detailDialog.addEventListener("close", () => {
   if (!detailDialog.open) state.detail = null;
 });
-document.addEventListener("visibilitychange", poll);
+document.addEventListener("visibilitychange", () => void poll());
 addEventListener("hashchange", start);
 start();
 

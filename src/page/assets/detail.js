@@ -3,11 +3,11 @@
 import { html } from "./dom.js";
 import { count, operation, traits } from "./figure.js";
 import { kindPill } from "./findings.js";
-import { meter } from "./parts.js";
+import { meter, period } from "./parts.js";
 import { BIG_KEYS, HEAVY, HOT_KEYS } from "./rankings.js";
 
 /** @import { Ranking, Row } from "./rankings.js" */
-/** @import { Figure, Overview } from "./types.js" */
+/** @import { Figure, Overview, Remainder } from "./types.js" */
 
 /** @typedef {{ ranking: Ranking, row: Row, isGone: boolean }} Detail */
 
@@ -32,6 +32,8 @@ export function detail(overview, { ranking, row, isGone }) {
     return `${cells.Times?.text} × ${name} from ${client}, up to ${cells.Latency?.text}`;
   });
   const group = row.group !== row.name && row.group;
+  const { declaredKeys = [] } = row;
+  const lists = { "Heavy operations": heavy, "Some declared keys": declaredKeys, ...row.lists };
   return [
     html(
       "header",
@@ -46,12 +48,13 @@ export function detail(overview, { ranking, row, isGone }) {
     ),
     isGone && html("p", { class: "notice amber" }, "No longer listed. These are its last figures."),
     figures(row),
+    html("small", {}, ranking.period ?? period(overview.traffic)),
     section("Findings", findings),
-    section("Clients", shares(clients)),
-    section("Commands", shares(commands)),
+    section("Clients", shares(clients, row.other_clients)),
+    section("Commands", shares(commands, row.other_commands)),
     section("As a hot key", related(HOT_KEYS).map(figures)),
     section("As a big key", related(BIG_KEYS).map(figures)),
-    ...Object.entries({ "Heavy operations": heavy, ...row.lists }).map(([title, lines]) =>
+    ...Object.entries(lists).map(([title, lines]) =>
       section(
         title,
         lines.map((line) => html("code", {}, line)),
@@ -80,15 +83,26 @@ function figures({ cells }) {
   );
 }
 
-/** @param {{ label: string, requests: Figure }[]} items */
-function shares(items) {
+/**
+ * The parts of a row's requests. With a remainder, each named part is a lower bound.
+ * @param {{ label: string, requests: Figure }[]} named
+ * @param {Remainder | null} [remainder]
+ */
+function shares(named, remainder) {
+  const rest = remainder?.count
+    ? `about ${count(remainder.count)} ${named.length > 0 ? "others" : "clients, none standing out"}`
+    : "not attributed";
+  const items = remainder ? [...named, { label: rest, requests: remainder.requests }] : named;
   const total = items.reduce((sum, { requests }) => sum + (requests ?? 0), 0);
-  return items.map(({ label, requests }) =>
+  return items.map(({ label, requests }, index) =>
     html(
       "div",
       { class: "share" },
       html("bdi", {}, label),
-      requests !== null && [html("span", {}, count(requests)), meter(requests / total)],
+      requests !== null && [
+        html("span", {}, (remainder && index < named.length ? "≥ " : "") + count(requests)),
+        meter(requests / total),
+      ],
     ),
   );
 }

@@ -5,6 +5,7 @@
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const DATE = new Intl.DateTimeFormat("en", { dateStyle: "medium" });
 
 /** @param {number} number */
 export const count = (number) => WHOLE.format(number);
@@ -44,6 +45,9 @@ export function latency(microseconds) {
  */
 export const clock = (moment) => CLOCK.format(moment / 1000);
 
+/** @param {number} moment */
+export const dateAndTime = (moment) => `${DATE.format(moment / 1000)} ${clock(moment)}`;
+
 /** @param {Traffic} traffic */
 export const endOf = (traffic) => traffic.start + traffic.seconds * 1e6;
 
@@ -59,18 +63,26 @@ export function missShare({ hits, misses }) {
 export const words = (identifier) => identifier.replace(/[_-]/g, " ");
 
 /**
- * `config|set` as `CONFIG SET`, followed by the key if there is one.
- * @param {{ command: string, key?: string | null }} call
+ * `config|set` as `CONFIG SET`, followed by its script, key or pattern.
+ * @param {{ command: string } & Partial<Record<"key" | "script" | "pattern", string | null>>} call
  */
-export function operation({ command, key }) {
-  return command.toUpperCase().replace("|", " ") + (typeof key === "string" ? ` ${key}` : "");
+export function operation({ command, script, key, pattern }) {
+  const name = command.toUpperCase().replace("|", " ");
+  return [name, script, key, pattern].filter((part) => typeof part === "string").join(" ");
 }
 
 /**
  * What tells a client from the others, the most telling first.
  * @param {Who} who
  */
-export function traits({ name, address, user, library }) {
-  const login = user && user !== "default" ? `user ${user}` : null;
-  return [name, address ?? "unix socket", login, library].filter((trait) => trait !== null);
+export function traits({ name, process, pid, host, address, user, library, others }) {
+  if (others) return ["other clients"];
+  return [
+    name ?? process,
+    host ?? address ?? "unix socket",
+    name && process,
+    pid === null ? null : `pid ${pid}`,
+    user && user !== "default" ? `user ${user}` : null,
+    library,
+  ].filter((trait) => trait !== null);
 }

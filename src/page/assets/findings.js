@@ -4,10 +4,13 @@ import { html } from "./dom.js";
 import { clock, traits, words } from "./figure.js";
 import { clientNames, empty } from "./parts.js";
 
-/** @import { Finding, Overview } from "./types.js" */
+/** @import { Finding, Overview, Proxy, Traffic } from "./types.js" */
 
 /** How many show until the user asks for all, so that the rankings stay within reach. */
 const FIRST = 6;
+
+/** The subject of these kinds is a server, which no ranking lists. */
+const ABOUT_REDIS = ["upstream-stalled", "external-stall"];
 
 /** @type {Record<string, string>} */
 const TONES = { critical: "red", warning: "amber", notice: "blue" };
@@ -24,12 +27,9 @@ export function kindPill({ kind, severity }) {
  * @param {Overview} overview
  * @param {{ finding: string | undefined, showsAllFindings: boolean, copied: string }} view
  */
-export function findings({ findings, traffic }, view) {
+export function findings({ findings, traffic, proxies: [proxy] }, view) {
   if (findings.length === 0) {
-    const message = traffic.requests
-      ? empty("No findings", "Nothing in this window passes a threshold.")
-      : empty("No traffic in this window", "Point a client at keyweir's --listen address.");
-    return html("div", { class: "card" }, message);
+    return html("div", { class: "card" }, noFindings(traffic, proxy));
   }
   const tally = [...Map.groupBy(findings, ({ severity }) => severity)].map(([severity, alike]) =>
     html("span", { class: `tally ${TONES[severity] ?? ""}` }, `${alike.length} ${severity}`),
@@ -55,10 +55,23 @@ export function findings({ findings, traffic }, view) {
         "article",
         { "data-id": id, class: `finding ${TONES[finding.severity] ?? ""}` },
         headline(finding, isOpen),
-        isOpen && cure(finding, view.copied === id),
+        isOpen && cure(finding, view.copied === finding.rule),
       );
     }),
   );
+}
+
+/**
+ * @param {Traffic} traffic
+ * @param {Proxy | undefined} proxy
+ */
+function noFindings(traffic, proxy) {
+  if (proxy?.upstream_stalled_since) {
+    return empty("No findings", "Only the requests that Redis has answered are counted.");
+  }
+  return traffic.requests
+    ? empty("No findings", "Nothing in this window passes a threshold.")
+    : empty("No traffic in this window", `Point a client at keyweir on ${proxy?.listen}.`);
 }
 
 /**
@@ -72,7 +85,15 @@ function headline(finding, isOpen) {
     { "data-action": "finding", "data-value": findingId(finding), "aria-expanded": isOpen },
     html("span", {}, kindPill(finding)),
     html("code", { class: "subject" }, subject, !!db && html("small", {}, ` db ${db}`)),
-    html("span", { class: "evidence" }, finding.evidence),
+    html(
+      "span",
+      { class: "evidence" },
+      finding.handled_by !== null && [
+        html("span", { class: "pill" }, `rule ${finding.handled_by}`),
+        " ",
+      ],
+      finding.evidence,
+    ),
     clientNames(finding.clients),
     html("small", { class: "age" }, severity, since !== null && `, since ${clock(since)}`),
   );
@@ -83,22 +104,24 @@ function headline(finding, isOpen) {
  * @param {boolean} isCopied
  */
 function cure(finding, isCopied) {
-  const { advice, clients, rule, subject } = finding;
+  const { advice, clients, handling, kind, rule, subject } = finding;
   return html(
     "div",
     { class: "cure" },
     html(
       "div",
       {},
+      handling !== null && [html("h3", {}, "What the policy does"), html("p", {}, handling)],
       html("h3", {}, "What to do"),
       html("p", {}, advice),
       clients.length > 0 && html("h3", {}, "Who"),
       clients.map((client) => html("div", {}, traits(client).join(" · "))),
-      html(
-        "button",
-        { class: "link", "data-action": "find", "data-value": subject },
-        "Find in the rankings",
-      ),
+      !ABOUT_REDIS.includes(kind) &&
+        html(
+          "button",
+          { class: "link", "data-action": "find", "data-value": subject },
+          "Find in the rankings",
+        ),
     ),
     rule !== null &&
       html(
@@ -107,7 +130,7 @@ function cure(finding, isCopied) {
         html("h3", {}, "A rule for the policy file"),
         html(
           "button",
-          { "data-action": "copy", "data-value": findingId(finding) },
+          { "data-action": "copy", "data-value": rule },
           isCopied ? "Copied" : "Copy rule",
         ),
         html("pre", { id: "rule" }, rule),

@@ -1,9 +1,9 @@
 // Small pieces that several parts of the page share.
 
 import { html, svg } from "./dom.js";
-import { traits } from "./figure.js";
+import { clock, count, endOf, traits } from "./figure.js";
 
-/** @import { Who } from "./types.js" */
+/** @import { Remainder, Traffic, Who } from "./types.js" */
 
 /**
  * @param {string} title
@@ -14,16 +14,30 @@ export function empty(title, hint) {
 }
 
 /**
- * The busiest client, and how many more are known.
- * @param {Who[]} clients
+ * The time that the figures cover, which is shorter than the window after a start.
+ * @param {Traffic} traffic
  */
-export function clientNames(clients) {
+export function period(traffic) {
+  return `Figures are from ${clock(traffic.start)} to ${clock(endOf(traffic))}.`;
+}
+
+/**
+ * The busiest client and how many more there are, or only their number if none stands out.
+ * @param {Who[]} clients
+ * @param {Remainder | null} [remainder]
+ */
+export function clientNames(clients, remainder) {
   const [first, ...others] = clients;
+  const unnamed = remainder?.count ?? 0;
+  if (!first && remainder) {
+    return html("span", { class: "quiet" }, unnamed ? `~${count(unnamed)} clients` : "several");
+  }
+  const more = others.length + unnamed;
   return html(
     "span",
     { class: "clients", title: clients.map((client) => traits(client).join(" · ")).join("\n") },
     first && html("bdi", {}, traits(first)[0]),
-    others.length > 0 && html("small", {}, `+${others.length}`),
+    more > 0 && html("small", {}, `+${unnamed ? "~" : ""}${count(more)}`),
   );
 }
 

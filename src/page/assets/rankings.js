@@ -2,7 +2,8 @@
 
 import * as show from "./figure.js";
 
-/** @import { ClientShare, CommandShare, Figure, Key, Overview, Who } from "./types.js" */
+/** @import { ClientShare, CommandShare, Figure, Key, Load, Overview } from "./types.js" */
+/** @import { Remainder, Who } from "./types.js" */
 
 /**
  * @typedef {object} Cell
@@ -11,6 +12,7 @@ import * as show from "./figure.js";
  * @property {boolean} [hasBar]
  * @property {boolean} [isDull] A column of only such cells is left out.
  * @property {Who[]} [clients]
+ * @property {Remainder | null} [otherClients]
  *
  * @typedef {object} Row
  * @property {string} id The same from one refresh to the next.
@@ -20,7 +22,10 @@ import * as show from "./figure.js";
  * @property {number} [db]
  * @property {string | null} [group]
  * @property {ClientShare[]} [clients]
+ * @property {Remainder | null} [other_clients]
  * @property {CommandShare[]} [commands]
+ * @property {Remainder | null} [other_commands]
+ * @property {string[]} [declaredKeys] Only a script has them.
  * @property {Record<string, string[]>} [lists] Further lines for the detail, by heading.
  *
  * @typedef {object} Ranking
@@ -28,6 +33,7 @@ import * as show from "./figure.js";
  * @property {string} title
  * @property {string} noun The heading of the names.
  * @property {string} about
+ * @property {string} [period] What time the figures cover, if that is not the window.
  * @property {string} [sort] The column that the rows come sorted by.
  * @property {(overview: Overview) => Row[]} rows
  */
@@ -48,11 +54,38 @@ const unlessZero = (value, format) => ({ ...figure(value, format), isDull: !valu
 /** @type {(text: string | null) => Cell} */
 const text = (text) => ({ text: text ?? "–", isDull: text === null });
 
-/** @type {(clients: Who[]) => Cell} */
-const who = (clients) => ({ ...text(clients.flatMap(show.traits).join(" ") || null), clients });
+/** @type {(clients: Who[], otherClients?: Remainder | null) => Cell} */
+const who = (clients, otherClients) => ({
+  ...text(clients.flatMap(show.traits).join(" ") || (otherClients ? "" : null)),
+  clients,
+  otherClients,
+});
+
+/** @type {(bound: Figure) => Cell} */
+const errorBound = (bound) => unlessZero(bound, (more) => `+${show.count(more)}`);
+
+/** @type {(load: Load) => Record<string, Cell>} */
+const redisTime = (load) => ({
+  "Redis time": bar(load.time_microseconds || null, (time) => `~${show.latency(time)}`),
+});
 
 /**
- * The rows of two rankings of keys, each key once.
+ * These columns appear only once a rule has refused something.
+ * @type {(load: Load) => Record<string, Cell>}
+ */
+const refusals = ({ refused, reached_redis }) => ({
+  Refused: unlessZero(refused, show.count),
+  "Reached Redis": { ...figure(reached_redis, show.count), isDull: !refused },
+});
+
+/**
+ * Joins several rankings of the same things.
+ * @param {Row[]} rows
+ */
+export const eachOnce = (rows) => [...new Map(rows.map((row) => [row.id, row])).values()];
+
+/**
+ * The rows of several rankings of keys, each key once.
  * @template {Key & { clients: ClientShare[] }} T
  * @param {T[]} keys
  * @param {(key: T) => Record<string, Cell>} cells
@@ -71,7 +104,7 @@ function keyRows(keys, cells) {
       Slot: figure(it.slot, String),
     },
   }));
-  return rows.filter((row, index) => rows.findIndex(({ id }) => id === row.id) === index);
+  return eachOnce(rows);
 }
 
 /** @type {Ranking} */
@@ -79,15 +112,17 @@ export const HOT_KEYS = {
   id: "hot-keys",
   title: "Hot keys",
   noun: "Key",
-  about: "Keys that are asked for most, or that move the most bytes.",
+  about: "Keys with the most requests, the most bytes, or the most of Redis's time.",
   sort: "Requests/s",
-  rows: (overview) =>
-    keyRows([...overview.hot_keys, ...overview.hot_keys_by_bytes], (key) => ({
+  rows: ({ hot_keys, hot_keys_by_bytes, hot_keys_by_time }) =>
+    keyRows([...hot_keys, ...hot_keys_by_bytes, ...hot_keys_by_time], (key) => ({
       "Requests/s": bar(key.requests_per_second, show.rate),
       "Bytes/s": bar(key.bytes_per_second, show.bytes),
-      Client: who(key.clients),
+      ...redisTime(key),
+      Client: who(key.clients, key.other_clients),
       Requests: figure(key.requests, show.count),
-      "Error bound": unlessZero(key.error_bound, (bound) => `+${show.count(bound)}`),
+      "Error bound": errorBound(key.error_bound),
+      ...refusals(key),
       Writes: figure(key.writes, show.count),
       Misses: figure(key.misses, show.count),
       Since: figure(key.since, show.clock),
@@ -105,7 +140,7 @@ export const BIG_KEYS = {
     keyRows([...overview.big_keys, ...overview.big_keys_by_elements], (key) => ({
       Size: bar(key.bytes, show.bytes),
       Elements: bar(key.elements, (it) => (key.elements_estimated ? "~" : "") + show.count(it)),
-      Client: who(key.clients),
+      Client: who(key.clients, key.other_clients),
       Type: text(key.type),
       "Seen by": text(key.command && show.operation({ command: key.command })),
       "Last seen": figure(key.last_seen, show.clock),
@@ -121,7 +156,7 @@ export const HEAVY = {
   sort: "Last",
   rows: ({ heavy }) =>
     heavy.map((call) => ({
-      id: JSON.stringify([call.db, call.command, call.key, call.client, call.handling]),
+      id: JSON.stringify([call.db, show.operation(call), call.client, call.handling]),
       name: show.operation(call),
       subject: call.key ?? undefined,
       db: call.db,
@@ -151,39 +186,47 @@ export const RANKINGS = [
     noun: "Group",
     about: "Families of keys. A flood of misses shows here, since no single key is hot.",
     sort: "Requests",
-    rows: ({ groups }) =>
-      groups.map((group) => ({
-        id: group.group,
-        name: group.group,
-        subject: group.group,
-        clients: group.clients,
-        commands: group.commands,
-        cells: {
-          Requests: bar(group.requests, show.count),
-          "Reads that miss": figure(show.missShare(group), show.percent),
-          Misses: bar(group.misses, show.count),
-          Client: who(group.clients),
-          "Bytes out": figure(group.bytes_out, show.bytes),
-          "Bytes in": figure(group.bytes_in, show.bytes),
-        },
-      })),
+    rows: ({ groups, groups_by_time }) =>
+      eachOnce(
+        [...groups, ...groups_by_time].map((group) => ({
+          ...group,
+          id: group.group,
+          name: group.group,
+          subject: group.group,
+          cells: {
+            Requests: bar(group.requests, show.count),
+            "Error bound": errorBound(group.error_bound),
+            ...redisTime(group),
+            "Reads that miss": figure(show.missShare(group), show.percent),
+            Misses: bar(group.misses, show.count),
+            Client: who(group.clients, group.other_clients),
+            ...refusals(group),
+            "Bytes out": figure(group.bytes_out, show.bytes),
+            "Bytes in": figure(group.bytes_in, show.bytes),
+          },
+        })),
+      ),
   },
   {
     id: "clients",
     title: "Clients",
     noun: "Client",
-    about: "Connections with the same name, address, user and library count as one client.",
+    about: "Connections with the same name, address, process, user and library count as one client.",
     sort: "Requests/s",
     rows: ({ clients }) =>
       clients.map((client) => ({
-        id: JSON.stringify([client.name, client.address, client.user, client.library]),
+        id: JSON.stringify([show.traits(client), client.address, client.user]),
         name: show.traits(client).join(" · "),
         commands: client.commands,
+        other_commands: client.other_commands,
         cells: {
           "Requests/s": bar(client.requests_per_second, show.rate),
+          ...redisTime(client),
           "Bytes out": bar(client.bytes_out, show.bytes),
           "Bytes in": figure(client.bytes_in, show.bytes),
           Requests: figure(client.requests, show.count),
+          "Error bound": errorBound(client.error_bound),
+          ...refusals(client),
           Errors: figure(client.errors, show.count),
         },
       })),
@@ -200,12 +243,14 @@ export const RANKINGS = [
         name: show.operation(command),
         cells: {
           "Requests/s": bar(command.requests_per_second, show.rate),
+          ...redisTime(command),
           p50: figure(command.latency_microseconds?.p50, show.latency),
           p99: bar(command.latency_microseconds?.p99, show.latency),
           Slowest: figure(command.latency_microseconds?.max, show.latency),
           "Largest reply": figure(command.reply_bytes?.max, show.bytes),
           "Bytes out": figure(command.bytes_out, show.bytes),
           Requests: figure(command.requests, show.count),
+          ...refusals(command),
           Errors: figure(command.errors, show.count),
         },
       })),
@@ -215,12 +260,14 @@ export const RANKINGS = [
     title: "Rules",
     noun: "Rule",
     about: "The policy's rules in their order. Without any, keyweir only observes.",
+    period: "Counts run from when each rule was loaded, whatever the window.",
     rows: ({ rules }) =>
       rules.map((rule) => ({
         id: rule.name,
         name: rule.name,
         cells: {
-          Action: text(rule.action + (rule.dry_run ? " (dry run)" : "")),
+          Action: text(rule.action + (rule.expired ? " (expired)" : rule.dry_run ? " (dry run)" : "")),
+          Expires: figure(rule.expires, show.dateAndTime),
           Matches: bar(rule.matches, show.count),
           Undecided: unlessZero(rule.undecided, show.count),
           Fallbacks: unlessZero(
@@ -235,9 +282,34 @@ export const RANKINGS = [
             const call = show.operation(it) + (it.measured ? ` (${it.measured})` : "");
             return `${show.clock(it.at)} ${call} from ${show.traits(it.client)[0]}`;
           }),
-          "Why a scan stepped aside": Object.entries(rule.fallbacks).map(
+          "Why a scan fell back to the command": Object.entries(rule.fallbacks).map(
             ([reason, times]) => `${show.count(times)} × ${show.words(reason)}`,
           ),
+        },
+      })),
+  },
+  {
+    id: "scripts",
+    title: "Scripts",
+    noun: "Script",
+    about: "Lua scripts by their SHA-1, and functions by their name.",
+    sort: "Redis time",
+    rows: ({ scripts }) =>
+      scripts.map((script) => ({
+        ...script,
+        id: script.script,
+        name: script.script,
+        subject: script.script,
+        declaredKeys: script.keys,
+        cells: {
+          ...redisTime(script),
+          "Calls/s": bar(script.requests_per_second, show.rate),
+          Longest: figure(script.longest_microseconds, (time) => `~${show.latency(time)}`),
+          Client: who(script.clients, script.other_clients),
+          Calls: figure(script.requests, show.count),
+          ...refusals(script),
+          Errors: figure(script.errors, show.count),
+          "Last call": figure(script.last_seen, show.clock),
         },
       })),
   },

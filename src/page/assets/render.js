@@ -5,17 +5,40 @@ import { detail } from "./detail.js";
 import { byId, html, update } from "./dom.js";
 import { clock, count, endOf } from "./figure.js";
 import { findings } from "./findings.js";
+import { empty, period } from "./parts.js";
 import { RANKINGS } from "./rankings.js";
-import { state, WINDOWS } from "./state.js";
-import { matching, table } from "./table.js";
+import { isSearched, state, visibleRows, WINDOWS } from "./state.js";
+import { table } from "./table.js";
 
 /** @import { Overview } from "./types.js" */
 
 export const filterBox = /** @type {HTMLInputElement} */ (byId("filter"));
 export const detailDialog = /** @type {HTMLDialogElement} */ (byId("detail"));
 
+/**
+ * The findings and rows that `j` and `k` move through.
+ * @returns {HTMLElement[]}
+ */
+export const focusStops = () => [
+  .../** @type {NodeListOf<HTMLElement>} */ (
+    document.querySelectorAll(".finding > button, tbody button")
+  ),
+];
+
 export function render() {
-  const { overview, error } = state;
+  const before = focusStops();
+  const at = before.findIndex((stop) => stop === document.activeElement);
+  draw();
+  // If the focused row has dropped out, the one in its place takes over.
+  if (before[at]?.isConnected === false) {
+    const after = focusStops();
+    (after[at] ?? after.at(-1))?.focus({ preventScroll: true });
+  }
+}
+
+function draw() {
+  const { answer, error } = state;
+  const overview = answer?.overview;
   const found = overview?.findings.length;
   document.title = error ? "Disconnected · keyweir" : found ? `(${found}) keyweir` : "keyweir";
   document.body.classList.toggle("stale", error !== "");
@@ -25,15 +48,17 @@ export function render() {
     byId("notices"),
     notices().map(([tone, text]) => html("p", { class: `notice ${tone}` }, text)),
   );
-  if (!overview) return;
+  if (!answer || !overview) return;
   renderCharts();
   update(byId("findings"), findings(overview, state));
   renderRankings(overview);
-  if (state.detail) update(detailDialog, detail(overview, state.detail));
+  if (state.detail) update(detailDialog, detail(answer.matches, state.detail));
+  if (state.mustReveal) byId("rankings").scrollIntoView();
+  state.mustReveal &&= !isSearched() && !state.isPaused && !error;
 }
 
 export function renderCharts() {
-  if (state.overview) update(byId("charts"), charts(state.overview, state.pointer));
+  if (state.answer) update(byId("charts"), charts(state.answer.overview, state.pointer));
 }
 
 function status() {
@@ -41,23 +66,32 @@ function status() {
   const pill = (tone, text) => html("span", { class: `pill ${tone}` }, text);
   if (state.isPaused) return pill("amber", "Paused");
   if (state.error) return pill("red", "Disconnected");
-  return state.overview ? pill("", "Live") : pill("amber", "Connecting");
+  if (!state.answer) return pill("amber", "Connecting");
+  const isStalled = state.answer.overview.proxies.some((it) => it.upstream_stalled_since !== null);
+  return isStalled ? pill("red", "Redis stalled") : pill("", "Live");
 }
 
 function controls() {
-  const proxy = state.overview?.proxies[0];
+  const proxy = state.answer?.overview.proxies[0];
+  // The pressed button always names the window of the figures that are on the page.
+  const shown = state.answer?.window ?? state.window;
   /** @type {(window: string) => Element} */
   const choice = (window) =>
     html(
       "button",
-      { "data-action": "window", "data-value": window, "aria-pressed": window === state.window },
+      {
+        "data-action": "window",
+        "data-value": window,
+        "aria-pressed": window === shown,
+        class: window === state.window && window !== shown ? "requested" : undefined,
+      },
       window,
     );
   return [
     proxy &&
       html(
         "span",
-        { class: "quiet", title: `keyweir ${proxy.version}` },
+        { class: "quiet", title: `keyweir ${proxy.version} on ${proxy.host ?? "this host"}` },
         `Redis at ${proxy.upstream} · ${count(proxy.client_connections)} connected`,
       ),
     html("div", { class: "segments", role: "group", "aria-label": "Window" }, WINDOWS.map(choice)),
@@ -68,7 +102,8 @@ function controls() {
 
 /** @returns {[tone: string, text: string][]} */
 function notices() {
-  const { overview, error } = state;
+  const { answer, error } = state;
+  const overview = answer?.overview;
   if (error) {
     const age = overview ? ` These figures are from ${clock(endOf(overview.traffic))}.` : "";
     return [["red", `keyweir does not answer (${error}).${age} Trying again.`]];
@@ -76,6 +111,11 @@ function notices() {
   /** @type {[string, string][]} */
   const notices = [];
   for (const proxy of overview?.proxies ?? []) {
+    if (proxy.upstream_stalled_since !== null) {
+      const since = clock(proxy.upstream_stalled_since);
+      const effect = "Requests are waiting, and are not counted until they end.";
+      notices.push(["red", `Redis at ${proxy.upstream} has not answered since ${since}. ${effect}`]);
+    }
     if (!proxy.upstream_up)
       notices.push(["red", `keyweir cannot reach Redis at ${proxy.upstream}.`]);
     if (proxy.policy_error !== null) {
@@ -92,9 +132,12 @@ function renderRankings(overview) {
   byId("rankings").hidden = false;
   if (filterBox.value !== state.filter) filterBox.value = state.filter;
   const tabs = RANKINGS.map((ranking) => {
-    const rows = matching(ranking.rows(overview), state.filter);
+    const rows = visibleRows(ranking);
     const isOpen = ranking === state.ranking;
-    if (isOpen) update(byId("table"), table(ranking, rows, state.sort, state.filter));
+    if (isOpen) {
+      const about = `${ranking.about} ${ranking.period ?? period(overview.traffic)}`;
+      update(byId("table"), rows.length > 0 ? table(ranking, rows, state.sort, about) : noRows());
+    }
     return html(
       "button",
       {
@@ -109,5 +152,30 @@ function renderRankings(overview) {
       state.filter !== "" && html("small", {}, ` ${rows.length}`),
     );
   });
+  const selectedTab = () => byId("tabs").querySelector("[aria-selected=true]");
+  const previous = selectedTab();
   update(byId("tabs"), tabs);
+  const selected = selectedTab();
+  if (selected && selected !== previous) centre(selected, byId("tabs"));
+}
+
+/**
+ * Scrolls only sideways. On a phone the tabs do not all fit.
+ * @param {Element} tab
+ * @param {Element} list
+ */
+function centre(tab, list) {
+  const middle = (/** @type {DOMRect} */ box) => box.left + box.width / 2;
+  list.scrollLeft += middle(tab.getBoundingClientRect()) - middle(list.getBoundingClientRect());
+}
+
+function noRows() {
+  const { ranking, filter, isPaused, error } = state;
+  if (!filter) return empty(`No ${ranking.title.toLowerCase()}`, ranking.about);
+  if (isSearched()) {
+    return empty("Nothing matches the filter", "Each tab shows how many of its rows do.");
+  }
+  return isPaused || error
+    ? empty("None of the loaded rows matches", "The others are searched once the page is live.")
+    : empty("Searching…", "keyweir holds more rows than the page has loaded.");
 }

@@ -1,7 +1,7 @@
 // A ranking as a table that can be filtered and sorted.
 
 import { html } from "./dom.js";
-import { clientNames, empty, meter } from "./parts.js";
+import { clientNames, meter } from "./parts.js";
 
 /** @import { Cell, Ranking, Row } from "./rankings.js" */
 
@@ -14,9 +14,9 @@ import { clientNames, empty, meter } from "./parts.js";
  */
 export function matching(rows, filter) {
   const wanted = filter.trim().toLowerCase();
-  return rows.filter(({ name, group, cells }) => {
+  return rows.filter(({ name, group, cells, declaredKeys = [] }) => {
     const texts = Object.values(cells).flatMap((cell) => ("value" in cell ? [] : [cell.text]));
-    return [name, group, ...texts].some((text) => text?.toLowerCase().includes(wanted));
+    return [name, group, ...declaredKeys, ...texts].some((text) => text?.toLowerCase().includes(wanted));
   });
 }
 
@@ -24,16 +24,10 @@ export function matching(rows, filter) {
  * @param {Ranking} ranking
  * @param {Row[]} rows
  * @param {Sort} sort
- * @param {string} filter
+ * @param {string} about What the rows are, and what time they cover.
  */
-export function table(ranking, rows, sort, filter) {
-  const [first] = rows;
-  if (!first) {
-    return filter
-      ? [empty("Nothing matches the filter", "Each tab shows how many of its rows do.")]
-      : [empty(`No ${ranking.title.toLowerCase()}`, ranking.about)];
-  }
-  const columns = Object.entries(first.cells)
+export function table(ranking, rows, sort, about) {
+  const columns = Object.entries(rows[0]?.cells ?? {})
     .filter(([title]) => rows.some((row) => !row.cells[title]?.isDull))
     .map(([title, cell]) => ({
       title,
@@ -56,7 +50,7 @@ export function table(ranking, rows, sort, filter) {
     ),
   );
   return [
-    html("p", { class: "about" }, ranking.about),
+    html("p", { class: "about" }, about),
     html(
       "div",
       { class: "scroller", "data-id": ranking.id },
@@ -104,7 +98,7 @@ function heading({ title, isFigure }, sort) {
  * @param {number} peak
  */
 function dataCell(cell, peak) {
-  if (cell?.clients) return html("td", {}, clientNames(cell.clients));
+  if (cell?.clients) return html("td", {}, clientNames(cell.clients, cell.otherClients));
   if (cell?.value === undefined) return html("td", {}, cell?.text);
   return html(
     "td",

@@ -2,7 +2,15 @@
 // and a figure that is not known is null.
 
 /** @typedef {number | null} Figure */
-/** @typedef {Record<"name" | "user" | "library" | "address", string | null>} Who */
+/**
+ * @typedef {Record<"name" | "user" | "library" | "address" | "process" | "host", string | null> & {
+ *   pid: Figure, others: boolean,
+ * }} Who
+ */
+/** @typedef {{ requests: number, count: Figure }} Remainder */
+/** @typedef {{ time_microseconds: Figure, refused: Figure, reached_redis: Figure }} Load */
+/** @typedef {{ clients: ClientShare[], other_clients: Remainder | null }} Clients */
+/** @typedef {{ commands: CommandShare[], other_commands: Remainder | null }} Commands */
 /** @typedef {Who & { requests: Figure }} ClientShare */
 /** @typedef {{ command: string, requests: number }} CommandShare */
 /** @typedef {Record<"p50" | "p90" | "p99" | "p999" | "max", number>} Percentiles */
@@ -18,56 +26,65 @@
  * @typedef {{
  *   kind: string, severity: string, subject: string, db: Figure, evidence: string, advice: string,
  *   rule: string | null, since: Figure, clients: ClientShare[],
+ *   handled_by: string | null, handling: string | null,
  * }} Finding
  *
- * @typedef {Key & {
+ * @typedef {Key & Load & Clients & Commands & {
  *   group: string | null, requests: number, reads: number, writes: number, misses: Figure,
  *   requests_per_second: number, bytes_per_second: number, error_bound: number, since: Figure,
- *   clients: ClientShare[], commands: CommandShare[],
  * }} HotKey
  *
- * @typedef {Key & {
+ * @typedef {Key & Clients & {
  *   command: string | null, bytes: Figure, elements: Figure, type: string | null,
- *   elements_estimated: boolean, last_seen: Figure, clients: ClientShare[],
+ *   elements_estimated: boolean, last_seen: Figure,
  * }} BigKey
  *
  * @typedef {{
  *   at: number, db: number, command: string, key: string | null, client: Who, handling: string,
  *   latency_microseconds: Figure, bytes_in: number, bytes_out: Figure, elements: Figure,
- *   count: number,
+ *   count: number, script: string | null, pattern: string | null,
  * }} Heavy
  *
- * @typedef {{
+ * @typedef {Load & Clients & Commands & {
  *   group: string, requests: Figure, hits: Figure, misses: Figure, bytes_in: Figure,
- *   bytes_out: Figure, clients: ClientShare[], commands: CommandShare[],
+ *   bytes_out: Figure, error_bound: Figure,
  * }} Group
  *
- * @typedef {Who & Counts & { requests_per_second: number, commands: CommandShare[] }} Client
+ * @typedef {Who & Counts & Load & Commands & {
+ *   requests_per_second: number, error_bound: number,
+ * }} Client
  *
- * @typedef {Counts & {
+ * @typedef {Load & Clients & {
+ *   script: string, requests: number, requests_per_second: number, errors: Figure,
+ *   longest_microseconds: Figure, keys: string[], last_seen: number,
+ * }} Script
+ *
+ * @typedef {Counts & Load & {
  *   command: string, requests_per_second: number, latency_microseconds: Percentiles | null,
  *   reply_bytes: Percentiles | null,
  * }} Command
  *
  * @typedef {{
  *   name: string, action: string, dry_run: boolean, matches: number, undecided: number,
- *   fallbacks: Record<string, number>,
+ *   expires: Figure, expired: boolean, fallbacks: Record<string, number>,
  *   examples: {
- *     at: number, command: string, key: string | null, client: Who, measured: string | null,
+ *     at: number, command: string, key: string | null, script: string | null, client: Who,
+ *     measured: string | null,
  *   }[],
  * }} Rule
  *
  * @typedef {{
  *   version: string, upstream: string, upstream_up: boolean, client_connections: number,
- *   policy_error: string | null,
+ *   policy_error: string | null, host: string | null, listen: string | null,
+ *   upstream_stalled_since: Figure,
  * }} Proxy
  *
  * @typedef {{
  *   masked: boolean, traffic: Traffic, series: Traffic[], findings: Finding[],
- *   hot_keys: HotKey[], hot_keys_by_bytes: HotKey[],
+ *   hot_keys: HotKey[], hot_keys_by_bytes: HotKey[], hot_keys_by_time: HotKey[],
  *   big_keys: BigKey[], big_keys_by_elements: BigKey[],
  *   heavy: Heavy[], groups: Group[], clients: Client[], commands: Command[], rules: Rule[],
- *   proxies: Proxy[], notes: string[],
+ *   groups_by_time: Group[], scripts: Script[], proxies: Proxy[], notes: string[],
  * }} Overview
  */
 

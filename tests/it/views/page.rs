@@ -1,24 +1,57 @@
-//! The page in Chromium. This sets the scene; `tests/page/page.test.js` drives the browser.
+//! The page in real browsers. This sets the scene, and `tests/page/` drives the browser.
 
 use std::process::Command;
 
 use super::{ESCAPE_KEY_SHOWN, MARKUP_CLIENT, MARKUP_KEY, awkward_scene};
-use crate::support::{Finished, Keyweir, Port, Redis};
+use crate::support::{Finished, Keyweir, Port, Redis, eventually};
 
-#[test]
-fn the_page_works_in_chromium() {
-    let (redis, no_redis) = (Redis::start(), Port::reserve());
+/// A proxy with more keys than the page loads, and with a second admin port on all addresses.
+fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
+    let everywhere = format!("0.0.0.0:{}", open.number);
+    let proxy = Keyweir::before(&redis.address()).args(&["--admin", &everywhere]).start();
+    let mut client = proxy.client();
+    eventually("the client's process", || {
+        client.run("PING");
+        proxy.api("clients")["clients"][0]["pid"].is_number()
+    });
+    client.pipeline(["GET rare:key"; 10]);
+    // One by one, so that each of these keys also takes more of Redis's time than the rare one.
+    for n in 0..6_000 {
+        client.run(&format!("GET item:{}", n % 60));
+    }
+    client.pipeline(["EVAL return(1) 1 item:1"; 10]);
+    proxy
+}
+
+fn the_page_works_in(browser: &str) {
+    let (redis, no_redis, open) = (Redis::start(), Port::reserve(), Port::reserve());
+    let _crowded = crowded_scene(&redis, &open);
     let (busy, _traffic) = awkward_scene(&redis);
     let idle = Keyweir::before(&no_redis.address()).start();
     let scene = serde_json::json!({
         "busy": format!("http://{}/", busy.admin.address()),
         "idle": format!("http://{}/", idle.admin.address()),
+        "open": format!("http://{}/", open.address()),
+        "listen": idle.address(),
         "markupKey": MARKUP_KEY,
         "escapeKey": ESCAPE_KEY_SHOWN,
         "client": MARKUP_CLIENT,
     });
     let mut node = Command::new("node");
-    node.args(["--test-reporter=tap", "tests/page/page.test.js"]).env("SCENE", scene.to_string());
+    node.args(["--test-reporter=tap", "tests/page/page.test.js"]);
+    node.env("SCENE", scene.to_string()).env("BROWSER_NAME", browser);
     let results = Finished::of(node.current_dir(env!("CARGO_MANIFEST_DIR")));
     assert!(results.success().contains("\nok 1 "), "{}", results.stdout);
+}
+
+#[test]
+fn the_page_works_in_chromium() {
+    the_page_works_in("chromium");
+}
+
+/// The server makes no difference here, so `.ci/run` runs this once and not for each server.
+#[test]
+#[ignore = "needs firefox-esr; run it with --ignored"]
+fn the_page_works_in_firefox() {
+    the_page_works_in("firefox");
 }
