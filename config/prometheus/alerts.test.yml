@@ -29,12 +29,8 @@ tests:
       - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 50000x30}
       - {series: 'keyweir_big_key_elements{job="keyweir", db="0", key="k"}', values: 4000x30}
       - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="notice"}', values: 1x30}
-      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: 0x30}
       - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="notice"}', values: 1x30}
-      - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="warning"}', values: 0x30}
-      - {series: 'keyweir_findings{job="keyweir", kind="stampede", severity="warning"}', values: 1 1 0x28}
-      - {series: 'keyweir_findings{job="keyweir", kind="expiry-avalanche", severity="warning"}', values: 0x30}
-      - {series: 'keyweir_findings{job="keyweir", kind="missing-ttl", severity="warning"}', values: 0x30}
+      - {series: 'keyweir_findings{job="keyweir", kind="stampede", severity="warning"}', values: 1 1 stale}
       - {series: 'keyweir_group_hits_total{job="keyweir", group="denylist:*"}', values: 0x30}
       - {series: 'keyweir_group_misses_total{job="keyweir", group="denylist:*"}', values: 0+60000x30}
       - {series: 'keyweir_group_misses_expected{job="keyweir", group="denylist:*"}', values: 1x30}
@@ -120,7 +116,7 @@ tests:
       - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", instance="b", db="0", key="k"}', values: 8388608x20}
       - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 8388608 stale}
       - {series: 'keyweir_big_key_elements{job="keyweir", db="0", key="k"}', values: 200000 stale}
-      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: 0x9 1 0x10}
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="critical"}', values: _x10 1 stale}
       - {series: 'keyweir_group_hits_total{job="keyweir", group="user:*"}', values: 0+1200x20}
       - {series: 'keyweir_group_misses_total{job="keyweir", group="user:*"}', values: 900+4800x20}
       - {series: 'keyweir_group_misses_expected{job="keyweir", group="user:*"}', values: 0x20}
@@ -191,11 +187,11 @@ tests:
   - name: findings that are there at the first scrape
     interval: 1m
     input_series:
-      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="warning"}', values: 1 0x20}
-      - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="warning"}', values: 1 0x20}
-      - {series: 'keyweir_findings{job="keyweir", kind="expiry-avalanche", severity="warning"}', values: 1 0x20}
-      - {series: 'keyweir_findings{job="keyweir", kind="missing-ttl", severity="warning"}', values: 1 0x20}
-      - {series: 'keyweir_findings{job="keyweir", kind="stampede", severity="warning"}', values: 1 0x6 1 0x12}
+      - {series: 'keyweir_findings{job="keyweir", kind="keys-command", severity="warning"}', values: 1 stale}
+      - {series: 'keyweir_findings{job="keyweir", kind="slow-command", severity="warning"}', values: 1 stale}
+      - {series: 'keyweir_findings{job="keyweir", kind="expiry-avalanche", severity="warning"}', values: 1 stale}
+      - {series: 'keyweir_findings{job="keyweir", kind="missing-ttl", severity="warning"}', values: 1 stale}
+      - {series: 'keyweir_findings{job="keyweir", kind="stampede", severity="warning"}', values: 1 stale _x6 1 stale}
     alert_rule_test:
       - alertname: KeyweirHeavyOperation
         eval_time: 5m

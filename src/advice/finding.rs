@@ -58,8 +58,6 @@ pub enum Severity {
 }
 
 impl Severity {
-    pub const ALL: [Self; 3] = [Self::Critical, Self::Warning, Self::Notice];
-
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Critical => "critical",

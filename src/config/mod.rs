@@ -158,7 +158,13 @@ impl Settings {
         let mut settings: Self = toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            anyhow!("{}:{line}: {}", path.display(), with_advice(error.message()))
+            let mut message = with_advice(error.message());
+            // Pasting from a web page brings curly quotes, and spaces that only look plain.
+            let first = text.get(offset..).and_then(|rest| rest.chars().next());
+            if let Some(odd) = first.filter(|first| !first.is_ascii()) {
+                message += &format!(" (this is U+{:04X}; retype it in ASCII)", u32::from(odd));
+            }
+            anyhow!("{}:{line}: {message}", path.display())
         })?;
         settings.anchor_paths(path.parent().unwrap_or(path));
         Ok(settings)

@@ -131,6 +131,7 @@ fn an_error_names_file_line_and_cause_but_no_secret() {
         ("mute.stampede = 'a:*, b:*'", "the comma is part of it"),
         ("mute.stampede = true", "a string or a list of strings"),
         ("mute = ['miss-flood']", "a [mute] table"),
+        ("threads =\u{a0}2", "U+00A0"),
         ("[[rule]]", "rules belong in the file that --policy names"),
         (&too_many, "at most 500"),
     ] {

@@ -1,10 +1,11 @@
 //! The samples whose labels come from small sets: commands, groups, findings, rules and health.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::catalog::Name;
 use super::families::Families;
-use crate::advice::{self, Context, Finding, Kind, Severity};
+use crate::advice::{self, Context, Finding, Kind};
 use crate::policy::PolicyReport;
 use crate::stats::{Calls, Health, Snapshot};
 
@@ -68,16 +69,14 @@ impl Families {
         }
     }
 
+    /// A series exists only while it has findings, so that an alert can simply select it.
     pub fn findings(&mut self, findings: &[Finding]) {
-        for &kind in Kind::ALL {
-            for severity in Severity::ALL {
-                let same = findings.iter().filter(|f| (f.kind, f.severity) == (kind, severity));
-                self.count(
-                    Name::Findings,
-                    &[kind.as_str(), severity.as_str()],
-                    same.count() as u64,
-                );
-            }
+        let mut counts = BTreeMap::<_, u64>::new();
+        for finding in findings {
+            *counts.entry([finding.kind.as_str(), finding.severity.as_str()]).or_default() += 1;
+        }
+        for (labels, count) in counts {
+            self.count(Name::Findings, &labels, count);
         }
     }
 

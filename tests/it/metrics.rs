@@ -139,11 +139,8 @@ fn a_first_run_is_an_increase_from_zero_and_has_its_worst_latency() {
     let proxy = Keyweir::start(&redis);
     let (before, keys) = (proxy.metrics(), [("command", "keys")]);
     assert_valid(&proxy, &before);
-    let critical = [("kind", "keys-command"), ("severity", "critical")];
-    for (name, labels) in [("keyweir_commands_total", &keys[..]), ("keyweir_findings", &critical)] {
-        let values = Vec::from_iter(before.select(name, labels).iter().map(|one| one.value));
-        assert_eq!(values, [0.0], "{name}");
-    }
+    let counters = before.select("keyweir_commands_total", &keys);
+    assert_eq!(Vec::from_iter(counters.iter().map(|sample| sample.value)), [0.0]);
     proxy.client().run("KEYS *");
     proxy.expect_metric("keyweir_commands_total", &keys, 1.0);
     assert!(proxy.metrics().sum("keyweir_command_duration_max_seconds", &keys) > 0.0);
@@ -191,7 +188,7 @@ fn no_traffic_makes_the_series_grow() {
         metrics.samples.iter().filter(|sample| sample.labels.contains_key(label)).count()
     };
     assert_eq!(count(&early, "command"), count(&late, "command"));
-    assert!(count(&late, "key") <= 100 && late.samples.len() < 350, "{}", late.text);
+    assert!(count(&late, "key") <= 100 && late.samples.len() < 300, "{}", late.text);
     assert!(keys_of(&late, "keyweir_hot_key_requests_per_second").contains("item:hot"));
 }
 

@@ -22,12 +22,12 @@ pub fn assert_no_alarm(proxy: &Keyweir) {
         let refuses = finding["rule"].as_str().is_some_and(|rule| rule.contains("\"block\""));
         assert!(!is_critical && !refuses, "{finding:#}");
     }
-    assert_no_alert(proxy);
+    evaluate_alerts(proxy).success();
 }
 
-/// Evaluates the real alert rules as if the traffic so far went on for 20 minutes.
-#[track_caller]
-fn assert_no_alert(proxy: &Keyweir) {
+/// Evaluates the real alert rules as if the traffic so far went on for 20 minutes. If one
+/// fires, promtool fails and prints its name.
+pub fn evaluate_alerts(proxy: &Keyweir) -> Finished {
     let metrics = proxy.metrics();
     let started = metrics.sum("keyweir_process_start_time_seconds", &[]);
     let minutes = (UNIX_EPOCH.elapsed().unwrap().as_secs_f64() - started).max(1.0) / 60.0;
@@ -53,5 +53,5 @@ fn assert_no_alert(proxy: &Keyweir) {
     });
     let path = proxy.path("alerts.test.yml");
     fs::write(&path, test.to_string()).unwrap();
-    Finished::of(Command::new("promtool").args(["test", "rules"]).arg(path)).success();
+    Finished::of(Command::new("promtool").args(["test", "rules"]).arg(path))
 }

@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use super::alarms::evaluate_alerts;
 use super::{Shop, text};
-use crate::support::{Keyweir, Redis, encode, keyweir, wait_for};
+use crate::support::{Finished, Keyweir, Redis, encode, keyweir, wait_for};
 
 /// Keeps Redis busy for as many microseconds as its argument says.
 const BUSY: &str = "local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end \
@@ -103,12 +104,15 @@ fn a_large_json_document_is_read_often() {
 
 #[test]
 fn plain_sets_remove_ttls() {
-    Shop::open().expect(("missing-ttl", "cart:*", "admin"), |client| {
+    let shop = Shop::open();
+    shop.expect(("missing-ttl", "cart:*", "admin"), |client| {
         client.pipeline(
             (0..50)
                 .flat_map(|id| ["1 EX 300", "2", "3"].map(|rest| format!("SET cart:{id} {rest}"))),
         );
     });
+    let Finished { stdout, stderr, .. } = evaluate_alerts(&shop.proxy);
+    assert!(format!("{stdout}{stderr}").contains("KeyweirMissingTtl"), "{stdout}{stderr}");
 }
 
 #[test]
