@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
+use keyweir::client::Client;
 use keyweir::clock::Moment;
 use keyweir::policy::{LivePolicy, Rejected};
 use keyweir::resp::{write_bulk, write_request};
 use keyweir::rewrite::ScanLimits;
-use keyweir::session::{Common, Session, Turn};
+use keyweir::session::{BatchContext, Session, Shared};
 use keyweir::stats::Stats;
 
 const PIPELINE: usize = 16;
@@ -57,18 +58,18 @@ fn main() -> Result<(), Rejected> {
 }
 
 fn measure(criterion: &mut Criterion, name: &str, workload: &Workload, policy: LivePolicy) {
-    let common =
-        &Common::new(Arc::new(policy), Arc::default(), Arc::default(), ScanLimits::default());
-    let (policy, stats) = (&common.policy.current(), &mut Stats::default());
-    let turn = &mut Turn { now: Moment::now(), common, policy, stats };
-    let mut session = Session::new(None, 0, false);
+    let shared =
+        &Shared::new(Arc::new(policy), Arc::default(), Arc::default(), ScanLimits::default());
+    let (policy, stats) = (&shared.policy.current(), &mut Stats::default());
+    let ctx = &mut BatchContext { now: Moment::now(), node: 0, shared, policy, stats };
+    let mut session = Session::new(Client::new(None), false);
     let mut pipelines = workload.pipelines.iter().cycle();
     let mut group = criterion.benchmark_group("session");
     group.throughput(Throughput::Elements(PIPELINE as u64)).bench_function(name, |bencher| {
         bencher.iter(|| {
-            black_box(session.on_client(pipelines.next().map_or(&[], Vec::as_slice), turn));
-            turn.now = turn.now + Duration::from_micros(20);
-            black_box(session.on_upstream(&workload.replies, turn));
+            black_box(session.on_client(pipelines.next().map_or(&[], Vec::as_slice), ctx));
+            ctx.now = ctx.now + Duration::from_micros(20);
+            black_box(session.on_upstream(&workload.replies, ctx));
         });
     });
     group.finish();

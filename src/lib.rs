@@ -5,6 +5,7 @@
 
 pub mod admin;
 pub mod advice;
+pub mod budget;
 pub mod cli;
 pub mod client;
 pub mod clock;
@@ -19,6 +20,7 @@ pub mod overview;
 pub mod page;
 pub mod policy;
 pub mod process;
+pub mod protocol;
 pub mod proxy;
 pub mod purge;
 pub mod rate;

@@ -1,15 +1,18 @@
 //! Whatever either side sends, in whatever pieces: a blocked command never goes upstream, and
-//! without a policy the client gets the upstream's bytes.
+//! without a policy the client gets exactly the upstream's bytes.
 #![no_main]
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Duration;
 
+use keyweir::client::Client;
 use keyweir::clock::Moment;
 use keyweir::policy::LivePolicy;
+use keyweir::protocol::Outbox;
 use keyweir::resp::{RequestScanner, Scanned, is_option, write_request};
 use keyweir::rewrite::ScanLimits;
-use keyweir::session::{Common, Outbox, Session, Turn};
+use keyweir::session::{BatchContext, Session, Shared, Status};
 use keyweir::stats::Stats;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 
@@ -40,17 +43,19 @@ enum Step<'a> {
     Bulk {
         from_client: bool,
     },
-    Stall,
+    /// Long enough for every wait to time out.
+    Wait,
+    CloseClient,
     ChangeConnection,
 }
 
 thread_local! {
-    static WORLD: RefCell<([Common; 2], Stats)> = RefCell::new(([common(""), common(POLICY)], Stats::default()));
+    static WORLD: RefCell<([Shared; 2], Stats, Moment)> = RefCell::new(([shared(""), shared(POLICY)], Stats::default(), Moment::now()));
 }
 
-fn common(policy: &str) -> Common {
+fn shared(policy: &str) -> Shared {
     let policy = Arc::new(LivePolicy::from_text(policy).expect("a valid policy"));
-    Common::new(
+    Shared::new(
         policy,
         Arc::default(),
         Arc::default(),
@@ -71,7 +76,7 @@ fn drain(outbox: &mut Outbox, more: &[u8], into: &mut Vec<u8>) {
     into.extend_from_slice(more);
 }
 
-fn play(steps: &[Step], piece: usize, session: &mut Session, turn: &mut Turn) -> [Vec<u8>; 3] {
+fn play(steps: &[Step], piece: usize, session: &mut Session, ctx: &mut BatchContext) -> ([Vec<u8>; 3], bool) {
     let [mut sent, mut said, mut heard] = [const { Vec::new() }; 3];
     for step in steps {
         let (mut from_client, mut from_upstream) = (Vec::new(), Vec::new());
@@ -84,32 +89,35 @@ fn play(steps: &[Step], piece: usize, session: &mut Session, turn: &mut Turn) ->
             Step::UpstreamBytes(bytes) => from_upstream = bytes.into(),
             Step::Bulk { from_client: true } => from_client = bulk(),
             Step::Bulk { from_client: false } => from_upstream = bulk(),
-            Step::Stall => drop(session.stop_waiting()),
-            Step::ChangeConnection if session.wants_own_connection() => {
-                session.use_own_connection(turn.now)
-            }
-            Step::ChangeConnection if session.can_share().is_some() => session.share(),
-            Step::ChangeConnection => {}
+            Step::Wait => ctx.now = ctx.now + Duration::from_secs(1),
+            Step::CloseClient => session.on_client_closed(ctx),
+            Step::ChangeConnection => match session.status() {
+                Status::NeedsOwnConnection => session.use_own_connection(ctx.now),
+                Status::CanShare(_) => session.share(),
+                _ => {}
+            },
         }
         for input in from_client.chunks(piece.max(from_client.len() / 4)) {
-            let passed = session.on_client(input, turn);
+            let passed = session.on_client(input, ctx);
             drain(&mut session.to_upstream, passed, &mut sent);
         }
         for input in from_upstream.chunks(piece.max(from_upstream.len() / 4)) {
             said.extend_from_slice(input);
-            let passed = session.on_upstream(input, turn);
+            let passed = session.on_upstream(input, ctx);
             drain(&mut session.to_client, passed, &mut heard);
         }
         if session.is_waiting() {
-            session.resume(turn);
+            session.resume(ctx);
             drain(&mut session.to_upstream, &[], &mut sent);
         }
         if session.is_over() {
             break;
         }
     }
-    session.finish(turn);
-    [sent, said, heard]
+    let is_over = session.is_over();
+    session.finish(ctx);
+    drain(&mut session.to_client, &[], &mut heard);
+    ([sent, said, heard], is_over)
 }
 
 fn bulk() -> Vec<u8> {
@@ -131,22 +139,31 @@ fn names(mut sent: &[u8]) -> Vec<Vec<u8>> {
 
 libfuzzer_sys::fuzz_target!(|data: (bool, bool, u8, Vec<Step>)| {
     let (has_policy, multiplex, piece, steps) = data;
-    let [sent, said, heard] = WORLD.with_borrow_mut(|(commons, stats)| {
-        let common = &commons[usize::from(has_policy)];
-        let turn =
-            &mut Turn { now: Moment::now(), common, policy: &common.policy.current(), stats };
-        play(&steps, usize::from(piece) + 1, &mut Session::new(None, 0, multiplex), turn)
+    let mut session = Session::new(Client::new(None), multiplex);
+    let ([sent, said, heard], is_over) = WORLD.with_borrow_mut(|(shared, stats, now)| {
+        let shared = &shared[usize::from(has_policy)];
+        let policy = &shared.policy.current();
+        let ctx = &mut BatchContext { now: *now, node: 0, shared, policy, stats };
+        let bytes = play(&steps, usize::from(piece) + 1, &mut session, ctx);
+        *now = ctx.now;
+        bytes
     });
     let names = names(&sent);
     assert!(!has_policy || !names.iter().any(|name| is_option(name, "keys")));
     if has_policy || multiplex || names.iter().any(|name| name == b"keyweir-refused") {
         return;
     }
-    if names.iter().any(|name| name == b"PING") {
-        // It may be keyweir's own, behind a login. Its reply is taken out, and nothing is put in.
-        let mut said = said.iter();
-        assert!(heard.iter().all(|byte| said.any(|other| other == byte)));
-    } else {
-        assert!(said.starts_with(&heard));
-    }
+    // The one thing that keyweir adds is the answer to a malformed request, at the very end.
+    let has_own_ping = names.windows(2).any(|pair| pair[1] == b"PING" && (is_option(&pair[0], "auth") || is_option(&pair[0], "hello")));
+    let is_own_error = |at: &usize| heard[*at..].starts_with(b"-ERR Protocol error: ");
+    let is_exact = |heard: &[u8]| {
+        let taken_out = said.len().checked_sub(heard.len());
+        let mut rest = said.iter();
+        // Only the reply to a PING of keyweir's own, behind a login, is taken out. If that cannot be
+        // told from the client's replies, the client is closed, and gets no more.
+        heard.iter().all(|byte| rest.any(|other| other == byte))
+            && (taken_out == Some(session.own_reply_bytes() as usize) || (is_over && has_own_ping))
+    };
+    assert!(session.own_reply_bytes() == 0 || has_own_ping);
+    assert!(is_exact(&heard) || (0..heard.len()).rfind(is_own_error).is_some_and(|at| is_exact(&heard[..at])));
 });

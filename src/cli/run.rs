@@ -19,8 +19,8 @@ use crate::key::Naming;
 use crate::net::{Acceptor, Address, ConnectOptions, Connector, ListenTls, Listener, TlsFiles};
 use crate::overview::Sources;
 use crate::policy::LivePolicy;
-use crate::proxy::{Gate, Node, Pool, StopSignals};
-use crate::session::Common;
+use crate::proxy::{Node, Server, StopSignals, Workers, run_until_stopped};
+use crate::session::Shared;
 use crate::stats::{Health, StatsRegistry};
 use crate::topology::{Endpoint, Sides, Topology};
 
@@ -52,13 +52,14 @@ async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
     config::keep_fresh(Arc::clone(&policy), acceptor.tls.clone(), connector.tls().cloned())?;
 
     let upstream = Arc::new(Node::new(0, connector, Arc::clone(&health)));
-    let (opener, entrances) = unbounded_channel();
+    let (opener, new_listeners) = unbounded_channel();
     let topology = Arc::new(topology(settings, &listener, Arc::clone(&upstream), opener.clone()));
     let nodes = Arc::clone(&topology);
     let node_names = Arc::new(move |id| nodes.cluster_node_name(id));
     let stats = StatsRegistry::new(settings.threads.0, settings.findings, &naming, node_names);
-    let common = Common::new(Arc::clone(&policy), topology, Arc::clone(&health), settings.scan);
-    let pool = Pool::start(&Arc::new(common), stats.workers(), settings.multiplex, &acceptor)?;
+    let shared = Shared::new(Arc::clone(&policy), topology, Arc::clone(&health), settings.scan);
+    let workers =
+        Workers::start(&Arc::new(shared), stats.workers(), settings.multiplex, &acceptor)?;
 
     let (version, address) = (env!("CARGO_PKG_VERSION"), listener.address());
     info!("keyweir {version} for Redis at {} is listening on {address}", settings.upstream);
@@ -69,14 +70,17 @@ async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
         }
     }
     let listen = address.clone();
-    let gate = Gate::new(pool, Arc::clone(&health), settings.max_clients.get());
+    let server = Server::new(workers, Arc::clone(&health), settings.max_clients.get());
     opener.send((listener, Arc::clone(&upstream)))?;
     tokio::spawn(upstream.keep_checking());
     let (upstream, started) = (settings.upstream.clone(), Moment::now());
     let mutes = settings.mute.to_vec();
     let sources = Sources { stats, health, policy, mutes, naming, listen, upstream, started };
     let admin = Admin::start(admin_listeners, sources)?;
-    gate.run(entrances, signals, settings.grace_period.0, || admin.set_closing()).await;
+    run_until_stopped(server, new_listeners, signals, settings.grace_period.0, || {
+        admin.set_closing()
+    })
+    .await;
     Ok(())
 }
 

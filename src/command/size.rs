@@ -138,6 +138,26 @@ enum Measure {
     },
 }
 
+impl Measure {
+    /// Combines the lengths of the keys of DEL, SUNION and the like. A destination does not count.
+    fn of_several<'a>(
+        self,
+        keys: impl Iterator<Item = (&'a [u8], bool)>,
+        mut length: impl FnMut(&'a [u8], Option<Collection>) -> Bounds,
+    ) -> Option<Bounds> {
+        let (of, with): (_, fn(u64, u64) -> u64) = match self {
+            Self::Freed => (None, u64::saturating_add),
+            Self::Union(of) => (of, u64::saturating_add),
+            Self::Intersection(of) => (of, u64::min),
+            Self::Difference(of) => (of, |first, _| first),
+            _ => return None,
+        };
+        keys.filter(|(_, is_written)| self == Self::Freed || !is_written)
+            .map(|(key, _)| length(key, of))
+            .reduce(|total, next| total.combine(next, with))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Order {
     Rank,
@@ -198,24 +218,50 @@ impl Command {
         let measure = MEASURES[self].filter(|_| self.accepts(request.count()))?;
         let key = request.arg(1)?;
         let mut ask = |ask| answer(Question { key, ask });
-        let (of, with): (_, fn(u64, u64) -> u64) = match measure {
-            Measure::KeyCount => return Some(answer(Question { key: b"", ask: Ask::KeyCount })),
-            Measure::Whole(of) | Measure::Growth(of) => return Some(ask(Ask::Length(Some(of)))),
-            Measure::ListRange => return by_rank(request, Collection::List, ask),
-            Measure::SortedRange { by, reverse } => return sorted_range(request, by, reverse, ask),
-            Measure::StreamRange { reverse } => return stream_range(request, reverse, ask),
-            Measure::Freed => (None, u64::saturating_add),
-            Measure::Union(of) => (of, u64::saturating_add),
-            Measure::Intersection(of) => (of, u64::min),
-            Measure::Difference(of) => (of, |first, _| first),
-        };
-        self.keys(request)
-            .filter(|key| measure == Measure::Freed || !key.write)
-            .map(|key| answer(Question { key: key.name, ask: Ask::Length(of) }))
-            .reduce(|total, next| total.combine(next, with))
+        match measure {
+            Measure::KeyCount => Some(answer(Question { key: b"", ask: Ask::KeyCount })),
+            Measure::Whole(of) | Measure::Growth(of) => Some(ask(Ask::Length(Some(of)))),
+            Measure::ListRange => by_rank(request, Collection::List, ask),
+            Measure::SortedRange { by, reverse } => sorted_range(request, by, reverse, ask),
+            Measure::StreamRange { reverse } => stream_range(request, reverse, ask),
+            Measure::Freed
+            | Measure::Union(_)
+            | Measure::Intersection(_)
+            | Measure::Difference(_) => {
+                let keys = self.keys(request).map(|key| (key.name, key.write));
+                measure.of_several(keys, |key, of| answer(Question { key, ask: Ask::Length(of) }))
+            }
+        }
     }
 
-    /// The measure as the reply shows it, for a dry run, which may not ask.
+    /// Whether the reply shows the measure exactly, so that a dry run need not ask Redis for it.
+    pub fn is_measured_by_reply(self, request: &Request) -> bool {
+        use Measure::{Growth, ListRange, SortedRange, StreamRange, Whole};
+        match MEASURES[self] {
+            Some(Growth(Collection::List)) => request.count() == 3 || self.name() == "linsert",
+            measure => matches!(
+                measure,
+                Some(Whole(_) | ListRange | SortedRange { .. } | StreamRange { .. })
+            ),
+        }
+    }
+
+    /// The measure of any other command, when only its keys are left. Each key comes with whether
+    /// it is written. `length` gives a key's length, and for `None` the number of keys.
+    pub fn measure_by_lengths<'a>(
+        self,
+        mut keys: impl Iterator<Item = (&'a [u8], bool)>,
+        length: impl Fn(Option<&[u8]>) -> Bounds,
+    ) -> Option<Bounds> {
+        match MEASURES[self]? {
+            Measure::KeyCount => Some(length(None)),
+            Measure::Growth(_) => Some(length(Some(keys.next()?.0))),
+            measure => measure.of_several(keys, |key, _| length(Some(key))),
+        }
+    }
+
+    /// The measure as the reply shows it. Unless [`Command::is_measured_by_reply`], it may be less
+    /// than [`Command::measure`] gives.
     ///
     /// `paired` says that the request asked for scores with the members.
     pub fn measure_by_reply(self, reply: &Shape, paired: bool) -> Option<u64> {

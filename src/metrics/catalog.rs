@@ -102,7 +102,7 @@ catalog! {
     ClientsRefused COUNTER "client_connections_refused_total" []
         "Connections turned away: too many clients, no file descriptor, or a failed TLS handshake.";
     ProtocolErrors COUNTER "protocol_errors_total" [] "Connections closed for malformed RESP.";
-    OpaqueConnections COUNTER "opaque_connections_total" []
+    OpaqueConnections COUNTER "opaque_connections_total" [reason]
         "Connections whose replies could no longer be matched to requests, as after MONITOR.";
     RefusedWaits COUNTER "refused_waits_total" []
         "WAIT and WAITAOF requests that were refused because of --multiplex.";

@@ -7,6 +7,7 @@ use super::catalog::Name;
 use super::families::Families;
 use crate::advice::{self, Context, Finding, Kind};
 use crate::policy::PolicyReport;
+use crate::protocol::OpaqueReason;
 use crate::stats::{Calls, Health, Snapshot};
 
 const MICROSECONDS: &[u64] = &[
@@ -98,6 +99,9 @@ impl Families {
     }
 
     pub fn health(&mut self, health: &Health) {
+        for (reason, count) in OpaqueReason::ALL.iter().zip(&health.opaque_connections_total) {
+            self.count(Name::OpaqueConnections, &[reason.as_str()], count.load(Relaxed));
+        }
         self.count(Name::UpstreamUp, &[], health.upstream_up.load(Relaxed));
         let is_stalled = health.upstream_stalled_since.load(Relaxed) != 0;
         self.count(Name::UpstreamStalled, &[], is_stalled);
@@ -113,7 +117,6 @@ impl Families {
             (Name::ClientsAccepted, &health.client_connections_total),
             (Name::ClientsRefused, &health.client_refusals_total),
             (Name::ProtocolErrors, &health.protocol_errors_total),
-            (Name::OpaqueConnections, &health.opaque_connections_total),
         ] {
             self.count(name, &[], figure.load(Relaxed));
         }

@@ -1,12 +1,12 @@
 //! One connection, of whichever kind.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
@@ -16,6 +16,41 @@ pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<TcpStream>>),
+}
+
+impl Stream {
+    /// Whether the peer has closed its side, even if not all that it sent has been read.
+    pub fn is_closed_by_peer(&self) -> bool {
+        let readiness = async {
+            match self {
+                Self::Tcp(stream) => stream.ready(Interest::READABLE).await,
+                Self::Unix(stream) => stream.ready(Interest::READABLE).await,
+                Self::Tls(stream) => stream.get_ref().0.ready(Interest::READABLE).await,
+            }
+        };
+        let unconstrained = pin!(tokio::task::coop::unconstrained(readiness));
+        let polled = unconstrained.poll(&mut Context::from_waker(Waker::noop()));
+        matches!(polled, Poll::Ready(Ok(ready)) if ready.is_read_closed())
+    }
+
+    /// Whether the socket has an error pending, such as a reset by the peer.
+    pub fn has_failed(&self) -> bool {
+        !matches!(self.socket().take_error(), Ok(None))
+    }
+
+    /// Writes without asking the runtime whether the socket is ready. `None` if it takes nothing, and
+    /// always for TLS.
+    pub fn write_now(&self, bytes: &[u8]) -> Option<usize> {
+        (!matches!(self, Self::Tls(_))).then(|| self.socket().send(bytes).ok())?
+    }
+
+    fn socket(&self) -> SockRef<'_> {
+        match self {
+            Self::Tcp(stream) => stream.into(),
+            Self::Unix(stream) => stream.into(),
+            Self::Tls(stream) => stream.get_ref().0.into(),
+        }
+    }
 }
 
 /// Sends small writes at once, and notices a vanished peer after about twice `keepalive`.

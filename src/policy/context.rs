@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::Command;
+pub use crate::protocol::UnknownIdentity;
 use crate::resp::Request;
 
 /// What is known about a request when the policy evaluates it.
@@ -26,18 +27,6 @@ pub struct RequestContext<'a> {
     /// others, or anyone who can connect could use up the app's rate.
     pub logged_in: bool,
     pub stage: Stage,
-}
-
-/// The parts of a [`RequestContext`] that may be wrong.
-///
-/// After MONITOR, for example, keyweir cannot tell whether a SELECT or AUTH succeeded. It then
-/// assumes the worst: `databases`, `users` and `client_names` match for a rule that can refuse the
-/// request, and do not match for any other rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct UnknownIdentity {
-    pub db: bool,
-    /// The user and the client's name.
-    pub client: bool,
 }
 
 /// How much of the request the policy sees. A request too large to hold is evaluated twice.

@@ -1,23 +1,35 @@
-//! Listeners, and the drivers that move a session's bytes.
+//! Listeners, and the drivers that move a session's bytes between sockets.
 //!
-//! One thread accepts, and keeps the timers and signals. Workers do nothing but serve connections.
+//! One thread runs the [`Server`]: it accepts clients, handles signals and runs the watchdog. It
+//! hands each client to one of the [`Workers`], which do nothing but serve connections. There a
+//! `Connection` drives one session. With `--multiplex`, connections also send their requests over
+//! a `SharedConnection` from the worker's `SharedPool`.
 
 mod connection;
-mod crowd;
-mod gate;
 mod lifecycle;
-mod link;
-mod links;
+mod load;
 mod node;
-mod pace;
-mod pool;
-mod side;
-mod throttle;
+mod server;
+mod shared_connection;
+mod shared_pool;
+mod slow_reader;
+mod socket;
+mod timer;
 mod upstream;
+mod watchdog;
 mod worker;
+mod worker_context;
+mod workers;
+mod write_batcher;
 
-pub use gate::{Entrances, Gate};
-pub use lifecycle::StopSignals;
+pub use lifecycle::{StopSignals, run_until_stopped};
 pub use node::Node;
-pub use pool::Pool;
-pub use worker::Worker;
+pub use server::{NewListeners, Server};
+pub use workers::Workers;
+
+use std::time::Duration;
+
+use crate::rate::Rate;
+
+/// How often a fault that repeats for each connection is logged.
+const LOG_RATE: Rate = Rate::new(1, Duration::from_secs(10));

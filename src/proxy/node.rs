@@ -1,4 +1,6 @@
 //! One upstream server, and whether it can be reached.
+//!
+//! The log gets one line when that changes, and not one for each client that fails to connect.
 
 use std::io;
 use std::sync::Arc;
@@ -6,11 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tracing::{info, warn};
 
-use super::gate::is_out_of_descriptors;
-use super::throttle::Throttle;
+use super::LOG_RATE;
+use crate::clock::Moment;
 use crate::net::{Connector, Stream};
+use crate::rate::Bucket;
 use crate::stats::Health;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -23,12 +28,12 @@ pub struct Node {
     health: Arc<Health>,
     /// How the latest attempt ended, if there was one.
     latest: Mutex<Option<Result<(), io::ErrorKind>>>,
-    shortages: Throttle,
+    shortage_log: Bucket,
 }
 
 impl Node {
     pub fn new(id: u16, connector: Connector, health: Arc<Health>) -> Self {
-        Self { id, connector, health, latest: Mutex::default(), shortages: Throttle::default() }
+        Self { id, connector, health, latest: Mutex::default(), shortage_log: Bucket::default() }
     }
 
     /// Another server of the same Cluster or Sentinel group.
@@ -74,6 +79,17 @@ impl Node {
         }
     }
 
+    /// Ends when the server answers a PING, even with an error, or turns out to be down and not hung.
+    pub(super) async fn wait_for_answer(self: Arc<Self>) {
+        let ping = || async {
+            let mut stream = self.connector.connect().await?;
+            stream.write_all(b"*1\r\n$4\r\nPING\r\n").await?;
+            stream.flush().await?;
+            stream.read(&mut [0; 256]).await
+        };
+        while ping().await.is_err_and(|cause| cause.kind() == io::ErrorKind::TimedOut) {}
+    }
+
     fn reached(&self) {
         if self.changes_to(Ok(())) {
             info!("Redis at {} is reachable", self.connector.address());
@@ -83,7 +99,7 @@ impl Node {
     fn missed(&self, cause: &io::Error) {
         // Our own shortage says nothing about the server.
         if is_out_of_descriptors(cause) {
-            if self.shortages.allows() {
+            if self.shortage_log.admits(LOG_RATE, Moment::now()) {
                 warn!("out of file descriptors for connections to Redis");
             }
         } else if self.changes_to(Err(cause.kind())) {
@@ -98,6 +114,10 @@ impl Node {
         }
         latest.replace(state) != Some(state)
     }
+}
+
+pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 #[cfg(test)]

@@ -1,48 +1,44 @@
 //! A connection to Redis, counted while it is open.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tracing::warn;
 
-use super::Node;
-use super::side::Side;
-use super::throttle::Throttle;
+use super::LOG_RATE;
+use super::node::Node;
+use super::socket::Socket;
+use crate::clock::Moment;
 use crate::net::Stream;
-use crate::resp::ReplyScanner;
+use crate::rate::Bucket;
+use crate::resp::{Pipeline, ReplyScanner};
 use crate::stats::Health;
 
-/// Requests that Redis has accepted from a client before, to be repeated on a new connection.
-#[derive(Default)]
-pub(super) struct Handshake {
-    pub bytes: Vec<u8>,
-    pub requests: usize,
-}
-
 pub(super) struct Upstream {
-    pub side: Side,
+    pub socket: Socket,
     health: Arc<Health>,
 }
 
 impl Upstream {
-    /// `None` if Redis cannot be reached or refuses the handshake; the log says which.
+    /// Connects, and repeats requests that Redis has accepted from the client before. Each of the
+    /// `handshakes` is tried on a new connection, until Redis accepts one. `None` if Redis cannot be
+    /// reached or refuses them all; the log says which.
     ///
-    /// Nothing follows the handshake until it is accepted: it would run as another user.
-    pub async fn open(node: &Node, health: &Arc<Health>, handshake: Handshake) -> Option<Self> {
-        let mut stream = node.connect().await.ok()?;
-        if handshake.requests > 0 && !shake_hands(&mut stream, &handshake).await? {
-            static REFUSALS: std::sync::LazyLock<Throttle> =
-                std::sync::LazyLock::new(Throttle::default);
-            if REFUSALS.allows() {
-                warn!(
-                    "closed a client: Redis is busy, or no longer accepts its login or handshake"
-                );
+    /// Nothing follows a handshake until it is accepted, because it would run as another user.
+    pub async fn open(node: &Node, health: &Arc<Health>, handshakes: &[Pipeline]) -> Option<Self> {
+        for handshake in handshakes {
+            let mut stream = node.connect().await.ok()?;
+            if handshake.count() == 0 || shake_hands(&mut stream, handshake).await? {
+                health.upstream_connections.fetch_add(1, Relaxed);
+                return Some(Self { socket: Socket::new(stream), health: Arc::clone(health) });
             }
-            return None;
         }
-        health.upstream_connections.fetch_add(1, Relaxed);
-        Some(Self { side: Side::new(stream), health: Arc::clone(health) })
+        static REFUSAL_LOG: LazyLock<Bucket> = LazyLock::new(Bucket::default);
+        if REFUSAL_LOG.admits(LOG_RATE, Moment::now()) {
+            warn!("closed a client: Redis is busy, or no longer accepts its login or handshake");
+        }
+        None
     }
 }
 
@@ -53,11 +49,10 @@ impl Drop for Upstream {
 }
 
 /// Whether Redis accepted every request. `None` if the connection failed.
-async fn shake_hands(stream: &mut Stream, handshake: &Handshake) -> Option<bool> {
-    stream.write_all(&handshake.bytes).await.ok()?;
+async fn shake_hands(stream: &mut Stream, handshake: &Pipeline) -> Option<bool> {
+    stream.write_all(handshake.bytes()).await.ok()?;
     stream.flush().await.ok()?;
-    let (mut scanner, mut due, mut buffer) =
-        (ReplyScanner::default(), handshake.requests, [0; 512]);
+    let (mut scanner, mut due, mut buffer) = (ReplyScanner::default(), handshake.count(), [0; 512]);
     while due > 0 {
         let len = stream.read(&mut buffer).await.ok().filter(|&len| len > 0)?;
         let mut input = &buffer[..len];

@@ -1,99 +1,111 @@
-//! What the connections of one thread share, and the life of each.
+//! One worker thread's connections, and the life of each.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 use ahash::HashMap;
-use parking_lot::Mutex;
 use tokio::task::yield_now;
 
-use super::Node;
 use super::connection::{Connection, Event};
-use super::links::Links;
+use super::load::UpstreamLoad;
+use super::node::Node;
+use super::shared_pool::SharedPool;
 use super::upstream::Upstream;
-use crate::clock::Moment;
+use super::worker_context::WorkerContext;
+use crate::client::Client;
 use crate::net::Stream;
-use crate::session::{Common, Session, Turn};
-use crate::stats::Stats;
-
-/// Large enough that a big value takes few system calls, and small enough to stay in the CPU's cache.
-const BUFFER_BYTES: usize = 256 << 10;
+use crate::session::Session;
 
 /// Lives on one thread, inside a `LocalSet`.
-pub struct Worker {
-    pub(super) common: Arc<Common>,
-    stats: Arc<Mutex<Stats>>,
+pub(super) struct Worker {
+    context: Rc<WorkerContext>,
+    pool: Rc<SharedPool<Connection>>,
     multiplex: bool,
-    /// Every read lands here, so a connection needs no buffer of its own.
-    pub(super) buffer: RefCell<Box<[u8]>>,
-    pub(super) links: Links,
-    pub(super) closing: Cell<bool>,
-    /// Of each connection's task, by the connection's address in memory.
-    wakers: RefCell<HashMap<usize, Waker>>,
+    is_shutting_down: Cell<bool>,
+    /// By each connection's address in memory.
+    connections: RefCell<HashMap<usize, Rc<RefCell<Connection>>>>,
 }
 
 impl Worker {
-    pub fn new(common: Arc<Common>, stats: Arc<Mutex<Stats>>, multiplex: bool) -> Rc<Self> {
-        Rc::new(Self {
-            common,
-            stats,
+    pub fn new(context: WorkerContext, multiplex: bool) -> Self {
+        let context = Rc::new(context);
+        let pool = Rc::new(SharedPool::new(Rc::clone(&context)));
+        Self {
+            context,
+            pool,
             multiplex,
-            buffer: RefCell::new(vec![0; BUFFER_BYTES].into()),
-            links: Links::default(),
-            closing: Cell::new(false),
-            wakers: RefCell::default(),
-        })
+            is_shutting_down: Cell::new(false),
+            connections: RefCell::default(),
+        }
     }
 
     /// Serves one client until either side is done.
     ///
-    /// If Redis cannot be reached the client is closed without a word. Client libraries retry and
+    /// If Redis cannot be reached, the client is closed without a reply. Client libraries retry and
     /// fail over on that, but would take an error reply as final.
-    pub async fn serve(self: Rc<Self>, client: Stream, address: Option<IpAddr>, node: Arc<Node>) {
+    pub async fn serve(&self, stream: Stream, address: Option<IpAddr>, node: Arc<Node>) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let mut session = Session::new(address, node.id, self.multiplex);
-        session.set_process(crate::process::look_up(&client));
-        let connection = Connection::new(session, client, Arc::clone(&node), &self, waker.clone());
+        let client = Client { process: crate::process::look_up(&stream), ..Client::new(address) };
+        let session = Session::new(client, self.multiplex);
+        let connection =
+            Connection::new(session, stream, &node, (&self.context, &self.pool), waker);
+        if self.is_shutting_down.get() {
+            connection.borrow_mut().shut_down();
+        }
         let id = Rc::as_ptr(&connection).addr();
-        self.wakers.borrow_mut().insert(id, waker);
+        self.connections.borrow_mut().insert(id, Rc::clone(&connection));
         let mut event = if self.multiplex { Event::Yield } else { Event::Connect };
         loop {
             match event {
                 // Unlike waking itself, this lets the runtime look for other ready sockets first.
                 Event::Yield => yield_now().await,
-                Event::Connect => {
-                    let handshake = connection.borrow().handshake();
-                    let upstream =
-                        Box::pin(Upstream::open(&node, &self.common.health, handshake)).await;
-                    connection.borrow_mut().attach(upstream);
-                }
+                Event::Connect => self.connect(&connection, &node).await,
                 Event::Closed => break,
             }
             event = poll_fn(|cx| connection.borrow_mut().poll(cx)).await;
         }
-        let mut wakers = self.wakers.borrow_mut();
-        wakers.remove(&id);
-        if wakers.capacity() > 1024.max(4 * wakers.len()) {
-            wakers.shrink_to_fit();
+        let mut connections = self.connections.borrow_mut();
+        connections.remove(&id);
+        if connections.capacity() > 1024.max(4 * connections.len()) {
+            connections.shrink_to_fit();
         }
     }
 
-    /// Makes every connection, present or future, take no more requests, and close once the replies
-    /// that it owes are out.
-    pub fn close_at_reply_boundaries(&self) {
-        self.closing.set(true);
-        self.wakers.borrow().values().for_each(Waker::wake_by_ref);
+    /// Gives the connection an upstream connection of its own, unless it is given up meanwhile.
+    async fn connect(&self, connection: &RefCell<Connection>, node: &Node) {
+        let handshakes = connection.borrow_mut().start_connecting();
+        // On the heap, or every connection would carry room for it all its life.
+        let mut opening = Box::pin(Upstream::open(node, &self.context.shared.health, &handshakes));
+        let upstream = poll_fn(|cx| match connection.borrow().is_finished() {
+            true => Poll::Ready(None),
+            false => opening.as_mut().poll(cx),
+        });
+        let upstream = upstream.await;
+        connection.borrow_mut().attach(upstream);
     }
 
-    /// Lends a session what it needs for one batch of bytes.
-    #[inline]
-    pub(super) fn turn<T>(&self, act: impl FnOnce(&mut Turn) -> T) -> T {
-        let policy = self.common.policy.current();
-        let stats = &mut self.stats.lock();
-        act(&mut Turn { now: Moment::now(), common: &self.common, policy: &policy, stats })
+    /// Makes every connection, present or future, take no more requests, and close once its replies
+    /// are out.
+    pub fn shut_down(&self) {
+        self.is_shutting_down.set(true);
+        self.connections
+            .borrow()
+            .values()
+            .for_each(|connection| connection.borrow_mut().shut_down());
+    }
+
+    /// Does the periodic work of every connection, and says what they are waiting for.
+    pub fn sample(&self) -> UpstreamLoad {
+        self.pool.prune();
+        // A batch takes the lock that all traffic needs, so the watchdog notices if that is stuck.
+        let (mut load, now) = (UpstreamLoad::default(), self.context.batch(0, |ctx| ctx.now));
+        for connection in self.connections.borrow().values() {
+            load.add(connection.borrow_mut().sample(now));
+        }
+        load
     }
 }

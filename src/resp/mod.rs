@@ -8,11 +8,33 @@ mod request;
 
 pub use inline::{read_quoted, split_inline};
 pub use oversized::{OversizedRequest, Streamed};
-pub use reply::{ReplyScanner, Shape};
+pub use reply::{Malformed, ReplyScanner, Shape};
 pub use request::{OwnedRequest, ProtocolError, Request, RequestScanner, Scanned};
 
 use bytes::BufMut;
 use redis_protocol::resp2::types::BorrowedFrame;
+
+/// Requests that are to be sent together, and how many replies they will get.
+#[derive(Clone, Debug, Default)]
+pub struct Pipeline {
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl Pipeline {
+    pub fn push<A: AsRef<[u8]>>(&mut self, args: &[A]) {
+        write_request(&mut self.bytes, args);
+        self.count += 1;
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+}
 
 /// Appends a request in the multibulk form.
 pub fn write_request<A: AsRef<[u8]>>(out: &mut impl BufMut, args: &[A]) {

@@ -115,6 +115,16 @@ impl OversizedRequest {
         (taken > 0 || left == 0).then_some(taken)
     }
 
+    /// Lowers the limit on the outline's size to `room`, or to what it has taken already.
+    pub fn limit_room(&mut self, room: usize) {
+        let taken = self.kept.len() + self.spans.len() * size_of::<Span>();
+        self.room = self.room.min(room.saturating_sub(taken));
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.kept.capacity() + self.spans.capacity() * size_of::<Span>()
+    }
+
     pub fn outline(&self) -> Request<'_> {
         Request {
             bytes: &self.kept,

@@ -79,6 +79,12 @@ impl<'a> Request<'a> {
         self.arg(index).is_some_and(|arg| super::is_option(arg, word))
     }
 
+    /// The arguments that are at hand, the name included.
+    pub fn args(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let request = *self;
+        (0..self.seen()).filter_map(move |index| request.arg(index))
+    }
+
     /// The length of the largest argument declared so far.
     pub fn largest_arg(&self) -> usize {
         self.largest
@@ -222,7 +228,13 @@ impl RequestScanner {
         (self.count, self.largest, self.position) = (0, 0, 0);
     }
 
+    #[inline]
+    pub fn allocated(&self) -> usize {
+        self.spans.capacity() * size_of::<Span>()
+    }
+
     /// Gives back what a request with many arguments took.
+    #[inline]
     pub fn shrink(&mut self) {
         self.spans.shrink_to(8);
     }

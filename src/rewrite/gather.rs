@@ -1,55 +1,90 @@
-//! Builds one reply from SCAN pages, each element once.
+//! Builds one reply from SCAN pages, with each element once.
+//!
+//! The reply is kept in small chunks, because one growing buffer would take up to twice its length.
+//! Everything that is allocated is charged to the scans' budget, and each chunk gives its part back
+//! when the client has read it.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::budget::Lease;
-use crate::resp::{parse_integer, write_header};
+use super::BuiltReply;
+use super::page::{LeasedBuffer, Page, take_bulk};
+use super::source::Source;
+use crate::budget::Lease;
+use crate::policy::Fallback;
+use crate::resp::{Shape, write_header};
 
-/// Left free at the front of the reply for its header, which is known last.
-const HEADER_ROOM: usize = 24;
-/// Many small tables, because growing one large one would stall the worker's other clients.
+const CHUNK: usize = 32 << 10;
+/// Many small tables, because growing one large table would stall the worker's other clients.
 const TABLES: usize = 64;
-/// What an element takes in a table that has just doubled.
-const SLOT_BYTES: usize = 21;
 
-/// What a page holds for each element, and what of it belongs in the reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Keep {
-    Members,
-    Pairs,
-    Fields,
-    Values,
-}
-
+/// A name that has been gathered.
 #[derive(Clone, Copy, Debug)]
 struct Seen {
     hash: u32,
-    /// Where the name's bulk string starts.
+    /// Where its bulk string starts, as [`Chunks::push`] gave it.
     at: u32,
+}
+
+/// Byte strings, one after another. None is split between two chunks.
+#[derive(Debug, Default)]
+struct Chunks {
+    chunks: Vec<Vec<u8>>,
+    allocated: usize,
+}
+
+impl Chunks {
+    /// Returns where the bytes are, or `None` if a new chunk was needed and `may_allocate` refused.
+    fn push(&mut self, bytes: &[u8], may_allocate: impl FnOnce(usize) -> bool) -> Option<u32> {
+        if self.chunks.last().is_none_or(|last| last.len() + bytes.len() > CHUNK) {
+            // The last chunk is done, and is charged only for what it keeps.
+            if let Some(last) = self.chunks.last_mut().filter(|last| last.len() < CHUNK * 3 / 4) {
+                self.allocated -= last.capacity();
+                last.shrink_to_fit();
+                self.allocated += last.capacity();
+            }
+            let capacity = bytes.len().max(CHUNK);
+            may_allocate(capacity).then_some(())?;
+            self.chunks.push(Vec::with_capacity(capacity));
+            self.allocated += capacity;
+        }
+        let number = self.chunks.len() - 1;
+        let chunk = self.chunks.last_mut()?;
+        let at = u32::try_from(number * CHUNK + chunk.len()).ok()?;
+        chunk.extend_from_slice(bytes);
+        Some(at)
+    }
+
+    fn starting_at(&self, at: u32) -> &[u8] {
+        &self.chunks[at as usize / CHUNK][at as usize % CHUNK..]
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Gathering {
-    keep: Keep,
-    reply: Vec<u8>,
+    source: Source,
+    reply: Chunks,
     /// The fields, where the reply has only their values.
-    fields: Vec<u8>,
+    fields: Chunks,
     seen: Vec<HashTable<Seen>>,
+    table_bytes: usize,
     hasher: ahash::RandomState,
     count: usize,
+    lease: Lease,
 }
 
 impl Gathering {
-    pub fn new(keep: Keep) -> Self {
+    pub fn new(source: Source, lease: Lease) -> Self {
         Self {
-            keep,
-            reply: vec![0; HEADER_ROOM],
-            fields: Vec::new(),
+            source,
+            reply: Chunks::default(),
+            fields: Chunks::default(),
             seen: vec![HashTable::new(); TABLES],
+            table_bytes: 0,
             hasher: ahash::RandomState::new(),
             count: 0,
+            lease,
         }
     }
 
@@ -57,81 +92,57 @@ impl Gathering {
         self.count
     }
 
-    pub fn memory(&self) -> usize {
-        self.reply.len() + self.fields.len() + self.count * SLOT_BYTES
-    }
-
-    /// Takes in a page, and returns its cursor. `None` if it is not a page, or there is no room.
-    pub fn add_page<'a>(&mut self, mut page: &'a [u8]) -> Option<&'a [u8]> {
-        let page = &mut page;
-        take_header(page, b'*').filter(|&items| items == 2)?;
-        let mut cursor = take_bulk(page)?;
-        let cursor_len = take_header(&mut cursor, b'$')?;
-        take_header(page, b'*')?;
-        while !page.is_empty() {
-            let name = take_bulk(page)?;
-            let value = if self.keep == Keep::Members { &[] } else { take_bulk(page)? };
-            if self.add_name(name)? && self.keep != Keep::Fields {
-                self.reply.extend_from_slice(value);
-            }
+    pub fn add_page(&mut self, page: &Page) -> Result<(), Fallback> {
+        let mut items = page.items;
+        while !items.is_empty() {
+            let mut next = || take_bulk(&mut items).ok_or(Fallback::UpstreamError);
+            let name = next()?;
+            let value = if self.source.is_hash() { next()? } else { &[] };
+            self.add(name, value).ok_or(Fallback::Budget)?;
         }
-        cursor.get(..cursor_len)
+        self.table_bytes = self.seen.iter().map(HashTable::allocation_size).sum();
+        let allocated = self.allocated();
+        self.lease.try_resize(allocated).then_some(()).ok_or(Fallback::Budget)
     }
 
-    /// Whether the name is new.
-    fn add_name(&mut self, name: &[u8]) -> Option<bool> {
-        let names = if self.keep == Keep::Values { &mut self.fields } else { &mut self.reply };
+    fn allocated(&self) -> usize {
+        self.reply.allocated + self.fields.allocated + self.table_bytes
+    }
+
+    /// `None` if the budget has no room.
+    fn add(&mut self, name: &[u8], value: &[u8]) -> Option<()> {
+        let allocated = self.allocated();
+        let names = if self.source == Source::Values { &mut self.fields } else { &mut self.reply };
         let full_hash = self.hasher.hash_one(name);
-        let new = Seen { hash: (full_hash >> 32) as u32, at: u32::try_from(names.len()).ok()? };
-        let spread = |seen: &Seen| u64::from(seen.hash) << 32 | u64::from(seen.hash);
+        let hash = (full_hash >> 32) as u32;
+        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         // A bulk string starts with its length, so none is the prefix of another.
-        let same = |old: &Seen| old.hash == new.hash && names[old.at as usize..].starts_with(name);
+        let is_same = |old: &Seen| old.hash == hash && names.starting_at(old.at).starts_with(name);
         let table = &mut self.seen[full_hash as usize % TABLES];
-        let Entry::Vacant(slot) = table.entry(spread(&new), same, spread) else {
-            return Some(false);
+        let Entry::Vacant(slot) = table.entry(spread(hash), is_same, |old| spread(old.hash)) else {
+            return Some(());
         };
-        slot.insert(new);
-        names.extend_from_slice(name);
+        let at = names.push(name, |more| self.lease.try_resize(allocated + more))?;
+        slot.insert(Seen { hash, at });
         self.count += 1;
-        Some(true)
+        if matches!(self.source, Source::Pairs | Source::Values) {
+            let allocated = self.allocated();
+            self.reply.push(value, |more| self.lease.try_resize(allocated + more))?;
+        }
+        Some(())
     }
 
-    /// The reply, which keeps its lease until the client has read it.
-    pub fn into_reply(mut self, kind: u8, length: usize, mut lease: Lease) -> Bytes {
+    pub fn into_reply(mut self, resp3: bool) -> BuiltReply {
+        let (kind, length) = self.source.header(self.count, resp3);
         let mut header = Vec::new();
         write_header(&mut header, kind, length);
-        let start = HEADER_ROOM - header.len();
-        self.reply[start..HEADER_ROOM].copy_from_slice(&header);
-        lease.stop_running();
-        lease.resize(self.reply.len());
-        let mut reply = Bytes::from_owner(Leased { reply: self.reply, _lease: lease });
-        reply.advance(start);
-        reply
+        let leased = |chunk: Vec<u8>| {
+            let lease = self.lease.split_off(chunk.capacity());
+            LeasedBuffer::new(chunk, lease).freeze()
+        };
+        let body = self.reply.chunks.into_iter().map(leased);
+        let chunks = Vec::from_iter([Bytes::from(header)].into_iter().chain(body));
+        let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
+        BuiltReply { chunks, shape: Shape { kind, number: length as i64, bytes } }
     }
-}
-
-struct Leased {
-    reply: Vec<u8>,
-    _lease: Lease,
-}
-
-impl AsRef<[u8]> for Leased {
-    fn as_ref(&self) -> &[u8] {
-        &self.reply
-    }
-}
-
-fn take_header(input: &mut &[u8], kind: u8) -> Option<usize> {
-    let line = input.strip_prefix(&[kind])?;
-    let end = line.iter().position(|&byte| byte == b'\r')?;
-    *input = line.get(end + 2..)?;
-    usize::try_from(parse_integer(&line[..end])?).ok()
-}
-
-/// A bulk string as it is on the wire.
-fn take_bulk<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let start = *input;
-    let length = take_header(input, b'$')?;
-    *input = input.get(length.checked_add(2)?..)?;
-    Some(&start[..start.len() - input.len()])
 }

@@ -1,175 +1,179 @@
 //! Answers KEYS, SMEMBERS, HGETALL, HKEYS or HVALS from SCAN pages.
 //!
-//! A key's pages are accepted only if a WATCH saw no write and their distinct elements number as
-//! many as the key had: either test alone lets torn results through. KEYS cannot be watched.
+//! Other clients can write between two pages, and the pages would then show a state that the key
+//! never had. So the key is WATCHed, and its pages are accepted only if an empty transaction then
+//! succeeds and the key's length has not changed. With each later page goes a CLIENT INFO, whose
+//! flags show a write at once, so a scan that must fail does not run to its end. KEYS cannot be
+//! watched, and makes a weaker promise.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
-
-use super::budget::{Lease, ScanBudget};
-use super::gather::{Gathering, Keep};
-use super::{ABORT_TRANSACTION, reason_for};
+use super::gather::Gathering;
+use super::limits::ScanBudget;
+use super::page::{LeasedBuffer, Page};
+use super::page_size::PageSize;
+use super::source::Source;
+use super::{ABORT_TRANSACTION, BuiltReply, reason_for};
+use crate::budget::Lease;
 use crate::clock::Moment;
-use crate::command::Command;
 use crate::policy::Fallback;
-use crate::resp::{Shape, write_request};
+use crate::resp::{Pipeline, Shape};
 
-#[derive(Debug)]
-pub enum ScanEnd {
-    Reply(Bytes, Shape),
-    Failed(Fallback),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Source {
-    Keyspace,
-    Set,
-    Hash(Keep),
-}
-
-impl Source {
-    fn of(command: Command) -> Option<Self> {
-        match command.name() {
-            "keys" => Some(Self::Keyspace),
-            "smembers" => Some(Self::Set),
-            "hgetall" => Some(Self::Hash(Keep::Pairs)),
-            "hkeys" => Some(Self::Hash(Keep::Fields)),
-            "hvals" => Some(Self::Hash(Keep::Values)),
-            _ => None,
-        }
-    }
+#[derive(Clone, Copy, Debug)]
+pub struct ScanSettings {
+    pub source: Source,
+    pub resp3: bool,
+    /// Accept the pages even if the key was written meanwhile.
+    pub allow_changes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Awaiting {
     Watch,
-    Length,
+    FirstLength,
+    Flags,
     Page,
+    LastLength,
     Multi,
     Exec,
     Unwatch,
     Abort,
 }
 
+/// The memory of a scan that has not failed.
+#[derive(Debug)]
+struct Progress {
+    gathering: Gathering,
+    page: LeasedBuffer,
+}
+
 #[derive(Debug)]
 pub struct Scan {
     source: Source,
+    resp3: bool,
     /// The key, or the pattern of KEYS.
     subject: Vec<u8>,
-    page_size: String,
-    resp3: bool,
-    verified: bool,
+    is_watched: bool,
+    /// False once Redis has refused CLIENT INFO. A write then shows only at the end.
+    reads_flags: bool,
+    page_size: PageSize,
     deadline: Moment,
     awaiting: Awaiting,
     length: Option<i64>,
-    page: Vec<u8>,
-    /// Dropped, with its memory, as soon as the scan has failed.
-    progress: Result<(Gathering, Lease), Fallback>,
+    progress: Result<Progress, Fallback>,
+    /// This scan's place among those that may run at once.
+    _slot: Lease,
 }
 
 impl Scan {
-    pub fn serves(command: Command) -> bool {
-        Source::of(command).is_some()
-    }
-
-    /// Takes a place among the running scans, and sends nothing yet.
+    /// Sends nothing yet. `None` if too many scans are running.
     pub fn new(
-        command: Command,
+        settings: ScanSettings,
         subject: &[u8],
-        resp3: bool,
-        allow_changes: bool,
-        budget: &Arc<ScanBudget>,
+        budget: &ScanBudget,
         now: Moment,
-    ) -> Result<Self, Fallback> {
-        let source = Source::of(command).ok_or(Fallback::ConnectionState)?;
-        let keep = if let Source::Hash(keep) = source { keep } else { Keep::Members };
-        let verified = source != Source::Keyspace && !allow_changes;
-        Ok(Self {
+    ) -> Option<Self> {
+        let ScanSettings { source, resp3, allow_changes } = settings;
+        let slot = budget.running.try_lease(1)?;
+        let is_watched = source != Source::Keyspace && !allow_changes;
+        let gathering = Gathering::new(source, budget.memory.lease());
+        let page = LeasedBuffer::new(Vec::new(), budget.memory.lease());
+        Some(Self {
             source,
-            subject: subject.to_vec(),
-            page_size: budget.limits.page.to_string(),
             resp3,
-            verified,
+            subject: subject.to_vec(),
+            is_watched,
+            reads_flags: is_watched,
+            page_size: PageSize::new(budget.limits.page, Duration::ZERO),
             deadline: now + budget.limits.deadline,
-            awaiting: if verified { Awaiting::Watch } else { Awaiting::Page },
+            awaiting: if is_watched { Awaiting::Watch } else { Awaiting::Page },
             length: None,
-            page: Vec::new(),
-            progress: Ok((Gathering::new(keep), budget.admit().ok_or(Fallback::Busy)?)),
+            progress: Ok(Progress { gathering, page }),
+            _slot: slot,
         })
     }
 
-    pub fn start(&self, out: &mut impl BufMut) {
-        if self.verified {
-            let length = if self.source == Source::Set { &b"SCARD"[..] } else { b"HLEN" };
-            write_request(out, &[b"WATCH", &self.subject[..]]);
-            write_request(out, &[length, &self.subject]);
-        }
-        self.ask_for_page(b"0", out);
+    /// Whether the scan uses WATCH, MULTI and EXEC.
+    pub fn is_watched(&self) -> bool {
+        self.is_watched
     }
 
-    fn ask_for_page(&self, cursor: &[u8], out: &mut impl BufMut) {
-        let (subject, count) = (&self.subject[..], self.page_size.as_bytes());
-        match self.source {
-            Source::Keyspace => {
-                write_request(out, &[b"SCAN", cursor, b"MATCH", subject, b"COUNT", count]);
-            }
-            Source::Set => write_request(out, &[b"SSCAN", subject, cursor, b"COUNT", count]),
-            Source::Hash(_) => write_request(out, &[b"HSCAN", subject, cursor, b"COUNT", count]),
+    /// The type byte that starts the reply, whether it is scanned or comes from Redis.
+    pub fn reply_kind(&self) -> u8 {
+        self.source.header(0, self.resp3).0
+    }
+
+    /// `round_trip` is how long Redis took to answer a command that costs it nothing.
+    pub fn start(&mut self, round_trip: Duration, out: &mut Pipeline) {
+        self.page_size = PageSize::new(self.page_size.count(), round_trip);
+        if self.is_watched {
+            out.push(&[b"WATCH", &self.subject[..]]);
+            self.ask_for_length(out);
         }
+        self.source.ask_for_page(&self.subject, b"0", self.page_size.count(), out);
     }
 
     /// Takes the next bytes of a reply. One page of large values can outgrow the budget by itself.
     pub fn on_bytes(&mut self, bytes: &[u8]) {
-        let Ok((gathering, lease)) = &mut self.progress else { return };
-        if self.awaiting != Awaiting::Page {
-            return;
-        }
-        // The page is about to be copied into the reply, so it counts twice.
-        if lease.resize(gathering.memory() + 2 * (self.page.len() + bytes.len())) {
-            self.page.extend_from_slice(bytes);
-        } else {
+        if let (Ok(progress), Awaiting::Page) = (&mut self.progress, self.awaiting)
+            && !progress.page.try_extend(bytes)
+        {
             self.fail(Fallback::Budget);
         }
     }
 
-    /// Takes the end of a reply that starts with `head`. Returns the result once no more are due.
+    /// Takes the end of a reply that starts with `head`, to a request that was sent at `sent_at`.
+    /// Returns the result once no more replies are due.
     pub fn on_reply(
         &mut self,
         head: &[u8],
         shape: Shape,
-        now: Moment,
-        out: &mut impl BufMut,
-    ) -> Option<ScanEnd> {
-        if shape.is_error() {
+        (sent_at, now): (Moment, Moment),
+        out: &mut Pipeline,
+    ) -> Option<Result<BuiltReply, Fallback>> {
+        if shape.is_error() && self.awaiting != Awaiting::Flags {
             self.fail(reason_for(head));
         }
-        let has_more = self.awaiting == Awaiting::Page && self.take_page(now, out);
+        let has_more = self.awaiting == Awaiting::Page && self.take_page(sent_at, now, out);
         self.awaiting = match self.awaiting {
-            Awaiting::Watch => Awaiting::Length,
-            Awaiting::Length => {
+            Awaiting::Watch => Awaiting::FirstLength,
+            Awaiting::FirstLength => {
                 self.length = shape.integer();
                 Awaiting::Page
             }
+            Awaiting::Flags => {
+                self.reads_flags = !shape.is_error();
+                if has_dirty_watch(head) {
+                    self.fail(Fallback::Changed);
+                }
+                Awaiting::Page
+            }
+            Awaiting::Page if has_more && self.reads_flags => Awaiting::Flags,
             Awaiting::Page if has_more => Awaiting::Page,
-            Awaiting::Page if !self.verified => return Some(self.end()),
+            Awaiting::Page if !self.is_watched => return Some(self.end()),
             Awaiting::Page if self.progress.is_ok() => {
-                write_request(out, &["MULTI"]);
-                write_request(out, &["EXEC"]);
-                Awaiting::Multi
+                self.ask_for_length(out);
+                out.push(&["MULTI"]);
+                out.push(&["EXEC"]);
+                Awaiting::LastLength
             }
             Awaiting::Page => {
-                write_request(out, &["UNWATCH"]);
+                out.push(&["UNWATCH"]);
                 Awaiting::Unwatch
+            }
+            Awaiting::LastLength => {
+                if !self.has_every_element(shape.integer()) {
+                    self.fail(Fallback::Changed);
+                }
+                Awaiting::Multi
             }
             Awaiting::Multi => Awaiting::Exec,
             Awaiting::Exec | Awaiting::Unwatch if shape.is_error() => {
-                write_request(out, &ABORT_TRANSACTION);
+                out.push(&ABORT_TRANSACTION);
                 Awaiting::Abort
             }
             Awaiting::Exec => {
-                let count = self.progress.as_ref().map(|(gathering, _)| gathering.count() as i64);
-                if shape.items() != Some(0) || count.ok() != self.length {
+                if shape.items() != Some(0) {
                     self.fail(Fallback::Changed);
                 }
                 return Some(self.end());
@@ -179,42 +183,59 @@ impl Scan {
         None
     }
 
-    /// Whether another page was asked for.
-    fn take_page(&mut self, now: Moment, out: &mut impl BufMut) -> bool {
-        let Ok((gathering, _)) = &mut self.progress else { return false };
-        let page = std::mem::take(&mut self.page);
-        match gathering.add_page(&page) {
-            None => self.fail(Fallback::UpstreamError),
-            Some(b"0") => {}
-            Some(_) if now > self.deadline => self.fail(Fallback::Deadline),
-            Some(cursor) => {
-                self.ask_for_page(cursor, out);
-                return true;
-            }
-        }
-        false
+    fn ask_for_length(&self, out: &mut Pipeline) {
+        let command = if self.source.is_hash() { &b"HLEN"[..] } else { b"SCARD" };
+        out.push(&[command, &self.subject]);
     }
 
-    /// Keeps the first reason.
+    /// HLEN counts fields whose own TTL has ended until Redis reclaims them, and HSCAN leaves them
+    /// out, as HGETALL would. So a hash may have fewer elements than its length.
+    fn has_every_element(&self, last_length: Option<i64>) -> bool {
+        let (Ok(progress), Some(length)) = (&self.progress, self.length) else { return false };
+        let count = progress.gathering.count() as i64;
+        last_length == Some(length)
+            && (count == length || (self.source.is_hash() && count < length))
+    }
+
+    /// Returns whether another page was asked for.
+    fn take_page(&mut self, sent_at: Moment, now: Moment, out: &mut Pipeline) -> bool {
+        let Ok(Progress { gathering, page: buffer }) = &mut self.progress else { return false };
+        self.page_size.adjust(now.since(sent_at), buffer.bytes.len());
+        let mut take = || {
+            let page = Page::parse(&buffer.bytes).ok_or(Fallback::UpstreamError)?;
+            gathering.add_page(&page)?;
+            if page.is_last() {
+                return Ok(false);
+            }
+            if now > self.deadline {
+                return Err(Fallback::Deadline);
+            }
+            if self.reads_flags {
+                out.push(&["CLIENT", "INFO"]);
+            }
+            self.source.ask_for_page(&self.subject, page.cursor, self.page_size.count(), out);
+            Ok(true)
+        };
+        let taken = take();
+        buffer.bytes.clear();
+        taken.inspect_err(|&reason| self.fail(reason)).unwrap_or(false)
+    }
+
+    /// Frees the scan's memory. The first reason is the one that is reported.
     fn fail(&mut self, reason: Fallback) {
         if self.progress.is_ok() {
-            (self.progress, self.page) = (Err(reason), Vec::new());
+            self.progress = Err(reason);
         }
     }
 
-    fn end(&mut self) -> ScanEnd {
-        let (gathering, lease) = match std::mem::replace(&mut self.progress, Err(Fallback::Busy)) {
-            Ok(progress) => progress,
-            Err(reason) => return ScanEnd::Failed(reason),
-        };
-        let (kind, length) = match (self.source, self.resp3) {
-            (Source::Hash(Keep::Pairs), true) => (b'%', gathering.count()),
-            (Source::Hash(Keep::Pairs), false) => (b'*', gathering.count() * 2),
-            (Source::Set, true) => (b'~', gathering.count()),
-            _ => (b'*', gathering.count()),
-        };
-        let reply = gathering.into_reply(kind, length, lease);
-        let shape = Shape { kind, number: length as i64, bytes: reply.len() as u64 };
-        ScanEnd::Reply(reply, shape)
+    fn end(&mut self) -> Result<BuiltReply, Fallback> {
+        let progress = std::mem::replace(&mut self.progress, Err(Fallback::UpstreamError))?;
+        Ok(progress.gathering.into_reply(self.resp3))
     }
+}
+
+/// Whether a reply to CLIENT INFO has the flag `d`, which says that a watched key was written.
+fn has_dirty_watch(info: &[u8]) -> bool {
+    let mut fields = info.split(|&byte| byte == b' ');
+    fields.find_map(|field| field.strip_prefix(b"flags=")).is_some_and(|all| all.contains(&b'd'))
 }

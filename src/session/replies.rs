@@ -1,207 +1,383 @@
-//! Reads the upstream's bytes reply by reply. Most are passed on as they come; a few are held, to
-//! be read or replaced; the answers to the proxy's own requests are taken out.
+//! The way of a reply: from Redis's bytes, through the tracker, to its owner.
+//!
+//! The tracker says at the first byte whose reply it is. The client's is passed on and recorded, and
+//! is held only if it may have to be replaced. The proxy's own is captured and given to the part that
+//! asked for it.
 
-use super::Session;
-use super::common::Turn;
-use super::ledger::Expected;
-use super::outbox::Splice;
-use super::role::Role;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracing::debug;
+
+use super::call::{Call, Purpose, ReplyEdit};
+use super::decision::{Until, Wait};
+use super::recorder::{Place, Recording};
+use super::requests::PLACEHOLDER_COMMAND;
+use super::view::View;
+use super::{BatchContext, Front, Lifecycle, Session};
 use crate::clock::Moment;
-use crate::resp::{ReplyScanner, Shape};
+use crate::protocol::{
+    CommandFlags, Completed, Frame, NextReply, OpaqueReason, ReadMode, Received, Settled, Splice,
+};
+use crate::resp::{Pipeline, ReplyScanner, Shape, error_code, error_reply};
+use crate::stats::ProbedSize;
+use crate::topology::Ends;
 
-/// A held frame that outgrows its limit is passed on, and only its ends are kept for reading.
+/// A held reply that outgrows its limit is passed on as it is.
 const HELD_FRAME: usize = 64 << 10;
 const HELD_LISTING: usize = 32 << 20;
-const HEAD: usize = 256;
-const TAIL: usize = 32;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Reading {
-    #[default]
-    Pass,
-    /// Pass it on, and take an array's items as replies of their own.
-    Open,
-    Hold(usize),
-    /// It outgrew being held.
-    Released,
-    Own,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Reader {
-    scanner: ReplyScanner,
-    reading: Reading,
-    frame: Vec<u8>,
-    pub opaque: bool,
-    /// The header of the EXEC reply whose items are coming.
-    pub exec: Option<Shape>,
-    /// The same for MGET, with the number of items to come; and those that have.
-    pub values: Option<(Shape, u64)>,
-    pub parts: Vec<Shape>,
-    /// The size of the confirmations so far of the request at the front.
-    pub confirmed_bytes: u64,
-    /// When a blocking command last got its reply.
-    pub unblocked: Moment,
-}
-
-impl Reader {
-    pub fn is_between_replies(&self) -> bool {
-        self.scanner.is_between_replies() && self.exec.is_none() && self.values.is_none()
-    }
-}
-
-/// The bytes of a reply, as far as they were kept.
-#[derive(Clone, Copy)]
-pub(super) struct Frame<'a> {
-    pub bytes: &'a [u8],
-    /// All of it is here and none has been passed on, so it can be replaced.
-    pub is_held: bool,
-}
+/// How much of the start of a reply to the proxy's own request is kept. INFO memory needs the most.
+const CAPTURED_HEAD: usize = 2048;
 
 impl Session {
     /// Takes bytes from the client's own upstream connection. Returns those of them that follow
     /// [`Session::to_client`].
-    pub fn on_upstream<'i>(&mut self, input: &'i [u8], turn: &mut Turn) -> &'i [u8] {
-        self.on_replies(input, u64::MAX, turn).1
+    pub fn on_upstream<'i>(&mut self, input: &'i [u8], ctx: &mut BatchContext) -> &'i [u8] {
+        self.take_replies(input, u64::MAX, ctx).passed()
     }
 
-    /// The same, but stops once [`Session::answered`] has reached `last`, because on a shared
-    /// connection the rest is someone else's. Also returns how many bytes it took.
-    pub fn on_replies<'i>(
+    /// The same for a shared connection. It stops once [`Session::received`] has reached `last`,
+    /// because the rest is another client's. It also returns how many bytes it took.
+    #[inline]
+    pub fn on_shared_upstream<'i>(
         &mut self,
         input: &'i [u8],
         last: u64,
-        turn: &mut Turn,
+        ctx: &mut BatchContext,
     ) -> (usize, &'i [u8]) {
-        let mut splice = Splice::new(input);
-        let mut at = 0;
-        while !self.reader.opaque {
-            at += self.pass_simple_replies(&input[at..], last, turn);
-            if at == input.len() || self.ledger.answered() >= last {
-                break;
-            }
-            if self.reader.scanner.is_between_replies() {
-                let Some(reading) = self.choose_reading(input[at]) else {
-                    self.go_opaque(turn);
-                    break;
-                };
-                self.reader.reading = reading;
-            }
-            let reading = self.reader.reading;
-            let Ok((used, end)) = self.reader.scanner.scan(&input[at..], reading == Reading::Open)
-            else {
-                self.go_opaque(turn);
-                self.broken |= reading == Reading::Own;
-                splice.cut(at..at, &mut self.to_client);
-                if matches!(reading, Reading::Hold(_)) {
-                    self.to_client.push(&self.reader.frame);
-                }
-                break;
-            };
-            match (reading, end) {
-                (Reading::Pass | Reading::Open, None) => {}
-                (Reading::Pass | Reading::Open, Some(shape)) => self.on_passed(shape, turn),
-                _ => {
-                    splice.cut(at..at + used, &mut self.to_client);
-                    self.take_piece(&input[at..at + used], end, turn);
-                }
-            }
-            at += used;
+        let input = self.take_replies(input, last, ctx);
+        if let Some(router) = &mut self.router {
+            let is_waiting =
+                matches!(self.front, Front::Waiting(Wait { until: Until::Window, .. }));
+            router.on_shared_replies(input.used(), self.tracker.in_flight(), is_waiting);
         }
-        if self.reader.opaque && !self.broken {
-            at = input.len();
-        }
-        self.tidy(turn);
-        (at, splice.rest(at))
+        (input.used(), input.passed())
     }
 
-    /// How to read the reply that starts with `first`. `None` if it matches no request.
     #[inline]
-    fn choose_reading(&mut self, first: u8) -> Option<Reading> {
-        let is_subscribed = self.state.subscriptions.any();
-        if first == b'>'
-            || (first == b'*' && is_subscribed && !self.state.resp3 && self.reader.exec.is_none())
+    fn take_replies<'i>(
+        &mut self,
+        input: &'i [u8],
+        last: u64,
+        ctx: &mut BatchContext,
+    ) -> Splice<'i> {
+        let (mut input, was_opaque) = (Splice::new(input), self.is_opaque());
+        while !self.is_opaque() {
+            self.pass_plain_replies(&mut input, last, ctx);
+            if input.rest().is_empty() || self.tracker.received() >= last {
+                break;
+            }
+            if let Err(reason) = self.take_reply(&mut input, ctx) {
+                self.tracker.go_opaque(reason);
+                self.replies.release(&mut input, &mut self.to_client);
+            }
+        }
+        if self.tracker.in_flight() == 0 && self.is_between_replies() {
+            self.tracker.end_batch();
+            self.recorder.shrink();
+            if !self.is_waiting() {
+                self.waits.stop_skipping();
+            }
+        }
+        if let Some(reason) = self.tracker.opaque_reason() {
+            if !was_opaque {
+                self.on_opaque(reason, ctx);
+            }
+            if !matches!(self.lifecycle, Lifecycle::Aborted) {
+                input.pass(input.rest().len());
+            }
+        }
+        if self.memory.is_some() {
+            self.charge_memory(ctx);
+        }
+        input
+    }
+
+    /// The fast path for small, whole replies to plain requests.
+    #[inline(never)]
+    fn pass_plain_replies(&mut self, input: &mut Splice, last: u64, ctx: &mut BatchContext) {
+        if !(self.uses_fast_path
+            && self.replies.is_between_replies()
+            && self.tracker.accepts_plain_replies()
+            && self.recorder.is_past_handshake()
+            && self.byte_sent_ahead.is_none())
         {
-            return Some(Reading::Hold(HELD_FRAME));
-        }
-        if self.reader.values.is_some() {
-            return Some(Reading::Pass);
-        }
-        let held_if_error = if first == b'-' { Reading::Hold(HELD_FRAME) } else { Reading::Pass };
-        let ledger = if self.reader.exec.is_some() { &self.transaction } else { &self.ledger };
-        match ledger.front() {
-            Some(Expected::Call(call)) if first != b'-' => Some(match call.role {
-                Role::Plain => Reading::Pass,
-                Role::ValuePerKey | Role::Exec => Reading::Open,
-                Role::Subscribe(_) | Role::Unsubscribe(_) | Role::Auth => Reading::Hold(HELD_FRAME),
-                Role::Takeover => return None,
-                _ if call.details.as_ref().is_some_and(|details| details.listing.is_some()) => {
-                    Reading::Hold(HELD_LISTING)
-                }
-                _ => Reading::Pass,
-            }),
-            Some(Expected::Call(_) | Expected::Counted(_)) => Some(held_if_error),
-            Some(Expected::Probe) => Some(Reading::Own),
-            Some(Expected::Silence) if self.state.in_multi => None,
-            Some(Expected::Silence) if first == b'-' => Some(held_if_error),
-            Some(Expected::Silence) => {
-                self.accept_silence();
-                self.choose_reading(first)
-            }
-            Some(Expected::Opaque) => None,
-            None => self.task.as_ref().filter(|task| task.is_running()).map(|_| Reading::Own),
-        }
-    }
-
-    /// Takes a piece of a reply that is not simply passed on. It has been cut from the output.
-    fn take_piece(&mut self, piece: &[u8], end: Option<Shape>, turn: &mut Turn) {
-        let mut frame = std::mem::take(&mut self.reader.frame);
-        match self.reader.reading {
-            Reading::Own => {
-                frame.extend(piece.iter().take(HEAD - frame.len()));
-                if let Some(task) = self.task.as_mut().filter(|task| task.is_running()) {
-                    task.on_bytes(piece);
-                }
-            }
-            Reading::Hold(limit) if frame.len() + piece.len() <= limit => {
-                frame.extend_from_slice(piece)
-            }
-            reading => {
-                if reading != Reading::Released {
-                    self.to_client.push(&frame);
-                }
-                self.to_client.push(piece);
-                self.reader.reading = Reading::Released;
-                frame.extend_from_slice(piece);
-                frame.drain(HEAD..frame.len() - TAIL);
-            }
-        }
-        if let Some(shape) = end {
-            let is_held = self.reader.reading != Reading::Released;
-            if self.reader.reading == Reading::Own {
-                self.on_own_reply(&frame, shape, turn);
-            } else {
-                let replacement = self.on_frame(Frame { bytes: &frame, is_held }, shape, turn);
-                if is_held {
-                    self.to_client.push(replacement.as_deref().unwrap_or(&frame));
-                }
-            }
-            frame.clear();
-            frame.shrink_to(HEAD);
-        }
-        self.reader.frame = frame;
-    }
-
-    /// Once a batch is done: what is no longer needed goes.
-    pub(super) fn tidy(&mut self, turn: &mut Turn) {
-        if self.ledger.owed() > 0 {
             return;
         }
-        self.intake.impatient &= self.is_waiting();
-        self.ledger.shrink();
-        if matches!(self.ledger.front(), Some(Expected::Opaque)) && self.reader.is_between_replies()
+        let mut rest = input.rest();
+        while self.tracker.received() < last
+            && let Some(shape) = Shape::of_simple_reply(rest)
+            && let Some(sent) = self.tracker.receive_plain()
         {
-            self.go_opaque(turn);
+            let (state, rates) = (self.tracker.state(), self.planner.rates());
+            self.recorder.record_plain(
+                &sent.call,
+                sent.sent_at,
+                shape,
+                Recording { state, rates, ctx },
+            );
+            rest = &rest[shape.bytes as usize..];
+        }
+        input.pass(input.rest().len() - rest.len());
+    }
+
+    /// Reads on to the end of one reply, or of the input.
+    fn take_reply(
+        &mut self,
+        input: &mut Splice,
+        ctx: &mut BatchContext,
+    ) -> Result<(), OpaqueReason> {
+        if self.replies.is_between_replies() {
+            let mode = self.choose_mode(input.rest()[0])?;
+            self.replies.begin(mode);
+            if !matches!(mode, ReadMode::Capture(_))
+                && let Some(byte) = self.byte_sent_ahead.take()
+            {
+                return self.skip_byte_sent_ahead(byte, input);
+            }
+        }
+        let before = input.rest();
+        let frame =
+            self.replies.read(input, &mut self.to_client).or(Err(OpaqueReason::MalformedReply))?;
+        if let Front::Exchange(exchange) = &mut self.front
+            && self.replies.is_capturing()
+        {
+            exchange.on_bytes(&before[..before.len() - input.rest().len()]);
+        }
+        if let Some(frame) = frame {
+            let replacement = self.on_frame(&frame, ctx);
+            self.replies.finish(frame, replacement.as_deref(), &mut self.to_client);
+            self.record_settled(ctx);
+        }
+        Ok(())
+    }
+
+    fn choose_mode(&mut self, first: u8) -> Result<ReadMode, OpaqueReason> {
+        Ok(match self.tracker.next_reply(first)? {
+            NextReply::PubSub => ReadMode::Hold(HELD_FRAME),
+            NextReply::Array => ReadMode::Open,
+            NextReply::Proxy(Purpose::Wrapper(_)) => ReadMode::Capture(HELD_FRAME),
+            NextReply::Proxy(_) => ReadMode::Capture(CAPTURED_HEAD),
+            NextReply::Client { call, needs_bytes } => {
+                match call.and_then(|call| call.reply_edit.as_deref()) {
+                    Some(ReplyEdit::Listing(_) | ReplyEdit::Unwrap) => ReadMode::Hold(HELD_LISTING),
+                    _ if needs_bytes => ReadMode::Hold(HELD_FRAME),
+                    Some(ReplyEdit::Refusal(_)) | None => ReadMode::Pass,
+                }
+            }
+        })
+    }
+
+    /// Leaves out the first byte of a reply, which the client has had. If Redis answers with another
+    /// type than was announced, the client is closed, because no correct reply can follow that byte.
+    fn skip_byte_sent_ahead(&mut self, byte: u8, input: &mut Splice) -> Result<(), OpaqueReason> {
+        if input.rest()[0] != byte {
+            self.lifecycle = Lifecycle::Aborted;
+            return Err(OpaqueReason::UnexpectedReply);
+        }
+        input.cut(1, &mut self.to_client);
+        self.replies
+            .read(&mut Splice::new(&[byte]), &mut self.to_client)
+            .map(drop)
+            .or(Err(OpaqueReason::MalformedReply))
+    }
+
+    /// Gives a whole reply to its owner. Returns what the client gets in place of a held one.
+    fn on_frame(&mut self, frame: &Frame, ctx: &mut BatchContext) -> Option<Vec<u8>> {
+        let Frame { shape, bytes, is_held } = frame;
+        if *is_held && let Some(login) = self.tracker.take_unanswered_login(bytes, *shape) {
+            self.complete(login, Some(b"WRONGPASS"), ctx);
+        }
+        let ends = Ends { node: ctx.node, client: self.tracker.state().client.address };
+        let (topology, whole) = (&ctx.shared.topology, is_held.then_some(&bytes[..]));
+        match self.tracker.receive(bytes, *shape) {
+            Received::Message if topology.is_sentinel(ends.node) => {
+                return topology.translate_message(ends, whole?);
+            }
+            Received::Message => {}
+            Received::Other => {
+                return topology.translate_redirect(
+                    ends,
+                    whole.filter(|frame| is_redirect(frame))?,
+                    false,
+                );
+            }
+            Received::Item => self.recorder.on_item(*shape),
+            Received::Queued => {
+                let (state, Some(call)) = self.tracker.last_queued() else { return None };
+                self.recorder
+                    .on_queued(call, Recording { state, rates: self.planner.rates(), ctx });
+            }
+            Received::Forgotten(mut call) => {
+                self.record_without_reply(&mut call, Place::InFlight, false, ctx)
+            }
+            Received::Completed(mut completed) => {
+                let edit = completed.sent.call.reply_edit.take();
+                let replacement = whole.and_then(|whole| {
+                    self.edit_reply(whole, edit.as_deref(), &completed.sent.call, ends, ctx)
+                });
+                let reply = replacement.as_deref().unwrap_or(bytes);
+                if replacement.is_some() {
+                    let scanned = ReplyScanner::default()
+                        .scan(reply, false)
+                        .ok()
+                        .and_then(|(_, shape)| shape);
+                    completed.shape = scanned.unwrap_or(completed.shape);
+                }
+                self.complete(completed, error_code(reply), ctx);
+                return replacement;
+            }
+            Received::Proxy { purpose, sent_at } => {
+                self.on_own_reply(purpose, frame, sent_at, ctx);
+                // The PING behind a login is held, because it could have been the login's reply.
+                return is_held.then(Vec::new);
+            }
+        }
+        None
+    }
+
+    /// What the client gets in place of the `whole` reply to its request, if not that reply.
+    fn edit_reply(
+        &mut self,
+        whole: &[u8],
+        edit: Option<&ReplyEdit>,
+        call: &Call,
+        ends: Ends,
+        ctx: &BatchContext,
+    ) -> Option<Vec<u8>> {
+        let (topology, code) = (&ctx.shared.topology, error_code(whole));
+        // A script can make its error look like a redirect to any address.
+        let is_trusted = !CommandFlags::of(call.command).scripted;
+        let redirect = |reply: &[u8]| {
+            is_redirect(reply).then(|| topology.translate_redirect(ends, reply, is_trusted))?
+        };
+        let names_placeholder =
+            || memchr::memmem::find(whole, PLACEHOLDER_COMMAND.as_bytes()).is_some();
+        match (edit, code) {
+            (Some(ReplyEdit::Unwrap), _) => {
+                let reply = self.unwrapper.finish(whole);
+                Some(redirect(&reply).unwrap_or(reply))
+            }
+            // Any other error, such as NOAUTH, is what the request itself would have got.
+            (Some(ReplyEdit::Refusal(text)), Some(code))
+                if code == b"EXECABORT" || names_placeholder() =>
+            {
+                Some(error_reply(text))
+            }
+            (Some(ReplyEdit::Listing(listing)), None) => {
+                topology.translate_listing(ends, *listing, whole)
+            }
+            (Some(ReplyEdit::Refusal(_) | ReplyEdit::Listing(_)) | None, _) => redirect(whole),
         }
     }
+
+    /// Learns from the reply to a client's request, and records it.
+    fn complete(
+        &mut self,
+        completed: Completed<Call>,
+        error_code: Option<&[u8]>,
+        ctx: &mut BatchContext,
+    ) {
+        let (expected, state) = (&completed.sent.expected, self.tracker.state());
+        if expected.effect().changes_identity() {
+            self.planner.forget_sizes();
+        }
+        if let Some(router) = &mut self.router
+            && expected.effect().changes_state()
+            && !completed.shape.is_error()
+        {
+            router.on_accepted(expected.change(), state.db);
+        }
+        self.recorder.record_completed(
+            completed,
+            error_code,
+            Recording { state, rates: self.planner.rates(), ctx },
+        );
+    }
+
+    fn on_own_reply(
+        &mut self,
+        purpose: Purpose,
+        frame: &Frame,
+        sent_at: Moment,
+        ctx: &mut BatchContext,
+    ) {
+        let (head, shape, view) =
+            (&frame.bytes[..], frame.shape, View { tracker: &self.tracker, ctx });
+        match (purpose, &mut self.front) {
+            (Purpose::Login, _) => self.planner.on_login_reply(),
+            (Purpose::Wrapper(step), _) => self.unwrapper.on_reply(step, head),
+            (Purpose::Probe(probe), _) => {
+                let Some((collection, elements)) =
+                    self.planner.on_probe_reply(&probe, head, shape, view)
+                else {
+                    return;
+                };
+                let (state, key) = (self.tracker.state(), &probe.key);
+                let (client, db) = (&state.client, state.db);
+                ctx.stats.record_size(&ProbedSize {
+                    at: ctx.now,
+                    client,
+                    node: ctx.node,
+                    db,
+                    key,
+                    collection,
+                    elements,
+                });
+            }
+            (Purpose::Exchange, Front::Exchange(exchange)) if exchange.is_running() => {
+                let mut requests = Pipeline::default();
+                if let Some(outcome) = exchange.on_reply(head, shape, sent_at, view, &mut requests)
+                {
+                    self.front = Front::Concluding(Box::new(outcome));
+                }
+                self.send_for_exchange(&requests, &mut Splice::new(&[]), ctx);
+            }
+            // The exchange was cancelled.
+            (Purpose::Exchange, _) => {}
+        }
+    }
+
+    /// Records the requests that the last frame, or going opaque, has ended.
+    pub(super) fn record_settled(&mut self, ctx: &mut BatchContext) {
+        while let Some(settled) = self.tracker.take_settled() {
+            match settled {
+                Settled::Completed(completed) => self.complete(completed, None, ctx),
+                Settled::Queued { mut call, aborted } => {
+                    self.record_without_reply(&mut call, Place::Transaction, aborted, ctx)
+                }
+                Settled::Unanswered(mut call) => {
+                    self.record_without_reply(&mut call, Place::InFlight, false, ctx)
+                }
+                Settled::UnansweredProxy => {
+                    (self.lifecycle, self.front) = (Lifecycle::Aborted, Front::Ready)
+                }
+            }
+        }
+    }
+
+    fn record_without_reply(
+        &mut self,
+        call: &mut Call,
+        place: Place,
+        aborted: bool,
+        ctx: &mut BatchContext,
+    ) {
+        let (state, rates) = (self.tracker.state(), self.planner.rates());
+        self.recorder.record_unanswered(call, place, aborted, Recording { state, rates, ctx });
+    }
+
+    fn on_opaque(&mut self, reason: OpaqueReason, ctx: &mut BatchContext) {
+        ctx.shared.health.opaque_connections_total[reason as usize].fetch_add(1, Relaxed);
+        let client = self.tracker.state().client.address.map(tracing::field::display);
+        debug!(
+            client,
+            reason = reason.as_str(),
+            "a connection's replies can no longer be matched to its requests"
+        );
+        self.record_settled(ctx);
+    }
+}
+
+fn is_redirect(reply: &[u8]) -> bool {
+    matches!(error_code(reply), Some(b"MOVED" | b"ASK" | b"REDIRECT"))
 }

@@ -1,347 +1,604 @@
-//! Reads the client's bytes request by request, and carries out the plan for each.
+//! The way of a request: from the client's bytes, through a decision, to Redis.
 //!
-//! Bytes are held only while a request is incomplete or waits. Nothing behind it overtakes it.
+//! A request stays in the input until it has its final [`Action`]. If it must wait, its bytes and
+//! those behind it are held, and [`Session::resume`] reads it again when the wait is over.
 
+use std::iter::repeat_with;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::BytesMut;
-
-use super::Session;
-use super::common::Turn;
-use super::expect::Sent;
-use super::judge::{Plan, Until};
-use super::outbox::{Splice, consume};
-use super::role::{Role, Traits};
-use super::state::Login;
-use super::streaming::Streaming;
-use crate::clock::Moment;
+use super::call::{Call, Purpose, ReplyEdit};
+use super::decision::{Action, Decision, Edit, Incoming, Until};
+use super::exchange::{Exchange, Outcome};
+use super::recorder::{Place, Recording};
+use super::router::refuse_wait;
+use super::view::View;
+use super::waits::{ClientSide, Skip};
+use super::writer::{Follow, UpstreamWriter};
+use super::{BatchContext, Front, Session, Streaming, fast_path};
 use crate::command::Command;
-use crate::policy::{Rule, Stage};
-use crate::resp::{
-    OwnedRequest, ProtocolError, Request, RequestScanner, Scanned, error_reply, split_inline,
-    write_request,
+use crate::policy::{Fallback, Stage};
+use crate::protocol::{
+    CommandEffect, CommandFlags, Expected, Framed, Login, RequestReader, Sent, Splice,
 };
-use crate::rewrite::ABORT_TRANSACTION;
+use crate::resp::{Pipeline, Request, error_reply};
+use crate::rewrite::{ABORT_TRANSACTION, WrapperStep, unlinking};
 use crate::stats::Handling;
+use crate::topology::Listing;
 
-/// Sent in place of a refused request. Redis's error keeps the order, and aborts a transaction.
-pub(super) const STAND_IN: &str = "keyweir-refused";
-/// Redis's limit for a line without an end.
-const MAX_INLINE: usize = 64 << 10;
+/// Redis gets this unknown command in place of a refused request. Its error keeps the replies in
+/// order, and aborts an open transaction just as the refusal should.
+pub(super) const PLACEHOLDER_COMMAND: &str = "keyweir-refused";
 /// A larger request is streamed.
-pub(super) const HELD_REQUEST: usize = 64 << 10;
-/// The same, where a rule may refuse the command, so that a late refusal seldom has to close.
-const HELD_JUDGED_REQUEST: usize = 2 << 20;
-
-#[derive(Default)]
-pub(super) struct Intake {
-    scanner: RequestScanner,
-    pub held: BytesMut,
-    /// How much of a held inline request is known to have no line end.
-    searched: usize,
-    pub streaming: Option<Box<Streaming>>,
-    pub waiting: Option<Until>,
-    /// When the request at hand arrived.
-    pub arrived: Moment,
-    /// How often Redis was asked about that request, and whether no question is left.
-    pub probe_rounds: u8,
-    pub probed_out: bool,
-    /// Dry-run rules that wait for the reply to that request.
-    pub put_off: Vec<Arc<Rule>>,
-    /// Waiting could deadlock, so requests are judged by what is known.
-    pub impatient: bool,
-}
-
-/// What became of the bytes at the front of the input.
-pub(super) enum Taken {
-    Passed(usize),
-    /// They are cut out, and whatever takes their place has been pushed.
-    Replaced(usize),
-    /// They are incomplete, or wait.
-    Kept,
-}
-
-/// The input, and the place in it that is being read.
-pub(super) struct Cursor<'i> {
-    splice: Splice<'i>,
-    input: &'i [u8],
-    at: usize,
-}
-
-impl<'i> Cursor<'i> {
-    pub fn rest(&self) -> &'i [u8] {
-        &self.input[self.at..]
-    }
-}
+const HELD_REQUEST: usize = 64 << 10;
+/// The same where a rule may act on the command, so that a late refusal seldom has to close.
+const HELD_ENFORCED_REQUEST: usize = 2 << 20;
+/// Room for a streamed request's keys. Keys beyond it are not counted, and a rule that blocks takes
+/// them to match. The last size applies while the memory budget is exhausted.
+const OUTLINE: usize = 1 << 20;
+const WATCHED_OUTLINE: usize = 16 << 20;
+const SMALL_OUTLINE: usize = 16 << 10;
 
 impl Session {
     /// Takes bytes from the client. Returns those of them that follow [`Session::to_upstream`].
-    pub fn on_client<'i>(&mut self, input: &'i [u8], turn: &mut Turn) -> &'i [u8] {
-        if self.farewell.is_some() {
+    pub fn on_client<'i>(&mut self, input: &'i [u8], ctx: &mut BatchContext) -> &'i [u8] {
+        if !self.is_open() {
             return &[];
         }
         if !self.is_waiting() {
-            self.intake.arrived = turn.now;
+            // What is held is the start of a request, which arrives with its last byte.
+            self.arrived = ctx.now;
         }
-        if !self.intake.held.is_empty() || self.is_waiting() {
-            self.intake.held.extend_from_slice(input);
-            self.resume(turn);
+        if !self.requests.held().is_empty() {
+            self.hold(input, ctx);
+            self.planner.look_further(self.requests.held(), View { tracker: &self.tracker, ctx });
+            self.send_questions(&mut Splice::new(&[]), ctx);
+            self.resume(ctx);
             return &[];
         }
-        let (used, passed) = self.take_requests(input, turn);
-        self.intake.held.extend_from_slice(&input[used..]);
-        passed
+        let mut input = Splice::new(input);
+        self.take_requests(&mut input, ctx);
+        self.hold(input.rest(), ctx);
+        self.end_requests(ctx);
+        input.passed()
     }
 
-    /// Goes on with held requests, if what they waited for has happened.
-    pub fn resume(&mut self, turn: &mut Turn) {
-        self.advance_task(turn);
-        if self.task.is_some() || self.intake.waiting.is_some_and(|until| !self.has_come(until)) {
-            return;
+    /// Goes on with the held requests, if what they waited for has happened or their time is up.
+    pub fn resume(&mut self, ctx: &mut BatchContext) {
+        // A request behind BLPOP would otherwise keep the client in line for an item.
+        let is_stuck = self.is_waiting() && self.tracker.may_be_blocked();
+        if is_stuck && self.is_shutting_down && self.waits.client() == ClientSide::Open {
+            self.close(Vec::new());
         }
-        self.intake.waiting = None;
-        let mut held = std::mem::take(&mut self.intake.held);
-        let (used, passed) = self.take_requests(&held, turn);
-        self.to_upstream.push(passed);
-        consume(&mut held, used);
-        self.intake.held = held;
+        if let Some(holdup) = self.holdup() {
+            self.waits.update(holdup, ctx.now);
+        }
+        if self.advance_front(&mut Splice::new(&[]), ctx) {
+            let held = self.requests.take_held();
+            let mut input = Splice::new(&held);
+            self.take_requests(&mut input, ctx);
+            self.to_upstream.push(input.passed());
+            let used = input.used();
+            self.requests.restore_held(held, used);
+            self.arrivals.consume(used);
+        }
+        self.end_requests(ctx);
     }
 
-    fn has_come(&mut self, until: Until) -> bool {
-        match until {
-            Until::Room => self.finds_room(),
-            Until::Turn => true,
-            Until::OwnConnection => !self.is_sharing(),
-            _ if self.intake.impatient => true,
-            Until::Identity => self.knows_identity(),
-            Until::Settled => self.is_settled(),
-            Until::Answers => self.prober.awaited() == 0,
+    /// The client has closed its side. A running scan stops, and [`Session::resume`] then sends its
+    /// request and those behind it at once, before another client can write newer data.
+    ///
+    /// Whether the client has left or is still reading shows only when it is written to. So it gets
+    /// the first byte of its reply now. If that fails, call [`Session::on_client_gone`] before
+    /// resuming, and Redis is spared a KEYS that nobody would read.
+    pub fn on_client_closed(&mut self, ctx: &mut BatchContext) {
+        self.waits.close_client(ClientSide::Closed);
+        if let Front::Exchange(exchange) = &self.front
+            && exchange.is_scan()
+        {
+            self.byte_sent_ahead =
+                exchange.first_byte_of_fallback().filter(|_| !self.tracker.may_get_pushes());
+            self.to_client.push(self.byte_sent_ahead.as_slice());
+            self.cancel_exchange(&mut Splice::new(&[]), ctx);
         }
     }
 
-    /// Returns how many bytes are dealt with, and the last of them that are yet to be passed on.
-    fn take_requests<'i>(&mut self, input: &'i [u8], turn: &mut Turn) -> (usize, &'i [u8]) {
-        let mut cursor = Cursor { splice: Splice::new(input), input, at: 0 };
-        let mut scanner = std::mem::take(&mut self.intake.scanner);
-        while self.task.is_none() && self.farewell.is_none() {
-            cursor.at += self.pass_plain_requests(&mut scanner, cursor.rest(), turn);
-            let Some(first) = input.get(cursor.at) else { break };
-            let taken = match first {
-                _ if self.intake.streaming.is_some() => self.stream(&mut cursor, turn),
-                b'*' => self.take_multibulk(&mut scanner, &mut cursor, turn),
-                _ => self.take_inline(&mut cursor, turn),
-            };
-            match taken {
-                Ok(Taken::Passed(len)) => cursor.at += len,
-                Ok(Taken::Replaced(len)) => self.skip(&mut cursor, len),
-                Ok(Taken::Kept) => break,
-                Err(error) => {
-                    turn.common.health.protocol_errors_total.fetch_add(1, Relaxed);
-                    self.bid_farewell(error_reply(&format!("ERR Protocol error: {error}")));
-                }
-            }
-            if std::mem::take(&mut self.ahead.marker_due) {
-                self.skip(&mut cursor, 0);
-                self.ask_for_login();
-            }
-        }
-        if self.farewell.is_some() {
-            let unread = cursor.rest().len();
-            self.skip(&mut cursor, unread);
-        }
-        if cursor.at == input.len() {
-            scanner.shrink();
-        }
-        if self.task.is_some() {
-            self.intake.waiting = Some(Until::Turn);
-        }
-        self.intake.scanner = scanner;
-        if !self.is_waiting() {
-            self.prober.forget();
-        }
-        (cursor.at, cursor.splice.rest(cursor.at))
-    }
-
-    /// Leaves bytes out. With `len` 0, makes way for something to be pushed to the upstream.
-    pub(super) fn skip(&mut self, cursor: &mut Cursor, len: usize) {
-        cursor.splice.cut(cursor.at..cursor.at + len, &mut self.to_upstream);
-        cursor.at += len;
+    /// The client can no longer be written to. The requests that it has sent still run.
+    pub fn on_client_gone(&mut self, ctx: &mut BatchContext) {
+        self.on_client_closed(ctx);
+        self.waits.close_client(ClientSide::Gone);
+        self.byte_sent_ahead = None;
     }
 
     #[inline]
-    fn take_multibulk(
-        &mut self,
-        scanner: &mut RequestScanner,
-        cursor: &mut Cursor,
-        turn: &mut Turn,
-    ) -> Result<Taken, ProtocolError> {
-        let input = cursor.rest();
-        let scanned = scanner.scan(input)?;
-        let request = scanner.request(input);
-        let taken = match scanned {
-            Scanned::Whole(len) => self.take_whole(&request, len, cursor, turn),
-            Scanned::Needs(len) if len <= self.held_limit(&request, turn) => Taken::Kept,
-            Scanned::Needs(_) => self.start_streaming(&request, cursor, turn),
-        };
-        if !matches!(taken, Taken::Kept) {
-            scanner.reset();
-        }
-        Ok(taken)
-    }
-
-    fn held_limit(&self, request: &Request, turn: &Turn) -> usize {
-        let is_judged =
-            self.state.login == Login::Accepted && turn.policy.enforces(Command::of(request));
-        if is_judged { HELD_JUDGED_REQUEST } else { HELD_REQUEST }
-    }
-
-    /// Inline bytes never reach Redis, which might split them otherwise.
-    fn take_inline(
-        &mut self,
-        cursor: &mut Cursor,
-        turn: &mut Turn,
-    ) -> Result<Taken, ProtocolError> {
-        let input = cursor.rest();
-        let searched = std::mem::take(&mut self.intake.searched);
-        let Some(end) = memchr::memchr(b'\n', &input[searched..]).map(|at| searched + at) else {
-            self.intake.searched = input.len();
-            return if input.len() > MAX_INLINE {
-                Err(ProtocolError::InlineTooBig)
-            } else {
-                Ok(Taken::Kept)
-            };
-        };
-        let line = &input[..end];
-        let request = OwnedRequest::new(&split_inline(line.strip_suffix(b"\r").unwrap_or(line))?);
-        self.skip(cursor, 0);
-        Ok(match self.take_whole(&request.view(), end + 1, cursor, turn) {
-            Taken::Passed(len) => {
-                self.to_upstream.push(request.encoded());
-                Taken::Replaced(len)
-            }
-            taken => taken,
-        })
-    }
-
-    #[inline]
-    fn take_whole(
-        &mut self,
-        request: &Request,
-        len: usize,
-        cursor: &mut Cursor,
-        turn: &mut Turn,
-    ) -> Taken {
-        if request.count() == 0 {
-            self.ahead.sent_nothing();
-            return if self.is_sharing() { Taken::Replaced(len) } else { Taken::Passed(len) };
-        }
-        let command = Command::of(request);
-        match self.plan(command, request, Stage::Whole, len, cursor, turn) {
-            None => Taken::Kept,
-            Some(Plan::Forward) => {
-                self.expect(Sent::new(command, *request, Handling::Forwarded), turn);
-                Taken::Passed(len)
-            }
-            Some(plan) => {
-                self.skip(cursor, 0);
-                self.substitute(plan, command, request, turn);
-                Taken::Replaced(len)
-            }
+    fn hold(&mut self, bytes: &[u8], ctx: &BatchContext) {
+        if !bytes.is_empty() {
+            self.requests.hold(bytes);
+            self.arrivals.push(bytes.len(), ctx.now);
         }
     }
 
-    /// The final plan for the request that takes the next `len` bytes, or `None` if it must wait.
-    #[inline]
-    pub(super) fn plan(
-        &mut self,
-        command: Command,
-        request: &Request,
-        stage: Stage,
-        len: usize,
-        cursor: &mut Cursor,
-        turn: &Turn,
-    ) -> Option<Plan> {
-        let until = loop {
-            match self.decide(command, request, stage, turn) {
-                Plan::Wait(until) => break until,
-                Plan::AskLogin => {
-                    self.skip(cursor, 0);
-                    self.ask_for_login();
-                    break Until::Answers;
-                }
-                Plan::AskSizes => {
-                    self.skip(cursor, 0);
-                    if self.probe(command, request, &cursor.rest()[len..], turn) {
-                        break Until::Answers;
-                    }
-                    self.intake.probed_out = true;
-                }
-                plan => {
-                    (self.intake.probe_rounds, self.intake.probed_out) = (0, false);
-                    return Some(plan);
-                }
+    /// Deals with the requests at the start of `input`, until one is incomplete or must wait.
+    fn take_requests(&mut self, input: &mut Splice, ctx: &mut BatchContext) {
+        let mut reader = std::mem::take(&mut self.requests);
+        while self.is_open() {
+            if matches!(self.front, Front::Ready) && self.uses_fast_path {
+                self.pass_plain_requests(&mut reader, input, ctx);
             }
-        };
-        self.intake.waiting = Some(until);
-        None
+            if input.rest().is_empty() || !self.take_request(&mut reader, input, ctx) {
+                break;
+            }
+        }
+        if !self.is_open() {
+            input.cut(input.rest().len(), &mut self.to_upstream);
+        }
+        self.requests = reader;
     }
 
-    pub(super) fn ask_for_login(&mut self) {
-        self.prober.ask_for_login(self.to_upstream.writer());
-        self.ledger.push_probe();
-    }
-
-    /// Carries out a final plan for a request whose own bytes are not passed on.
-    pub(super) fn substitute(
+    #[inline(never)]
+    fn pass_plain_requests(
         &mut self,
-        plan: Plan,
-        command: Command,
-        request: &Request,
-        turn: &mut Turn,
+        reader: &mut RequestReader,
+        input: &mut Splice,
+        ctx: &BatchContext,
     ) {
-        let mut sent = Sent::new(command, *request, Handling::Forwarded);
-        let args = |from, to| (from..to).filter_map(|index| request.arg(index));
-        let substitute: Vec<&[u8]> = match plan {
-            Plan::Truncate(count) => args(0, count).collect(),
-            Plan::Unlink => {
-                sent.handling = Handling::Unlinked;
-                unlinking(command, request)
+        let (held_micros, mut rest) = (self.held_micros(ctx), input.rest());
+        while !self.is_queue_full()
+            && let Some(request) = reader.read_whole(rest)
+        {
+            let (command, len) = (Command::of(&request), request.wire_len());
+            let view = View { tracker: &self.tracker, ctx };
+            if !fast_path::takes(command, &request, view) {
+                break;
             }
-            Plan::Refuse(why) => {
-                (sent.handling, sent.refusal) = (Handling::Refused, Some(why));
-                // The stand-in's error says nothing of the login, and only an accepted client's keys count.
-                let is_unasked = self.state.login == Login::Unknown && self.prober.awaited() == 0;
-                if is_unasked && command.has_keys() && self.is_free_to_speak() {
-                    self.ask_for_login();
+            if let Some(router) = &mut self.router {
+                let incoming = Incoming { command, request, stage: Stage::Whole, len, behind: &[] };
+                if router.route(&incoming, !self.to_client.is_empty(), view).is_some() {
+                    break;
                 }
-                match Traits::of(command).role(command, request) {
+            }
+            self.planner.note_writes(command, &request, view);
+            let call = self.recorder.describe(command, &request, held_micros, Place::InFlight);
+            self.tracker.push_client(Sent { expected: Expected::PLAIN, sent_at: ctx.now, call });
+            reader.next_whole();
+            rest = &rest[len..];
+        }
+        input.pass(input.rest().len() - rest.len());
+    }
+
+    /// Returns whether it got further in the input.
+    fn take_request(
+        &mut self,
+        reader: &mut RequestReader,
+        input: &mut Splice,
+        ctx: &mut BatchContext,
+    ) -> bool {
+        let bytes = input.rest();
+        let incoming = |request, stage, len: usize| Incoming {
+            command: Command::of(&request),
+            request,
+            stage,
+            len,
+            behind: &bytes[len..],
+        };
+        match reader.read(bytes) {
+            Ok(Framed::Incomplete) => return false,
+            Ok(Framed::Whole { request, len, multibulk }) if request.count() == 0 => {
+                self.tracker.announce_empty_request();
+                let replacement = if self.is_sharing() { Some(&[][..]) } else { multibulk };
+                self.writer(input, ctx).send_client(len, replacement, Follow::Not);
+            }
+            Ok(Framed::Whole { request, len, multibulk }) => {
+                let incoming = incoming(request, Stage::Whole, len);
+                let Some(action) = self.decide(&incoming, input, ctx) else { return false };
+                self.act(action, &incoming, multibulk, input, ctx);
+            }
+            Ok(Framed::Start { request, needs }) => {
+                let start = incoming(request, Stage::Start, bytes.len());
+                if needs <= self.held_limit(start.command, ctx) {
+                    return false;
+                }
+                let Some(action) = self.decide(&start, input, ctx) else { return false };
+                let (command, keeps_all) = (start.command, changes_state(start.command, &request));
+                let room = if ctx.policy.watches(command) { WATCHED_OUTLINE } else { OUTLINE };
+                let action =
+                    Some(action).filter(|action| !matches!(action, Action::Forward(Edit::None)));
+                let policy = Arc::clone(ctx.policy);
+                self.front = Front::Streaming(Box::new(Streaming { command, action, policy }));
+                reader.start_streaming(command, room, keeps_all);
+                self.limit_outline(reader, ctx);
+                return true;
+            }
+            Ok(Framed::Part(len)) => {
+                let is_dropped =
+                    matches!(&self.front, Front::Streaming(stream) if stream.action.is_some());
+                self.writer(input, ctx).send_client(len, is_dropped.then_some(&[]), Follow::Not);
+                self.limit_outline(reader, ctx);
+                return true;
+            }
+            Ok(Framed::End { outline, len }) => {
+                self.end_stream(incoming(outline, Stage::End, len), input, ctx)
+            }
+            Err(error) => {
+                ctx.shared.health.protocol_errors_total.fetch_add(1, Relaxed);
+                self.close(error_reply(&format!("ERR Protocol error: {error}")));
+            }
+        }
+        reader.next_request();
+        true
+    }
+
+    /// Returns the request's final action, or `None` if it must wait.
+    fn decide(
+        &mut self,
+        incoming: &Incoming,
+        input: &mut Splice,
+        ctx: &BatchContext,
+    ) -> Option<Action> {
+        let arrived = self.arrivals.time_of(input.used() + incoming.len);
+        self.arrived = arrived.unwrap_or(ctx.now);
+        loop {
+            self.waits.prepare(self.arrived, ctx.now);
+            let decision = self.next_decision(incoming, ctx);
+            self.send_questions(input, ctx);
+            match decision {
+                Decision::Act(action) => {
+                    self.planner.next_request();
+                    self.waits.note_progress();
+                    return Some(action);
+                }
+                Decision::Wait(wait) => {
+                    if !matches!(
+                        wait.until,
+                        Until::EarlierSizes | Until::Window | Until::OwnConnection
+                    ) {
+                        self.waits.begin();
+                    }
+                    self.front = Front::Waiting(wait);
+                    return None;
+                }
+                Decision::Exchange(kind) => {
+                    let exchange = Exchange::new(kind, incoming);
+                    if exchange.is_scan() {
+                        self.waits.reset_count()
+                    } else {
+                        self.waits.begin()
+                    }
+                    self.front = Front::Exchange(Box::new(exchange));
+                    self.advance_front(input, ctx).then_some(())?;
+                }
+            }
+        }
+    }
+
+    fn next_decision(&mut self, incoming: &Incoming, ctx: &BatchContext) -> Decision {
+        let view = View { tracker: &self.tracker, ctx };
+        if let Front::Concluding(outcome) = std::mem::take(&mut self.front) {
+            match *outcome {
+                Outcome::Barrier { has_worked: false } => {
+                    return refuse_wait(incoming.command, view);
+                }
+                // Every later WAIT covers the earlier writes too, as long as the client stays here.
+                Outcome::Barrier { has_worked: true } => self.router = None,
+                _ => {}
+            }
+            return self.planner.conclude(*outcome, incoming, &self.waits, view);
+        }
+        let Some(router) = &mut self.router else {
+            return self.planner.plan(incoming, false, &self.waits, view);
+        };
+        if let Some(decision) = router.route(incoming, !self.to_client.is_empty(), view) {
+            return decision;
+        }
+        match self.planner.plan(incoming, router.is_sharing(), &self.waits, view) {
+            Decision::Act(Action::Forward(Edit::None)) => {
+                router.guard_durability(incoming, view).unwrap_or(Decision::FORWARD)
+            }
+            decision => decision,
+        }
+    }
+
+    /// Ends the wait of the request at the front, or starts or cancels its exchange, if it is time.
+    /// Returns whether the request is to be read again.
+    fn advance_front(&mut self, input: &mut Splice, ctx: &BatchContext) -> bool {
+        let (is_sharing, is_idle) =
+            (self.is_sharing(), self.is_drained() && self.to_client.is_empty());
+        let view = View { tracker: &self.tracker, ctx };
+        match &mut self.front {
+            Front::Waiting(wait) => {
+                let held = self.requests.held().len();
+                let is_over = match (wait.until, &mut self.router) {
+                    (Until::Window, Some(router)) => router.pins_for_backlog(held) || is_idle,
+                    (Until::Window | Until::OwnConnection, _) => !is_sharing,
+                    (until, _) => {
+                        !self.waits.continues(wait.is_optional) || self.planner.is_over(until, view)
+                    }
+                };
+                if is_over {
+                    self.front = Front::Ready;
+                }
+            }
+            Front::Exchange(exchange) => {
+                // A barrier that has started is short, and giving it up would fail the client's WAIT.
+                let is_kept = !exchange.is_optional() && (exchange.is_running() || is_sharing);
+                if !self.waits.continues(exchange.is_optional()) && !is_kept {
+                    self.cancel_exchange(input, ctx);
+                } else if !exchange.is_running()
+                    && !is_sharing
+                    && self.tracker.in_flight() == 0
+                    && self.to_client.is_empty()
+                {
+                    let mut requests = Pipeline::default();
+                    if let Some(outcome) = exchange.start(view, &mut requests) {
+                        self.front = Front::Concluding(Box::new(outcome));
+                    }
+                    self.send_for_exchange(&requests, input, ctx);
+                }
+            }
+            Front::Ready | Front::Concluding(_) | Front::Streaming(_) => {}
+        }
+        !matches!(self.front, Front::Waiting(_) | Front::Exchange(_))
+    }
+
+    fn cancel_exchange(&mut self, input: &mut Splice, ctx: &BatchContext) {
+        let Front::Exchange(exchange) = &self.front else { return };
+        let is_open = self.waits.client() == ClientSide::Open;
+        let reason = if is_open { Fallback::Backlog } else { Fallback::ClientClosed };
+        let mut requests = Pipeline::default();
+        self.front = Front::Concluding(Box::new(exchange.cancel(reason, &mut requests)));
+        self.send_for_exchange(&requests, input, ctx);
+    }
+
+    /// Carries out the final action for a request. `multibulk` is the form to send an inline one in.
+    fn act(
+        &mut self,
+        action: Action,
+        incoming: &Incoming,
+        multibulk: Option<&[u8]>,
+        input: &mut Splice,
+        ctx: &mut BatchContext,
+    ) {
+        let Incoming { command, request, .. } = incoming;
+        let mut substitute = Pipeline::default();
+        let (replacement, handling, reply_edit) = match action {
+            Action::Forward(Edit::None) => {
+                (multibulk, Handling::Forwarded, listing(*command, request))
+            }
+            Action::Forward(Edit::Replace(replacement, handling)) => {
+                substitute = *replacement;
+                (Some(substitute.bytes()), handling, None)
+            }
+            Action::Forward(Edit::WrapUnlink) => {
+                self.send_unlink(incoming, input, ctx);
+                substitute.push(&["EXEC"]);
+                (Some(substitute.bytes()), Handling::Unlinked, Some(ReplyEdit::Unwrap))
+            }
+            Action::Refuse(why) => {
+                // The placeholder's error does not show the login, and only accepted clients' keys count.
+                if command.has_keys() && (View { tracker: &self.tracker, ctx }).can_ask_for_login()
+                {
+                    self.planner.ask_for_login();
+                    self.send_questions(input, ctx);
+                }
+                match CommandFlags::of(*command).effect(*command, request) {
                     // The client takes its transaction to be over, so it must be.
-                    Role::Exec | Role::Discard => ABORT_TRANSACTION.map(str::as_bytes).into(),
-                    _ => vec![STAND_IN.as_bytes()],
+                    CommandEffect::Exec | CommandEffect::Discard => {
+                        substitute.push(&ABORT_TRANSACTION)
+                    }
+                    _ => substitute.push(&[PLACEHOLDER_COMMAND]),
                 }
+                (Some(substitute.bytes()), Handling::Refused, Some(ReplyEdit::Refusal(why)))
             }
-            Plan::Run(errand) => return self.start_task(errand, command, request, turn),
-            Plan::Close(reply) => {
-                self.record_at_once(&sent, None, turn);
-                return self.bid_farewell(reply);
+            Action::Local(reply, handling) => {
+                debug_assert_eq!(self.tracker.in_flight(), 0);
+                let call = self.describe(incoming, handling, Place::Scratch, ctx);
+                let (state, rates) = (self.tracker.state(), self.planner.rates());
+                self.recorder.record_local(&call, reply.shape, Recording { state, rates, ctx });
+                reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
+                return input.cut(incoming.len, &mut self.to_upstream);
             }
-            Plan::Forward | Plan::Wait(_) | Plan::AskLogin | Plan::AskSizes => {
-                args(0, request.count()).collect()
+            Action::Drop => {
+                self.record_unanswered(incoming, Handling::Scanned, ctx);
+                return input.cut(incoming.len, &mut self.to_upstream);
+            }
+            Action::Close(reply) => {
+                self.record_unanswered(incoming, Handling::Forwarded, ctx);
+                return self.close(reply);
             }
         };
-        write_request(self.to_upstream.writer(), &substitute);
-        self.expect(sent, turn);
+        let follow = self.follow(incoming, handling, reply_edit, ctx);
+        let needs_login_check =
+            matches!(&follow, Follow::Call(expected, _) if expected.needs_login_check());
+        self.writer(input, ctx).send_client(incoming.len, replacement, follow);
+        if needs_login_check {
+            let mut ping = Pipeline::default();
+            ping.push(&["PING"]);
+            self.writer(input, ctx).send_own(&ping, [Purpose::Login]);
+        }
+    }
+
+    /// Tells the tracker of a request that is about to be sent, and says how its reply is followed.
+    fn follow(
+        &mut self,
+        incoming: &Incoming,
+        handling: Handling,
+        reply_edit: Option<ReplyEdit>,
+        ctx: &mut BatchContext,
+    ) -> Follow {
+        let Incoming { command, request, .. } = incoming;
+        let effect = match (CommandFlags::of(*command).effect(*command, request), handling) {
+            (CommandEffect::Exec | CommandEffect::Discard, Handling::Refused) => {
+                CommandEffect::Exec
+            }
+            (_, Handling::Refused) => CommandEffect::Plain,
+            (effect, _) => {
+                self.planner.note_forwarded(
+                    *command,
+                    request,
+                    View { tracker: &self.tracker, ctx },
+                );
+                effect
+            }
+        };
+        let Some(mut expected) = self.tracker.announce(effect, *command, request) else {
+            self.record_unanswered(incoming, handling, ctx);
+            return Follow::Not;
+        };
+        if let Some(edit) = &reply_edit {
+            expected.keep_entry(edit.heap_bytes());
+        }
+        let mut call = match self.is_queue_full() {
+            true => self.record_unanswered(incoming, handling, ctx),
+            false => self.describe(incoming, handling, Place::InFlight, ctx),
+        };
+        if call.is_recorded && expected.can_be_counted() {
+            return Follow::Count;
+        }
+        if call.is_recorded || call.keys as usize + 1 != request.count() {
+            expected.ignore_items();
+        }
+        call.reply_edit = reply_edit.map(Box::new);
+        Follow::Call(expected, call)
+    }
+
+    fn describe(
+        &mut self,
+        incoming: &Incoming,
+        handling: Handling,
+        place: Place,
+        ctx: &BatchContext,
+    ) -> Call {
+        let Incoming { command, request, .. } = incoming;
+        let mut call = self.recorder.describe(*command, request, self.held_micros(ctx), place);
+        self.recorder.defer(&mut call, request, self.planner.take_deferred_rules(), place);
+        Call { handling, ..call }
+    }
+
+    /// Counts a request at once, because its reply will not be matched to it.
+    fn record_unanswered(
+        &mut self,
+        incoming: &Incoming,
+        handling: Handling,
+        ctx: &mut BatchContext,
+    ) -> Call {
+        let mut call = self.describe(incoming, handling, Place::Scratch, ctx);
+        let (state, rates) = (self.tracker.state(), self.planner.rates());
+        self.recorder.record_unanswered(
+            &mut call,
+            Place::Scratch,
+            false,
+            Recording { state, rates, ctx },
+        );
+        call
+    }
+
+    /// Judges a streamed request by its outline. Redis has all of it but the bytes at hand.
+    fn end_stream(&mut self, outline: Incoming, input: &mut Splice, ctx: &mut BatchContext) {
+        let Front::Streaming(streaming) = std::mem::take(&mut self.front) else { return };
+        let Streaming { command, action, policy } = *streaming;
+        let (outline, view) =
+            (Incoming { command, ..outline }, View { tracker: &self.tracker, ctx });
+        if let Some(action) = action {
+            self.act(action, &outline, None, input, ctx);
+        } else if let Some(why) = self.planner.evaluate_outline(&outline, &policy, view) {
+            // Only closing the connection makes Redis drop the start of the request.
+            self.record_unanswered(&outline, Handling::Refused, ctx);
+            self.close(error_reply(&why));
+        } else {
+            self.act(Action::Forward(Edit::None), &outline, None, input, ctx);
+        }
+    }
+
+    /// Sends `MULTI; UNLINK ...; DEL ...`. The EXEC takes the place of the client's request.
+    fn send_unlink(
+        &mut self,
+        Incoming { command, request, .. }: &Incoming,
+        input: &mut Splice,
+        ctx: &BatchContext,
+    ) {
+        let mut requests = Pipeline::default();
+        requests.push(&["MULTI"]);
+        requests.push(&unlinking(*command, request));
+        requests.push(&Vec::from_iter(request.args()));
+        let command = |is_first| WrapperStep::Command { is_first, is_original: !is_first };
+        let steps = [WrapperStep::Multi, command(true), command(false)];
+        self.writer(input, ctx).send_own(&requests, steps.map(Purpose::Wrapper));
+    }
+
+    #[inline]
+    fn send_questions(&mut self, input: &mut Splice, ctx: &BatchContext) {
+        if let Some(questions) = self.planner.take_questions() {
+            self.writer(input, ctx).send_own(&questions.requests, questions.purposes);
+        }
+    }
+
+    pub(super) fn send_for_exchange(
+        &mut self,
+        requests: &Pipeline,
+        input: &mut Splice,
+        ctx: &BatchContext,
+    ) {
+        self.writer(input, ctx).send_own(requests, repeat_with(|| Purpose::Exchange));
+    }
+
+    #[inline]
+    fn writer<'a, 'i>(
+        &'a mut self,
+        input: &'a mut Splice<'i>,
+        ctx: &BatchContext,
+    ) -> UpstreamWriter<'a, 'i> {
+        UpstreamWriter::new(&mut self.to_upstream, &mut self.tracker, input, ctx.now)
+    }
+
+    /// Drops what is no longer needed once a batch of requests is done.
+    #[inline]
+    fn end_requests(&mut self, ctx: &BatchContext) {
+        if !self.is_waiting() {
+            self.planner.forget_sizes();
+            self.requests.shrink();
+        } else if self.waits.skip() == Skip::All {
+            self.planner.forget_sizes();
+        }
+        self.charge_memory(ctx);
+    }
+
+    /// Whether further requests are counted when they are sent, without their replies.
+    #[inline]
+    fn is_queue_full(&self) -> bool {
+        self.tracker.is_full() || self.recorder.is_full() || self.is_over_budget
+    }
+
+    #[inline]
+    fn held_micros(&self, ctx: &BatchContext) -> u32 {
+        u32::try_from(ctx.now.0.saturating_sub(self.arrived.0)).unwrap_or(u32::MAX)
+    }
+
+    fn held_limit(&self, command: Command, ctx: &BatchContext) -> usize {
+        let is_enforced =
+            self.tracker.state().login == Login::Accepted && ctx.policy.enforces(command);
+        let has_room = !ctx.shared.request_memory.is_exhausted();
+        if is_enforced && has_room { HELD_ENFORCED_REQUEST } else { HELD_REQUEST }
+    }
+
+    /// While memory is short, a streamed request's keys are kept only if a rule may refuse it by them.
+    fn limit_outline(&self, reader: &mut RequestReader, ctx: &BatchContext) {
+        if let Front::Streaming(streaming) = &self.front
+            && ctx.shared.request_memory.is_exhausted()
+            && !streaming.policy.refuses_by_key(streaming.command)
+        {
+            reader.limit_outline(SMALL_OUTLINE);
+        }
     }
 }
 
-/// DEL as UNLINK, or a flush with ASYNC.
-pub(super) fn unlinking<'a>(command: Command, request: &Request<'a>) -> Vec<&'a [u8]> {
-    let mut args: Vec<_> = (0..request.count()).filter_map(|index| request.arg(index)).collect();
-    if command.name() == "del" {
-        args.splice(..1, [&b"UNLINK"[..]]);
-    } else {
-        args.splice(1.., [&b"ASYNC"[..]]);
-    }
-    args
+/// Whether arguments other than keys say something about the connection, as AUTH's do.
+fn changes_state(command: Command, request: &Request) -> bool {
+    let effect = CommandFlags::of(command).effect(command, request);
+    !matches!(effect, CommandEffect::Plain | CommandEffect::Blocking)
+}
+
+fn listing(command: Command, request: &Request) -> Option<ReplyEdit> {
+    let effect = CommandFlags::of(command).effect(command, request);
+    matches!(effect, CommandEffect::Listing | CommandEffect::Hello).then_some(())?;
+    Listing::of(command, request).map(ReplyEdit::Listing)
 }

@@ -10,8 +10,8 @@ const BYTES: usize = 256 << 10;
 
 pub(super) struct Window {
     size: usize,
-    /// Both ways, since the client was last owed nothing.
-    pub bytes: usize,
+    /// The bytes sent and received since the client last had nothing in flight.
+    bytes: usize,
     requests: usize,
 }
 
@@ -23,8 +23,8 @@ impl Default for Window {
 
 impl Window {
     #[inline]
-    pub fn has_room(&self, owed: u64) -> bool {
-        owed == 0 || (owed < self.size as u64 && self.bytes < BYTES)
+    pub fn has_room(&self, in_flight: u64) -> bool {
+        in_flight == 0 || (in_flight < self.size as u64 && self.bytes < BYTES)
     }
 
     #[inline]
@@ -33,16 +33,21 @@ impl Window {
         self.bytes += bytes;
     }
 
-    /// The bytes of a request and its reply.
+    #[inline]
+    pub fn receive(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    /// The mean size of a request together with its reply.
     #[inline]
     pub fn average(&self) -> usize {
         self.bytes / self.requests.max(1)
     }
 
-    /// Every reply has come. `was_cramped` says that more requests are waiting.
+    /// Every reply has come. `was_full` says that more requests are waiting for room.
     #[inline]
-    pub fn close(&mut self, was_cramped: bool) {
-        let wanted = if was_cramped { self.size * 2 } else { self.size };
+    pub fn close(&mut self, was_full: bool) {
+        let wanted = if was_full { self.size * 2 } else { self.size };
         let size = wanted.min(BYTES / self.average().max(1)).clamp(1, MAX_SIZE);
         *self = Self { size, bytes: 0, requests: 0 };
     }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use crate::protocol::OpaqueReason;
+
 #[derive(Debug, Default)]
 pub struct Health {
     pub client_connections: AtomicU64,
@@ -25,6 +27,6 @@ pub struct Health {
     /// WAIT and WAITAOF requests that `--multiplex` had to refuse.
     pub refused_waits_total: AtomicU64,
     pub protocol_errors_total: AtomicU64,
-    /// Connections whose replies can no longer be matched to their requests.
-    pub opaque_connections_total: AtomicU64,
+    /// Connections whose replies can no longer be matched to their requests, by [`OpaqueReason`].
+    pub opaque_connections_total: [AtomicU64; OpaqueReason::ALL.len()],
 }

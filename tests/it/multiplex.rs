@@ -134,10 +134,12 @@ fn wait_that_cannot_vouch_says_so_and_works_the_next_time() {
     assert!(client.pipeline(lines)[1].error().starts_with("ERR keyweir: WAIT cannot vouch"));
     assert!(client.is_closed());
     assert_eq!(sharing(&proxy, &[]).pipeline(lines)[1], Value::Integer(1));
+    proxy.process.wait_for_log("writes are not shared any more");
+    proxy.expect_metric("keyweir_refused_waits_total", &[], 1.0);
 }
 
 #[test]
-fn a_lost_link_closes_only_those_with_requests_on_it_and_replays_nothing() {
+fn a_lost_shared_connection_closes_its_clients_and_replays_nothing() {
     let redis = Redis::start();
     let proxy = start(&redis);
     let (mut busy, mut idle) = (sharing(&proxy, &[]), sharing(&proxy, &[]));
@@ -147,7 +149,8 @@ fn a_lost_link_closes_only_those_with_requests_on_it_and_replays_nothing() {
     eventually("the write to wait", || redis.info("blocked_clients").unwrap() == "1");
     admin.pipeline(["CLIENT KILL TYPE normal", "CLIENT UNPAUSE"]);
     assert_eq!(busy.read_until_closed(), b"");
-    assert_eq!(idle.run("GET n"), Value::Null);
+    assert_eq!(idle.read_until_closed(), b"");
+    assert_eq!(sharing(&proxy, &[]).run("GET n"), Value::Null);
 }
 
 #[test]
@@ -355,5 +358,55 @@ impl App {
     fn vanish(mut self, rng: &mut Rng) {
         self.ask(rng);
         self.client.write(&request("ECHO unfinished")[..rng.usize(..25)]);
+    }
+}
+
+#[test]
+fn clients_are_closed_with_their_shared_connection_as_after_a_sentinel_failover() {
+    let redis = Redis::start();
+    let proxy = start(&redis);
+    // One has sent over the shared connection, and one has only given up its own.
+    let mut clients = [sharing(&proxy, &[]), proxy.client()];
+    clients[1].run("PING");
+    expect_connections(&redis, 1);
+    redis.run("CLIENT KILL TYPE normal");
+    assert!(clients.iter_mut().all(Client::is_closed));
+    let mut alone = proxy.client();
+    let opened = |redis: &Redis| redis.run("CLIENT LIST").text().contains("cmd=NULL");
+    alone.run("PING");
+    eventually("a shared connection for the idle client", || opened(&redis));
+    redis.run("CLIENT KILL TYPE normal");
+    assert!(alone.is_closed());
+}
+
+#[test]
+fn a_client_that_reads_slowly_is_never_closed() {
+    let redis = Redis::start();
+    let item = "v".repeat(1 << 20);
+    (0..60).for_each(|_| drop(redis.client().call(&["RPUSH", "list", &item])));
+    let proxy = start(&redis);
+    let (mut slow, mut bystander) = (sharing(&proxy, &[]), sharing(&proxy, &[]));
+    slow.send("LPOP list 60");
+    assert_eq!(slow.read_bytes(5), b"*60\r\n");
+    bystander.send("ECHO behind");
+    for number in 0..60 {
+        assert_eq!(slow.read().bytes().len(), item.len());
+        // For three seconds, it holds the bystander up with the worker's buffer full.
+        thread::sleep(Duration::from_millis(if number < 15 { 200 } else { 0 }));
+    }
+    assert_eq!(bystander.read(), "behind");
+}
+
+#[test]
+fn a_client_can_renew_a_token_that_has_expired() {
+    let redis = Redis::with_config("user app on >token0 ~* +@all");
+    let proxy = start(&redis);
+    let mut client = sharing(&proxy, &["AUTH app token0", "SELECT 2", "SET k v"]);
+    for (number, login) in [(1, "AUTH app token1"), (2, "HELLO 2 AUTH app token2")] {
+        assert!(client.run("AUTH app mistyped").error().starts_with("WRONGPASS"));
+        assert_eq!([client.run("GET k"), client.run("GET k")], ["v", "v"]);
+        redis.run(&format!("ACL SETUSER app resetpass >token{number}"));
+        assert!(!client.run(login).is_error());
+        assert_eq!([client.run("GET k"), client.run("GET k")], ["v", "v"]);
     }
 }

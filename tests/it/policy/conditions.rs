@@ -250,7 +250,8 @@ fn unlink_frees_in_the_background() {
         eventually(line, || freed() != before);
         assert_eq!(redis.run("DBSIZE"), 0);
     }
-    assert_eq!((redis.calls("del"), redis.calls("unlink")), (0, 1));
+    // The DEL runs right after the UNLINK, so that Redis checks the right to it, and finds nothing.
+    assert_eq!((redis.calls("del"), redis.calls("unlink")), (1, 1));
     assert_eq!(client.run("DEL"), redis.run("DEL"));
 }
 

@@ -84,9 +84,11 @@ fn examples_and_the_log_name_the_client_and_hide_secrets() {
         json!([rule["matches"], example["command"], example["client"]["name"]]),
         json!([500, "SET", "cron"])
     );
-    let line = proxy.process.wait_for_log("request blocked");
+    let line = proxy.process.wait_for_log("mail:#");
     assert!(
-        ["r0", "SET", "mail:#", "cron", "127.0.0.1"].iter().all(|part| line.contains(part)),
+        ["request blocked", "r0", "SET", "mail:#", "cron", "127.0.0.1"]
+            .iter()
+            .all(|part| line.contains(part)),
         "{line}"
     );
     let log = proxy.process.log();
@@ -94,4 +96,24 @@ fn examples_and_the_log_name_the_client_and_hide_secrets() {
     assert!(
         !log.contains("ada@") && !log.contains("hunter2") && !rule.to_string().contains("hunter2")
     );
+}
+
+#[test]
+fn a_dry_run_counts_writes_and_deletions_by_the_size_that_enforcement_would_see() {
+    let (redis, proxy) = start(&["action = 'block'; elements_over = 100; dry_run = true"]);
+    redis.fill_hash("big", 101);
+    redis.fill_set("set", 101);
+    let mut client = proxy.client();
+    (0..50).for_each(|n| assert_eq!(client.run(&format!("HSET big new{n} v")), 1));
+    client.pipeline([
+        "SET text v",
+        "HSET small f v",
+        "DEL text small",
+        "DEL set",
+        "SINTER set none",
+    ]);
+    assert_eq!(matches(&proxy), [51]);
+    assert_eq!(proxy.api("rules")["rules"][0]["undecided"], 0);
+    assert_eq!(redis.info("total_error_replies").unwrap(), "0");
+    assert_eq!(proxy.api("big-keys?by=elements")["keys"][0]["key"], "big");
 }

@@ -88,9 +88,18 @@ fn inside_multi_a_recent_size_serves_and_an_unknown_one_is_counted() {
     redis.fill_hash("unseen", 101);
     let lines =
         ["MULTI", "HGETALL unseen", "EXEC", "HGETALL seen", "MULTI", "HGETALL seen", "EXEC"];
-    assert_eq!(marks(&proxy.client().pipeline(lines)), "...x.x.");
+    let mut client = proxy.client();
+    assert_eq!(marks(&lines.map(|line| client.run(line))), "...x.x.");
     assert_eq!(redis.calls("hgetall"), 1);
     assert_eq!(proxy.api("rules")["rules"][0]["undecided"], 1);
+}
+
+#[test]
+fn a_transaction_that_is_sent_in_one_write_is_measured() {
+    let (redis, proxy) = start(&[OVER_100]);
+    redis.fill_hash("big", 101);
+    let replies = proxy.client().pipeline(["MULTI", "HGETALL small", "HGETALL big", "EXEC"]);
+    assert_eq!((marks(&replies).as_str(), redis.calls("hgetall")), ("..x.", 0));
 }
 
 #[test]

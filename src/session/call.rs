@@ -1,0 +1,77 @@
+//! What a session puts on the tracker's queue: a [`Call`] for each of the client's requests, and a
+//! [`Purpose`] for each of its own.
+
+use crate::command::{Collection, Command};
+use crate::rewrite::WrapperStep;
+use crate::stats::{Handling, Intent};
+use crate::topology::Listing;
+
+pub(super) type Tracker = crate::protocol::Tracker<Call, Purpose>;
+
+/// What is remembered of a client's request until its reply. Its keys are in the recorder's queue.
+pub(super) struct Call {
+    pub command: Command,
+    pub intent: Intent,
+    pub handling: Handling,
+    /// How long the request waited in keyweir before it was sent.
+    pub held_micros: u32,
+    pub bytes_in: u64,
+    /// How many of the keys and dry-run rules in the recorder's queue are its own.
+    pub keys: u32,
+    pub deferred_rules: u16,
+    /// A script's name or the pattern of KEYS comes before its keys.
+    pub has_subject: bool,
+    /// Its dry-run rules take the size from a probe, because its reply does not show it.
+    pub is_probed: bool,
+    /// It has been counted without its reply, because too many requests were in flight.
+    pub is_recorded: bool,
+    pub reply_edit: Option<Box<ReplyEdit>>,
+}
+
+/// Why the client may get other bytes than Redis's reply.
+pub(super) enum ReplyEdit {
+    /// Redis got a placeholder command, and this text replaces its error.
+    Refusal(String),
+    /// The reply may hold addresses of Cluster or Sentinel nodes.
+    Listing(Listing),
+    /// The request was wrapped in a transaction, and the reply is that of its EXEC.
+    Unwrap,
+}
+
+impl ReplyEdit {
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Refusal(text) = self { text.len() } else { 0 }
+    }
+}
+
+/// Why the proxy sent a request of its own.
+pub(super) enum Purpose {
+    /// A PING, whose reply shows whether the client is logged in.
+    Login,
+    Probe(Box<Probe>),
+    Exchange,
+    Wrapper(WrapperStep),
+}
+
+/// A question about a size.
+pub(super) struct Probe {
+    /// The key's id in the size cache, and its shortened name. The name is empty for DBSIZE.
+    pub id: u64,
+    pub key: Vec<u8>,
+    pub kind: ProbeKind,
+    /// Identifies the question among those about the key. `None` if no request waits for the answer.
+    pub question: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum ProbeKind {
+    Type,
+    /// HLEN and its kin, or DBSIZE if there is no type.
+    Length(Option<Collection>),
+    /// A script that returns the type and the length together.
+    TypeAndLength,
+    /// The members or entries in a range. A reply of `enough` entries may have been cut short.
+    Range {
+        enough: u64,
+    },
+}

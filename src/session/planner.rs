@@ -1,0 +1,437 @@
+//! Decides what becomes of a request: at once if the policy has what it needs, or after a wait.
+//!
+//! The policy is evaluated once for each request, when no further wait is needed, so a rate is spent
+//! and a match is counted only once. The planner writes no bytes. If it needs something from Redis,
+//! it leaves questions for the session to send.
+
+use std::sync::Arc;
+
+use super::call::Probe;
+use super::decision::{Action, Decision, Edit, ExchangeKind, Incoming, Until, Wait};
+use super::exchange::Outcome;
+use super::prober::{Accuracy, Questions};
+use super::recent::Ability;
+use super::size_cache::Age;
+use super::sizer::{Size, Sizer};
+use super::view::View;
+use super::waits::{ClientSide, Skip, Waits};
+use crate::command::{Bounds, Collection, Command};
+use crate::policy::{
+    ConnectionRates, Fallback, Needs, Policy, RequestContext, Rule, Stage, Verdict,
+};
+use crate::protocol::{CommandEffect, CommandFlags, Login};
+use crate::resp::{Request, Shape};
+use crate::rewrite::{FirstPage, Source, unlinking};
+use crate::stats::Handling;
+
+#[derive(Default)]
+pub(super) struct Planner {
+    sizer: Sizer,
+    rates: ConnectionRates,
+    /// The dry-run rules that can be finished only when the request's reply has come.
+    deferred_rules: Vec<Arc<Rule>>,
+    is_login_asked: bool,
+    /// For the request at the front: a first page has been tried, and no question is left to ask.
+    has_tried_first_page: bool,
+    has_asked_all: bool,
+}
+
+impl Planner {
+    /// `is_sharing` says that the client has no connection of its own.
+    pub fn plan(
+        &mut self,
+        incoming: &Incoming,
+        is_sharing: bool,
+        waits: &Waits,
+        view: View,
+    ) -> Decision {
+        let Incoming { command, request, .. } = incoming;
+        let (flags, policy) = (CommandFlags::of(*command), view.ctx.policy);
+        if flags.is_unlisted && has_unsafe_name(*command, request) {
+            let why = "ERR keyweir: unknown command: its name is too long or holds a NUL byte";
+            return Decision::Act(Action::Refuse(why.to_owned()));
+        }
+        if policy.uses_sizes()
+            && flags.effect(*command, request) == CommandEffect::Multi
+            && let Some(wait) = self.prepare_transaction(incoming, waits, view)
+        {
+            return wait;
+        }
+        let decision = match policy.watches(*command) {
+            true => self.consult_policy(incoming, is_sharing, waits, view),
+            false => Decision::FORWARD,
+        };
+        // A server that accepted this would tell the client to move, and so lead it around the proxy.
+        let asks_to_be_moved =
+            flags.is_unlisted && command.name() == "client" && request.is(1, "maint_notifications");
+        match decision {
+            Decision::Act(Action::Forward(Edit::None)) if asks_to_be_moved => {
+                let without_options = Vec::from_iter(request.args().take(2));
+                Decision::Act(Action::Forward(Edit::replace(&without_options, Handling::Forwarded)))
+            }
+            decision => decision,
+        }
+    }
+
+    /// Decides a request whose exchange is over.
+    pub fn conclude(
+        &mut self,
+        outcome: Outcome,
+        incoming: &Incoming,
+        waits: &Waits,
+        view: View,
+    ) -> Decision {
+        match outcome {
+            Outcome::Scanned(reply) => Decision::Act(Action::Local(reply, Handling::Scanned)),
+            Outcome::ScanFailed(rule, reason) => {
+                fall_back(&rule, &view.context_of(incoming), reason, waits)
+            }
+            Outcome::FirstPage(None) => {
+                self.has_tried_first_page = true;
+                self.plan(incoming, false, waits, view)
+            }
+            Outcome::FirstPage(Some((reply, elements))) => {
+                match self.evaluate(incoming, Some(Size::exactly(elements)), waits, view) {
+                    refusal @ Decision::Act(Action::Refuse(_)) => refusal,
+                    _ => Decision::Act(Action::Local(reply, Handling::Forwarded)),
+                }
+            }
+            Outcome::UnlinkAllowed => unlink(incoming),
+            Outcome::Forward | Outcome::Barrier { .. } => Decision::FORWARD,
+        }
+    }
+
+    /// Evaluates the outline of a streamed request, whose start `policy` let through. Returns the
+    /// error if a rule blocks it.
+    pub fn evaluate_outline(
+        &mut self,
+        outline: &Incoming,
+        policy: &Policy,
+        view: View,
+    ) -> Option<String> {
+        policy.watches(outline.command).then_some(())?;
+        match policy.evaluate(&view.context_of(outline), &mut self.rates, &mut |_| {}) {
+            Verdict::Block(why) => Some(why),
+            Verdict::Forward | Verdict::Scan(_) | Verdict::Unlink => None,
+        }
+    }
+
+    /// Whether what a request waits for has happened.
+    pub fn is_over(&self, until: Until, view: View) -> bool {
+        match until {
+            Until::Identity => view.tracker.is_identity_settled(),
+            Until::Settled => view.tracker.is_identity_settled() && view.tracker.is_settled(),
+            Until::Login => !self.is_login_asked || view.state().login != Login::Unknown,
+            Until::Sizes | Until::EarlierSizes => self.sizer.has_all_answers(),
+            Until::Window | Until::OwnConnection => false,
+        }
+    }
+
+    /// Has a PING sent, unless one is in flight.
+    pub fn ask_for_login(&mut self) {
+        if !std::mem::replace(&mut self.is_login_asked, true) {
+            self.sizer.ask_for_login();
+        }
+    }
+
+    pub fn on_login_reply(&mut self) {
+        self.is_login_asked = false;
+    }
+
+    pub fn on_probe_reply(
+        &mut self,
+        probe: &Probe,
+        head: &[u8],
+        shape: Shape,
+        view: View,
+    ) -> Option<(Collection, u64)> {
+        self.sizer.on_reply(probe, head, shape, view)
+    }
+
+    /// Asks about the requests that have arrived while the first of the `held` ones waits for sizes.
+    pub fn look_further(&mut self, held: &[u8], view: View) {
+        self.sizer.look_further(held, view);
+    }
+
+    /// What must be sent to Redis before the request, or while it waits.
+    #[inline]
+    pub fn take_questions(&mut self) -> Option<Box<Questions>> {
+        self.sizer.take_questions()
+    }
+
+    /// The dry-run rules that were put off for the request that was planned last.
+    pub fn take_deferred_rules(&mut self) -> impl Iterator<Item = Arc<Rule>> {
+        self.deferred_rules.drain(..)
+    }
+
+    /// The connection's own rate buckets, which a dry-run rule spends when its request completes.
+    #[inline]
+    pub fn rates(&mut self) -> &mut ConnectionRates {
+        &mut self.rates
+    }
+
+    /// Notes a plain request that is forwarded, because it may change the sizes of its keys.
+    #[inline(always)]
+    pub fn note_writes(&mut self, command: Command, request: &Request, view: View) {
+        if view.ctx.policy.uses_sizes() && CommandFlags::of(command).writes {
+            self.sizer.note_writes(command, request, view);
+        }
+    }
+
+    /// The same for any request.
+    pub fn note_forwarded(&mut self, command: Command, request: &Request, view: View) {
+        self.note_writes(command, request, view);
+        if CommandFlags::of(command).effect(command, request) == CommandEffect::Flush {
+            view.ctx.shared.sizes.clear();
+            self.sizer.forget();
+        }
+    }
+
+    /// Moves on from a request that has its final action.
+    pub fn next_request(&mut self) {
+        (self.has_tried_first_page, self.has_asked_all) = (false, false);
+        self.sizer.next_request();
+    }
+
+    #[inline]
+    pub fn forget_sizes(&mut self) {
+        self.sizer.forget();
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.sizer.allocated()
+    }
+
+    /// Gathers what the policy needs to know, and then evaluates it.
+    fn consult_policy(
+        &mut self,
+        incoming: &Incoming,
+        is_sharing: bool,
+        waits: &Waits,
+        view: View,
+    ) -> Decision {
+        let Incoming { command, request, .. } = incoming;
+        let (policy, tracker) = (view.ctx.policy, view.tracker);
+        if incoming.stage == Stage::Whole && policy.rules_out(&view.context_of(incoming)) {
+            return Decision::FORWARD;
+        }
+        let is_sized = policy.uses_sizes() && command.is_measurable();
+        let is_established = view.state().login == Login::Accepted && tracker.is_identity_settled();
+        let needs = if is_sized || !is_established {
+            view.needs(*command, request)
+        } else {
+            Needs::default()
+        };
+        if !is_established && let Some(wait) = self.wait_for_identity(needs, waits, view) {
+            return wait;
+        }
+        if !(needs.elements || needs.dry_run_elements) {
+            return self.evaluate(incoming, None, waits, view);
+        }
+        let mut size = self.sizer.size(*command, request, Accuracy::Certain, view);
+        let is_optional = !policy.may_refuse(*command);
+        if needs.elements && !size.is_decided() {
+            if waits.continues(is_optional) && self.sizer.await_earlier_probe(incoming, view) {
+                return Decision::Wait(Wait { until: Until::EarlierSizes, is_optional });
+            }
+            // A scan that is known to fail is not worth a round trip for the size.
+            let is_useful = !(is_optional && view.is_denied(Ability::Scan(command.index())));
+            if is_useful && waits.allows(is_optional) {
+                if is_optional && !is_sharing && self.may_try_first_page(incoming, view) {
+                    return Decision::Exchange(ExchangeKind::FirstPage);
+                }
+                let probe = |sizer: &mut Sizer| {
+                    Sizer::may_probe(*command, view) && sizer.probe(incoming, view)
+                };
+                if let Some(until) = self.wait_for_sizes(probe, view) {
+                    return Decision::Wait(Wait { until, is_optional });
+                }
+            }
+            let accuracy = if is_optional { Accuracy::Estimate } else { Accuracy::Recent };
+            size = self.sizer.size(*command, request, accuracy, view);
+        } else if !size.is_decided()
+            && !command.is_measured_by_reply(request)
+            && !self.sizer.probe_for_dry_run(*command, request, view)
+            && !tracker.is_in_transaction()
+        {
+            size = self.sizer.size(*command, request, Accuracy::Recent, view);
+        }
+        self.evaluate(incoming, Some(size), waits, view)
+    }
+
+    /// A rule may ask who the client is, or spend a rate that only accepted clients may spend.
+    fn wait_for_identity(&mut self, needs: Needs, waits: &Waits, view: View) -> Option<Decision> {
+        let tracker = view.tracker;
+        // Behind a handshake the wait is always worth it: a match is shown with its client's name.
+        let is_behind_handshake = tracker.received() == 0;
+        let lacks_login = needs.login && view.state().login == Login::Unknown;
+        let until = if !waits.allows(false) {
+            return None;
+        } else if !tracker.is_identity_settled() && (needs.identity || needs.login) {
+            Until::Identity
+        } else if !tracker.is_identity_settled() && is_behind_handshake {
+            // A size would need this wait next, and one round trip serves both.
+            if needs.elements { Until::Settled } else { Until::Identity }
+        } else if lacks_login && !tracker.is_settled() {
+            Until::Settled
+        } else if lacks_login && view.can_ask_for_login() {
+            self.ask_for_login();
+            Until::Login
+        } else {
+            return None;
+        };
+        Some(until.required())
+    }
+
+    /// Takes the next step towards asking Redis for sizes. `probe` writes the questions, and returns
+    /// whether it had any. `None` if Redis cannot be asked, or has said all that it will.
+    fn wait_for_sizes(
+        &mut self,
+        probe: impl FnOnce(&mut Sizer) -> bool,
+        view: View,
+    ) -> Option<Until> {
+        if !self.is_over(Until::Settled, view) {
+            return Some(Until::Settled);
+        }
+        // Redis drops a client that has not logged in once about 1 KB of its replies is waiting.
+        if view.can_ask_for_login() {
+            self.ask_for_login();
+            return Some(Until::Login);
+        }
+        self.has_asked_all = self.has_asked_all || !probe(&mut self.sizer);
+        (!self.has_asked_all).then_some(Until::Sizes)
+    }
+
+    /// Redis cannot be asked inside a transaction, so its sizes are asked for before the MULTI.
+    fn prepare_transaction(
+        &mut self,
+        multi: &Incoming,
+        waits: &Waits,
+        view: View,
+    ) -> Option<Decision> {
+        if waits.allows(false) && self.sizer.transaction_lacks_size(multi.behind, view) {
+            let probe = |sizer: &mut Sizer| {
+                Sizer::may_probe(multi.command, view) && sizer.probe_transaction(multi, view)
+            };
+            if let Some(until) = self.wait_for_sizes(probe, view) {
+                return Some(until.required());
+            }
+        }
+        self.sizer.probe_transaction_for_dry_run(multi.behind, view);
+        None
+    }
+
+    /// Whether the request is a lone read that one SCAN page is likely to answer.
+    fn may_try_first_page(&self, incoming: &Incoming, view: View) -> bool {
+        let (Incoming { command, request, .. }, tracker) = (incoming, view.tracker);
+        let is_lone = incoming.behind.is_empty() && tracker.in_flight() == 0;
+        let is_known_to_be_large = || {
+            let (sizes, page) = (view.sizes(), view.ctx.shared.scans.limits.page);
+            let size = request.arg(1).and_then(|key| sizes.get(sizes.key(key), None, Age::Recent));
+            size.is_some_and(|size| size.low > page)
+        };
+        is_lone
+            && !self.has_tried_first_page
+            && incoming.stage == Stage::Whole
+            && view.ctx.policy.scans(*command)
+            && Source::of(*command).is_some_and(FirstPage::serves)
+            && tracker.can_inject_command()
+            && !(view.state().watching || tracker.may_get_pushes())
+            && view.state().login != Login::Demanded
+            && !view.is_denied(Ability::Discard)
+            && !is_known_to_be_large()
+    }
+
+    /// Spends rates, counts matches, and turns the verdict into a decision.
+    fn evaluate(
+        &mut self,
+        incoming: &Incoming,
+        size: Option<Size>,
+        waits: &Waits,
+        view: View,
+    ) -> Decision {
+        let elements = size.filter(|size| size.is_decided()).map(|size| size.bounds.low);
+        let context = RequestContext { elements, ..view.context_of(incoming) };
+        let defer = &mut |rule: &Arc<Rule>| self.deferred_rules.push(Arc::clone(rule));
+        match view.ctx.policy.evaluate(&context, &mut self.rates, defer) {
+            Verdict::Forward => Decision::FORWARD,
+            Verdict::Block(why) => Decision::Act(Action::Refuse(why)),
+            Verdict::Unlink => plan_unlink(incoming, waits, view),
+            Verdict::Scan(rule) => {
+                let bounds = size.map_or(Bounds::UNKNOWN, |size| size.bounds);
+                plan_scan(rule, &context, bounds, waits, view)
+            }
+        }
+    }
+}
+
+fn plan_scan(
+    rule: Arc<Rule>,
+    context: &RequestContext,
+    bounds: Bounds,
+    waits: &Waits,
+    view: View,
+) -> Decision {
+    let shared = view.ctx.shared;
+    // Redis answers these at once: with one page's worth, or with an error.
+    if bounds.high <= shared.scans.limits.page || view.state().login == Login::Demanded {
+        return Decision::FORWARD;
+    }
+    let key = view.sizes().key(context.request.arg(1).unwrap_or_default());
+    let reason = if waits.client() != ClientSide::Open {
+        Fallback::ClientClosed
+    } else if context.stage != Stage::Whole || waits.skip() != Skip::None {
+        Fallback::Backlog
+    } else if let Some(reason) = view.lasting_rewrite_blocker() {
+        reason
+    } else if view.is_denied(Ability::Scan(context.command.index())) {
+        Fallback::Acl
+    } else if !rule.allows_changes() && shared.recent.is_scan_paused(key, view.ctx.now) {
+        Fallback::Changed
+    } else {
+        return Decision::Exchange(ExchangeKind::Scan(rule));
+    };
+    fall_back(&rule, context, reason, waits)
+}
+
+fn fall_back(rule: &Rule, context: &RequestContext, reason: Fallback, waits: &Waits) -> Decision {
+    match rule.fall_back(context, reason) {
+        Verdict::Block(why) => Decision::Act(Action::Refuse(why)),
+        _ if waits.client() == ClientSide::Gone => Decision::Act(Action::Drop),
+        _ => Decision::FORWARD,
+    }
+}
+
+fn plan_unlink(incoming: &Incoming, waits: &Waits, view: View) -> Decision {
+    let (Incoming { command, request, .. }, tracker) = (incoming, view.tracker);
+    let is_del = command.name() == "del";
+    let is_valid =
+        is_del || request.count() == 1 || (request.count() == 2 && request.is(1, "sync"));
+    // Redis 6.2 and 7.0 can put a push inside the reply of the EXEC that goes with an UNLINK.
+    if !is_valid || incoming.stage != Stage::Whole || (is_del && tracker.may_get_pushes()) {
+        return Decision::FORWARD;
+    }
+    let recent = &view.ctx.shared.recent;
+    match view.user().and_then(|user| recent.may_unlink(user, command.index(), view.ctx.now)) {
+        Some(true) if !is_del || (tracker.can_inject_command() && !view.state().watching) => {
+            unlink(incoming)
+        }
+        None if waits.allows(true) && view.lasting_rewrite_blocker().is_none() => {
+            Decision::Exchange(ExchangeKind::UnlinkCheck)
+        }
+        Some(_) | None => Decision::FORWARD,
+    }
+}
+
+fn unlink(Incoming { command, request, .. }: &Incoming) -> Decision {
+    Decision::Act(Action::Forward(match command.name() {
+        "del" => Edit::WrapUnlink,
+        _ => Edit::replace(&unlinking(*command, request), Handling::Unlinked),
+    }))
+}
+
+/// Redis compares names only up to a NUL, so it could run `KEYS\0x` as KEYS.
+fn has_unsafe_name(command: Command, request: &Request) -> bool {
+    let index = usize::from(command.is_known());
+    index < request.count() && request.arg(index).is_none_or(|name| name.contains(&0))
+}

@@ -1,0 +1,345 @@
+//! Tells the statistics what became of each request, exactly once.
+//!
+//! A request is described when it is sent, and recorded when its reply has come or it is clear that
+//! none will be seen. Recording also finishes the dry-run rules that were waiting for its size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::call::Call;
+use super::key_queue::{KeyNote, KeyQueue};
+use super::shared::BatchContext;
+use super::size_cache::Age;
+use crate::clock::Moment;
+use crate::command::{Bounds, Command};
+use crate::policy::{CompletedRequest, ConnectionRates, Rule};
+use crate::protocol::{CommandEffect, CommandFlags, Completed, ConnectionState, Login};
+use crate::resp::{Request, Shape};
+use crate::stats::{self, Handling, Intent, KeyUse, Reply};
+
+/// A handshake is counted with the client that it turns the connection into, so its requests are
+/// kept back until another kind comes, there are this many, or this much time has passed.
+const MAX_HANDSHAKE_REQUESTS: usize = 8;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// Which queue has a call's keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    InFlight,
+    Transaction,
+    /// The call is recorded right after it was described.
+    Scratch,
+}
+
+/// What recording a call needs beside the call itself.
+pub(super) struct Recording<'a, 'c> {
+    pub state: &'a ConnectionState,
+    pub rates: &'a mut ConnectionRates,
+    pub ctx: &'a mut BatchContext<'c>,
+}
+
+struct HandshakeCall {
+    call: Call,
+    reply: Reply<'static>,
+    error_code: Option<Vec<u8>>,
+    at: Moment,
+}
+
+#[derive(Default)]
+pub(super) struct Recorder {
+    /// By [`Place`].
+    queues: [KeyQueue; 3],
+    /// The items so far of the reply to an MGET.
+    items: Vec<Shape>,
+    /// When a blocking command last got its reply.
+    unblocked_at: Moment,
+    handshake: Vec<HandshakeCall>,
+    is_past_handshake: bool,
+}
+
+impl Recorder {
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.queues[Place::InFlight as usize].is_full()
+    }
+
+    #[inline]
+    pub fn is_past_handshake(&self) -> bool {
+        self.is_past_handshake
+    }
+
+    #[inline]
+    pub fn allocated(&self) -> usize {
+        let [in_flight, transaction, _] = &self.queues;
+        in_flight.allocated() + transaction.allocated()
+    }
+
+    /// Notes what must be remembered of a request that has waited in keyweir for `held_micros`.
+    #[inline(always)]
+    pub fn describe(
+        &mut self,
+        command: Command,
+        request: &Request,
+        held_micros: u32,
+        place: Place,
+    ) -> Call {
+        let queue = &mut self.queues[place as usize];
+        let has_subject =
+            CommandFlags::of(command).has_subject && push_subject(command, request, queue);
+        Call {
+            command,
+            intent: Intent::of(command, request),
+            handling: Handling::Forwarded,
+            held_micros,
+            bytes_in: request.wire_len() as u64,
+            keys: queue.push_keys(command, request),
+            deferred_rules: 0,
+            has_subject,
+            is_probed: false,
+            is_recorded: false,
+            reply_edit: None,
+        }
+    }
+
+    /// Adds dry-run rules to the call that was described last.
+    pub fn defer(
+        &mut self,
+        call: &mut Call,
+        request: &Request,
+        rules: impl Iterator<Item = Arc<Rule>>,
+        place: Place,
+    ) {
+        call.deferred_rules = self.queues[place as usize].push_rules(rules);
+        call.is_probed = call.deferred_rules > 0 && !call.command.is_measured_by_reply(request);
+    }
+
+    /// Notes one item of the reply to an MGET.
+    pub fn on_item(&mut self, shape: Shape) {
+        self.items.push(shape);
+    }
+
+    /// Redis has queued the call at the front in a transaction.
+    pub fn on_queued(&mut self, call: &mut Call, to: Recording) {
+        let [in_flight, transaction, _] = &mut self.queues;
+        if transaction.is_full() {
+            self.record_unanswered(call, Place::InFlight, false, to);
+        } else if !call.is_recorded {
+            in_flight.move_to(call, transaction);
+        }
+    }
+
+    /// Records a plain request whose reply is no error, on a connection that is past its handshake.
+    #[inline(always)]
+    pub fn record_plain(&mut self, call: &Call, sent_at: Moment, shape: Shape, to: Recording) {
+        let reply = self.reply(call, sent_at, shape, to.ctx.now);
+        self.record(call, Place::InFlight, Some(reply), false, to);
+    }
+
+    /// Records a request with its reply. `error_code` is the first word of an error.
+    pub fn record_completed(
+        &mut self,
+        completed: Completed<Call>,
+        error_code: Option<&[u8]>,
+        mut to: Recording,
+    ) {
+        let Completed { sent, shape, in_transaction } = completed;
+        let (effect, call, now) = (sent.expected.effect(), sent.call, to.ctx.now);
+        let mut reply = self.reply(&call, sent.sent_at, shape, now);
+        // In a transaction, the latency is EXEC's.
+        reply.latency = reply.latency.filter(|_| !in_transaction && !effect.blocks());
+        if effect.blocks() {
+            self.unblocked_at = now;
+        }
+        if !self.is_past_handshake {
+            if is_handshake(&call, effect) && self.handshake.len() < MAX_HANDSHAKE_REQUESTS {
+                let error_code = error_code.map(|code| code.iter().copied().take(32).collect());
+                return self.handshake.push(HandshakeCall { call, reply, error_code, at: now });
+            }
+            self.end_handshake(&mut to);
+        }
+        let place = if in_transaction { Place::Transaction } else { Place::InFlight };
+        self.record(&call, place, Some(Reply { error_code, ..reply }), false, to);
+        if !self.items.is_empty() {
+            self.items.clear();
+            self.items.shrink_to(32);
+        }
+    }
+
+    /// Records a request that was described in [`Place::Scratch`], with a reply that keyweir made.
+    pub fn record_local(&mut self, call: &Call, shape: Shape, mut to: Recording) {
+        self.end_handshake(&mut to);
+        let reply = self.reply(call, to.ctx.now, shape, to.ctx.now);
+        self.record(call, Place::Scratch, Some(reply), false, to);
+        self.queues[Place::Scratch as usize].shrink();
+    }
+
+    /// Records a request whose reply will not be seen. `aborted` says that it never ran.
+    pub fn record_unanswered(
+        &mut self,
+        call: &mut Call,
+        place: Place,
+        aborted: bool,
+        to: Recording,
+    ) {
+        self.record(call, place, None, aborted, to);
+        call.is_recorded = true;
+        self.queues[place as usize].shrink();
+    }
+
+    /// Records the handshake of a client that has sent nothing else for a while.
+    pub fn expire_handshake(&mut self, mut to: Recording) {
+        if self.handshake.last().is_some_and(|last| to.ctx.now.since(last.at) >= HANDSHAKE_TIMEOUT)
+        {
+            self.end_handshake(&mut to);
+        }
+    }
+
+    pub fn end_handshake(&mut self, Recording { state, rates, ctx }: &mut Recording) {
+        self.is_past_handshake = true;
+        for HandshakeCall { call, reply, error_code, .. } in std::mem::take(&mut self.handshake) {
+            let reply = Reply { error_code: error_code.as_deref(), ..reply };
+            self.record(&call, Place::Scratch, Some(reply), false, Recording { state, rates, ctx });
+        }
+    }
+
+    /// Gives back the memory of a burst that is over.
+    #[inline]
+    pub fn shrink(&mut self) {
+        let [in_flight, transaction, _] = &mut self.queues;
+        in_flight.shrink();
+        transaction.shrink();
+    }
+
+    /// The reply has no latency if the request waited behind a command that blocks on purpose.
+    #[inline(always)]
+    fn reply(&self, call: &Call, sent_at: Moment, shape: Shape, now: Moment) -> Reply<'static> {
+        let arrived = Moment(sent_at.0.saturating_sub(call.held_micros.into()));
+        let latency = (arrived > self.unblocked_at).then(|| now.since(arrived));
+        Reply { shape, latency, held: sent_at.since(arrived), error_code: None }
+    }
+
+    #[inline(always)]
+    fn record(
+        &mut self,
+        call: &Call,
+        place: Place,
+        reply: Option<Reply>,
+        aborted: bool,
+        to: Recording,
+    ) {
+        if call.is_recorded {
+            return;
+        }
+        let (queue, state) = (&mut self.queues[place as usize], to.state);
+        let front = queue.front();
+        let observed = stats::Call {
+            at: to.ctx.now,
+            client: &state.client,
+            node: to.ctx.node,
+            db: state.db,
+            resp3: state.resp3,
+            command: call.command,
+            intent: call.intent,
+            handling: call.handling,
+            subject: front.filter(|_| call.has_subject).map_or(&[], |(subject, _)| subject),
+            aborted,
+            bytes_in: call.bytes_in,
+            reply,
+        };
+        let shape = reply.map(|reply| reply.shape);
+        // A client that may not touch a key must not be able to put it in the rankings.
+        let is_admitted = match reply {
+            Some(reply) => state.login == Login::Accepted && reply.error_code != Some(b"NOPERM"),
+            None => state.login != Login::Demanded,
+        };
+        let items = if reply.is_some() && place != Place::Scratch { &self.items[..] } else { &[] };
+        match front {
+            Some((name, note))
+                if is_admitted && call.keys == 1 && !call.has_subject && items.is_empty() =>
+            {
+                let bytes_out = shape.map_or(0, |shape| shape.bytes);
+                to.ctx.stats.record_key(&observed, &key_use(name, note, bytes_out, shape));
+            }
+            Some(_) if is_admitted => record_keys(queue, call, &observed, items, to.ctx),
+            _ => {}
+        }
+        to.ctx.stats.record_call(&observed);
+        if call.deferred_rules > 0 || (is_admitted && to.ctx.policy.uses_sizes()) {
+            learn_size(queue, call, shape, to);
+        }
+        queue.pop(call);
+    }
+}
+
+/// Returns whether the request has a subject.
+#[inline(never)]
+fn push_subject(command: Command, request: &Request, queue: &mut KeyQueue) -> bool {
+    let script = command.script(request);
+    let subject = if command.runs_script() {
+        script.as_ref().map(|name| name.as_bytes())
+    } else {
+        request.arg(1)
+    };
+    subject.inspect(|subject| queue.push_subject(subject)).is_some()
+}
+
+fn is_handshake(call: &Call, effect: CommandEffect) -> bool {
+    use CommandEffect::{Auth, Hello, Select, SetInfo, SetName};
+    // A subcommand that the table lacks, such as MAINT_NOTIFICATIONS, has the name of its command.
+    matches!(effect, Auth | Hello | Select | SetName | SetInfo) || call.command.name() == "client"
+}
+
+/// Each key gets its own item of the reply if it has one, and otherwise an even share.
+#[inline(never)]
+fn record_keys(
+    queue: &KeyQueue,
+    call: &Call,
+    observed: &stats::Call,
+    items: &[Shape],
+    ctx: &mut BatchContext,
+) {
+    let whole = observed.reply.map(|reply| reply.shape);
+    for (index, (name, note)) in queue.keys(call).enumerate() {
+        let part = items.get(index).copied().or(whole.filter(|_| call.keys == 1));
+        let even_share =
+            (whole.map_or(0, |shape| shape.bytes) + index as u64) / u64::from(call.keys);
+        let bytes_out = part.map_or(even_share, |part| part.bytes);
+        ctx.stats.record_key(observed, &key_use(name, note, bytes_out, part));
+    }
+}
+
+#[inline(always)]
+fn key_use<'a>(name: &'a [u8], note: &KeyNote, bytes_out: u64, part: Option<Shape>) -> KeyUse<'a> {
+    let (bytes_in, value_bytes) = (note.bytes_in.into(), note.value_bytes.into());
+    KeyUse { name, write: note.write, bytes_in, value_bytes, bytes_out, part }
+}
+
+/// Finishes the call's dry-run rules, and keeps a length that its reply shows.
+#[inline(never)]
+fn learn_size(queue: &KeyQueue, call: &Call, shape: Option<Shape>, to: Recording) {
+    let (command, Recording { state, rates, ctx }) = (call.command, to);
+    let length = shape.and_then(|shape| command.length_in_reply(&shape));
+    if length.is_none() && call.deferred_rules == 0 {
+        return;
+    }
+    let (sizes, key) = (ctx.sizes(state), queue.keys(call).next().map(|(name, _)| name));
+    if call.deferred_rules > 0 && state.login != Login::Demanded {
+        let cached = |name: Option<&[u8]>| {
+            let id = name.map_or_else(|| sizes.database(), |name| sizes.key(name));
+            sizes.get(id, None, Age::Recent).unwrap_or(Bounds::UNKNOWN)
+        };
+        let keys = queue.keys(call).map(|(name, note)| (name, note.write));
+        let probed = call.is_probed.then(|| command.measure_by_lengths(keys, cached)).flatten();
+        let limits = ctx.policy.element_limits_for(command);
+        let probed = probed.filter(|size| !limits.iter().any(|&limit| size.straddles(limit)));
+        let is_paired = call.intent.is_paired(state.resp3);
+        let elements =
+            probed.map(|size| size.low).or_else(|| command.measure_by_reply(&shape?, is_paired));
+        let (client, db) = (&state.client, state.db);
+        let completed = CompletedRequest { now: ctx.now, command, key, client, db, elements };
+        queue.rules(call).for_each(|rule| rule.evaluate_deferred(&completed, rates));
+    }
+    if let Some((key, length)) = key.zip(length) {
+        sizes.insert_observed(sizes.key(key), length);
+    }
+}

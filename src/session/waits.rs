@@ -1,0 +1,190 @@
+//! How long a client's requests may be held up.
+//!
+//! A request waits when a rule needs something that only Redis knows, and the requests behind it
+//! wait too. That must never leave the client worse off than a plain relay would:
+//!
+//! - At most two optional waits hold up a request, however its pipeline is arranged.
+//! - A write must not run long after its client has left, because it could overwrite newer data.
+//! - A client that writes a long pipeline before it reads must not deadlock.
+
+use std::time::Duration;
+
+use crate::clock::Moment;
+
+const MAX_OPTIONAL_WAITS: usize = 2;
+/// How long the requests of a client that has closed its side may still wait. A command such as
+/// BLPOP may not block after all, and the answers that a rule needs are then on their way.
+const CLOSED_CLIENT_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long reading may stay paused while nothing moves. keyweir cannot see a client close meanwhile.
+const BACKLOG_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Which waits are skipped, until the replies have caught up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Skip {
+    #[default]
+    None,
+    /// Scans, and the waits that could only lead to a rewrite.
+    Optional,
+    /// Every request is decided by what is known.
+    All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ClientSide {
+    #[default]
+    Open,
+    /// It will send no more. It may have left, or it may still be reading.
+    Closed,
+    /// It can no longer be written to.
+    Gone,
+}
+
+/// What is holding up the request at the front.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Holdup {
+    pub arrived: Moment,
+    pub is_optional: bool,
+    /// It waits behind a command such as BLPOP, which may never be answered.
+    pub may_be_blocked: bool,
+    /// So much is held that reading has paused.
+    pub is_backlog_full: bool,
+    /// The client has not read its earlier replies.
+    pub has_unread_replies: bool,
+    /// How many bytes the client has taken since the start.
+    pub bytes_written: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Waits {
+    client: ClientSide,
+    skip: Skip,
+    /// When the last waits that took a round trip ended, the older one first.
+    ends: [Moment; MAX_OPTIONAL_WAITS],
+    is_counting: bool,
+    /// The request at the front has been held up by both of those waits.
+    is_used_up: bool,
+    /// When reading paused or the client last read, and `bytes_written` at that time.
+    paused: Option<(Moment, u64)>,
+}
+
+impl Waits {
+    pub fn client(&self) -> ClientSide {
+        self.client
+    }
+
+    pub fn close_client(&mut self, side: ClientSide) {
+        self.client = self.client.max(side);
+    }
+
+    pub fn skip(&self) -> Skip {
+        self.skip
+    }
+
+    /// Whether a wait that has begun may go on.
+    pub fn continues(&self, is_optional: bool) -> bool {
+        self.skip < if is_optional { Skip::Optional } else { Skip::All }
+    }
+
+    /// Whether a new wait may begin.
+    pub fn allows(&self, is_optional: bool) -> bool {
+        self.continues(is_optional) && !(is_optional && self.is_used_up)
+    }
+
+    /// Counts a wait that takes a round trip.
+    pub fn begin(&mut self) {
+        self.is_counting = true;
+    }
+
+    /// Call this before a request is planned. It ends the wait that was counted last.
+    #[inline]
+    pub fn prepare(&mut self, arrived: Moment, now: Moment) {
+        if std::mem::take(&mut self.is_counting) {
+            self.ends.rotate_left(1);
+            self.ends[MAX_OPTIONAL_WAITS - 1] = now;
+        }
+        self.is_used_up = self.ends[0] > arrived;
+    }
+
+    /// The waits have found a key to scan, so more of them may be worth their time.
+    pub fn reset_count(&mut self) {
+        self.ends = Default::default();
+    }
+
+    /// Notes that a request has been let go, so the backlog is moving.
+    pub fn note_progress(&mut self) {
+        self.paused = None;
+    }
+
+    /// Nothing is held and no reply is due, so waiting is safe again.
+    #[inline]
+    pub fn stop_skipping(&mut self) {
+        self.skip = Skip::None;
+    }
+
+    /// Skips waits if their time is up.
+    pub fn update(&mut self, holdup: Holdup, now: Moment) {
+        self.paused = match self.paused {
+            _ if !holdup.is_backlog_full => None,
+            Some((since, written)) if written == holdup.bytes_written => Some((since, written)),
+            _ => Some((now, holdup.bytes_written)),
+        };
+        for (_, skip) in self.deadlines(holdup).into_iter().flatten().filter(|(at, _)| *at <= now) {
+            self.skip = self.skip.max(skip);
+        }
+    }
+
+    /// When [`Waits::update`] will next have something to do.
+    pub fn next_deadline(&self, holdup: Holdup) -> Option<Moment> {
+        self.deadlines(holdup).into_iter().flatten().map(|(at, _)| at).min()
+    }
+
+    fn deadlines(&self, holdup: Holdup) -> [Option<(Moment, Skip)>; 2] {
+        let skip = |could_last_for_ever: bool| match could_last_for_ever {
+            true => Skip::All,
+            false if holdup.is_optional => Skip::Optional,
+            false => Skip::None,
+        };
+        let closed = (self.client != ClientSide::Open)
+            .then(|| (holdup.arrived + CLOSED_CLIENT_TIMEOUT, skip(holdup.may_be_blocked)));
+        let backlog = self.paused.map(|(since, _)| {
+            (since + BACKLOG_TIMEOUT, skip(holdup.may_be_blocked || holdup.has_unread_replies))
+        });
+        [closed, backlog].map(|deadline| deadline.filter(|(_, skip)| *skip > self.skip))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FOR_REDIS: Holdup = Holdup {
+        arrived: Moment(0),
+        is_optional: false,
+        may_be_blocked: false,
+        is_backlog_full: true,
+        has_unread_replies: false,
+        bytes_written: 0,
+    };
+
+    #[test]
+    fn a_slow_redis_never_lets_a_request_past_a_rule() {
+        let mut waits = Waits::default();
+        waits.close_client(ClientSide::Closed);
+        [0, 60_000_000].into_iter().for_each(|micros| waits.update(FOR_REDIS, Moment(micros)));
+        assert!(waits.allows(false) && waits.next_deadline(FOR_REDIS).is_none());
+    }
+
+    #[test]
+    fn a_backlog_ends_waiting_only_once_the_client_has_stopped_reading() {
+        let mut waits = Waits::default();
+        let unread =
+            |bytes_written| Holdup { has_unread_replies: true, bytes_written, ..FOR_REDIS };
+        for (bytes, millis) in [(0, 0), (1, 400), (1, 899)] {
+            waits.update(unread(bytes), Moment(millis * 1000));
+            assert_eq!(waits.skip(), Skip::None);
+        }
+        assert_eq!(waits.next_deadline(unread(1)), Some(Moment(900_000)));
+        waits.update(unread(1), Moment(900_000));
+        assert_eq!((waits.skip(), waits.next_deadline(unread(1))), (Skip::All, None));
+    }
+}
