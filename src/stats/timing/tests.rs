@@ -116,6 +116,25 @@ fn a_slow_script_is_the_cause_and_its_bystanders_are_not() {
 }
 
 #[test]
+fn a_quick_script_is_not_charged_the_pauses_of_a_starved_machine() {
+    let mut stage = Stage::default();
+    stage.run("GET k", NULL).over(1, 20, |stage, _| _ = stage.run("FCALL quick 0", OK));
+    for _ in 0..10 {
+        stage.wait(100).slow("GET k", NULL, 25).wait(100).slow("FCALL quick 0", OK, 30);
+        stage.over(1, 7, |stage, _| _ = stage.wait(1).run("FCALL quick 0", OK));
+    }
+    assert!(stage.snapshot().window.scripts[0].calls.time_micros < 5_000);
+}
+
+#[test]
+fn a_key_that_becomes_slow_is_soon_charged_in_full() {
+    let mut stage = Stage::default();
+    stage.run("GET k", NULL).over(1, 20, |stage, _| _ = stage.run("LPOS list x", NULL));
+    stage.over(1, 50, |stage, _| _ = stage.slow("LPOS list x", NULL, 2));
+    assert!((85_000..101_000).contains(&times(&stage.snapshot().window)["list"]));
+}
+
+#[test]
 fn slow_commands_alone_are_not_taken_for_a_long_round_trip() {
     let counts = simulate(requests(&MIXED[1..2]), 60);
     assert!((900_000..1_100_000).contains(&times(&counts)["sale:buyers"]), "{:?}", times(&counts));

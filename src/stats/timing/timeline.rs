@@ -23,6 +23,10 @@ const WAKE_UP: u64 = 150;
 /// Another worker can be this late in reading a reply.
 const WORKER_LAG: u64 = 1_000;
 
+/// A longer pause is an incident of its own, and not the noise of a busy machine.
+const MAX_PAUSE: u64 = 250_000;
+const PAUSE_MEMORY: u64 = 60_000_000;
+
 /// How far apart the replies of one round can reach keyweir. A longer round has more of them.
 pub(super) fn together(round: u64) -> u64 {
     (round / 4).min(50_000)
@@ -94,6 +98,9 @@ struct Node {
     /// The last reply of that round. Redis was not stalled while it wrote them.
     answered_until: u64,
     round_trip: Option<u64>,
+    /// The longest recent round that began with cheap requests alone, and when it ended. On a
+    /// starved machine such pauses are common, and say nothing of the request that they hit.
+    pause: (u64, u64),
 }
 
 #[derive(Debug)]
@@ -211,12 +218,20 @@ impl Timeline {
         let node = self.nodes.entry(waits[0].node).or_default();
         let mut unexplained = round.end.saturating_sub(round.start.max(node.answered_until));
         node.answered_until = waits.iter().map(|wait| wait.span.last.0).fold(0, u64::max);
+        if round.end > node.pause.1 + PAUSE_MEMORY {
+            node.pause = (0, round.end);
+        }
+        let is_pause = !suspects.clone().any(|(wait, ..)| round.began_with(wait));
+        if is_pause && (node.pause.0..MAX_PAUSE).contains(&unexplained) {
+            node.pause = (unexplained, round.end);
+        }
+        let very_slow = self.slow.max(2 * node.pause.0);
         for (wait, ticket, claim) in suspects {
             let part = (total as f64 * weight(wait, claim) as f64 / weights) as u64;
             let part = part.min(wait.span.last.0 - wait.span.first.0);
             let micros = match round.began_with(wait) {
                 false => part.min(claim.usual.unwrap_or(0)),
-                true if part >= self.slow => part.min(claim.very_slow_limit),
+                true if part >= very_slow => part.min(claim.very_slow_limit),
                 true => part.min(claim.limit),
             };
             unexplained = unexplained.saturating_sub(micros);

@@ -31,6 +31,8 @@ struct Usual {
     /// Roughly the lower quartile of the recent runs.
     micros: u64,
     runs: u32,
+    /// How many of the latest runs in a row took more than one and a half times `micros`.
+    runs_above: u32,
     last_outlier: Moment,
 }
 
@@ -46,7 +48,11 @@ impl Usual {
         }
         // Noise only ever adds to a sample, so a much lower one is believed sooner than a higher.
         let step = 1 + self.micros / 12;
+        let is_above = sample > self.micros * 3 / 2;
+        self.runs_above = if is_above { self.runs_above.saturating_add(1) } else { 0 };
         self.micros = match sample {
+            // The cost has really risen, so small steps would take too long.
+            _ if self.runs_above >= 3 => self.micros.max(1).saturating_mul(sample).isqrt(),
             _ if sample < self.micros / 2 => self.micros / 2,
             _ if sample < self.micros => sample.max(self.micros.saturating_sub(3 * step)),
             _ => sample.min(self.micros + step),
