@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Keyweir, Process, Redis, eventually, keyweir, wait_for};
+use crate::support::{Keyweir, Process, Redis, Signal, eventually, keyweir, wait_for};
 
 fn rows(proxy: &Keyweir, path: &str, list: &str) -> Vec<Value> {
     proxy.api(path)[list].as_array().unwrap().clone()
@@ -139,4 +139,17 @@ fn of_thirty_equal_clients_none_is_blamed_and_the_parts_add_up() {
         (&600.into(), &Value::Null)
     );
     assert!(section(&report(&proxy), "HOT KEYS BY REQUESTS").contains(" clients"));
+}
+
+#[test]
+fn a_stopped_redis_is_announced_until_it_answers_again() {
+    let redis = Redis::start();
+    let proxy = Keyweir::start(&redis);
+    let mut client = proxy.client();
+    client.run("PING");
+    redis.process.signal(Signal::STOP);
+    client.send("GET k");
+    eventually("the notice", || report(&proxy).contains("has not answered since"));
+    redis.process.signal(Signal::CONT);
+    eventually("the notice to go", || !report(&proxy).contains("has not answered since"));
 }
