@@ -14,6 +14,7 @@ pub mod config;
 pub mod fleet;
 pub mod glob;
 pub mod key;
+pub mod key_table;
 pub mod metrics;
 pub mod net;
 pub mod overview;

@@ -6,12 +6,12 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::clock::Moment;
+use crate::key_table::Slot;
 use crate::units::Period;
 
 /// A number of requests in each period. All of them may come at once.
@@ -104,6 +104,28 @@ impl Bucket {
         Err(Rate { count: estimate.max(rate.count.saturating_add(1)), ..rate })
     }
 
+    /// Reserves the next free place for a request, and returns when it may go: `now`, or later.
+    /// Returns `None`, and reserves nothing, if it would have to wait longer than `max_wait`.
+    pub fn reserve(&self, rate: Rate, max_wait: Duration, now: Moment) -> Option<Moment> {
+        let (at, period) = (nanos(now), rate.period_nanos);
+        let empty = at.saturating_add(period);
+        let limit = empty.saturating_add(max_wait.as_nanos() as u64);
+        let after = |full_at: u64| full_at.max(at).saturating_add(period / rate.count);
+        let reserved = |full_at| Some(after(full_at)).filter(|&after| after <= limit);
+        match self.full_at.try_update(Relaxed, Relaxed, reserved) {
+            Ok(full_at) => {
+                Some(Moment(now.0 + after(full_at).saturating_sub(empty).div_ceil(1000)))
+            }
+            Err(full_at) => {
+                if full_at > limit.saturating_add(CLOCK_SKEW_NANOS) {
+                    // Before a reload the rate had a longer period or a longer wait.
+                    self.full_at.fetch_min(empty, Relaxed);
+                }
+                None
+            }
+        }
+    }
+
     /// Whether forgetting the bucket would change no verdict.
     pub fn is_full(&self, now: Moment) -> bool {
         self.full_at.load(Relaxed) <= nanos(now)
@@ -128,44 +150,68 @@ fn nanos(moment: Moment) -> u64 {
     moment.0.saturating_mul(1000)
 }
 
-/// Buckets for any number of keys, in a table of fixed size that is made on first use.
-///
-/// A new key takes over the fullest of the few buckets that it may use. So a flood of cold keys
-/// does not reset a hot key's bucket. A crowded table may admit too much, but never refuses too much.
-#[derive(Debug, Default)]
-pub struct KeyedBuckets {
-    sets: OnceLock<Box<[Set]>>,
-    hasher: ahash::RandomState,
+impl Slot for Bucket {
+    fn matters_until(&self) -> u64 {
+        self.full_at.load(Relaxed)
+    }
+
+    fn reset(&self) {
+        self.full_at.store(0, Relaxed);
+        self.demand.store(0, Relaxed);
+    }
 }
 
-const SETS: usize = 8192;
-const WAYS: usize = 8;
-
+/// Whether a key is hot. It turns hot when its requests exceed a rate, and it stays hot until they
+/// fall below half of that rate. The gap keeps a key near the limit from flapping.
 #[derive(Debug, Default)]
-struct Set {
-    owners: [AtomicU64; WAYS],
-    buckets: [Bucket; WAYS],
+pub struct Heat {
+    /// Used only while the key is cold.
+    bucket: Bucket,
+    /// In nanoseconds since the Unix epoch.
+    hot_until: AtomicU64,
+    /// The requests in the last period before `hot_until`.
+    requests: AtomicU64,
 }
 
-impl KeyedBuckets {
-    pub fn bucket(&self, key: impl std::hash::Hash) -> &Bucket {
-        let hash = self.hasher.hash_one(key);
-        let sets = self.sets.get_or_init(|| (0..SETS).map(|_| Set::default()).collect());
-        let Set { owners, buckets } = &sets[hash as usize % SETS];
-        if let Some(way) = owners.iter().position(|owner| owner.load(Relaxed) == hash) {
-            return &buckets[way];
+impl Heat {
+    /// Counts a request, and says whether the key is hot.
+    ///
+    /// A key is granted two periods at a time. In the first, nothing is counted, so most requests
+    /// for a very hot key only read this value, and threads do not contend for it. In the second,
+    /// half of the rate's requests earn the next two periods.
+    pub fn record(&self, rate: Rate, now: Moment) -> bool {
+        let (at, period) = (nanos(now), rate.period_nanos);
+        let remaining = self.hot_until.load(Relaxed).saturating_sub(at);
+        // More than a grant can remain only if a reload has shortened the period.
+        let is_hot = (1..=2 * period + CLOCK_SKEW_NANOS).contains(&remaining);
+        let earns_grant = match is_hot {
+            true if remaining > period => false,
+            true => self.requests.fetch_add(1, Relaxed) + 1 >= rate.count.div_ceil(2),
+            false => !self.bucket.admits(rate, now),
+        };
+        if earns_grant {
+            self.hot_until.store(at.saturating_add(2 * period), Relaxed);
+            self.requests.store(0, Relaxed);
         }
-        let way = (0..WAYS).min_by_key(|&way| buckets[way].full_at.load(Relaxed)).unwrap_or(0);
-        owners[way].store(hash, Relaxed);
-        buckets[way].full_at.store(0, Relaxed);
-        buckets[way].demand.store(0, Relaxed);
-        &buckets[way]
+        is_hot || earns_grant
+    }
+}
+
+impl Slot for Heat {
+    fn matters_until(&self) -> u64 {
+        self.bucket.matters_until().max(self.hot_until.load(Relaxed))
+    }
+
+    fn reset(&self) {
+        self.bucket.reset();
+        self.hot_until.store(0, Relaxed);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::key_table::KeyTable;
 
     fn at(millis: u64) -> Moment {
         Moment(1_800_000_000_000_000 + millis * 1000)
@@ -213,6 +259,32 @@ mod tests {
     }
 
     #[test]
+    fn reservations_space_requests_evenly_up_to_the_longest_wait() {
+        let (bucket, max_wait) = (Bucket::default(), Duration::from_secs(1));
+        let reserve = |millis| bucket.reserve(rate("2/s"), max_wait, at(millis));
+        let expected =
+            [Some(0), Some(0), Some(500), Some(1000), None, None, Some(1500), Some(9000)];
+        assert_eq!([0, 0, 0, 0, 0, 499, 500, 9000].map(reserve), expected.map(|ms| ms.map(at)));
+    }
+
+    #[test]
+    fn a_key_turns_hot_above_the_rate_and_cools_below_half_of_it() {
+        let (heat, mut start) = (Heat::default(), 0);
+        // Returns the share of the requests, in percent, that found the key hot.
+        let mut run = |per_second: u64, seconds: u64| {
+            let requests = 0..per_second * seconds;
+            let hot =
+                requests.filter(|n| heat.record(rate("100/s"), at(start + n * 1000 / per_second)));
+            let percent = hot.count() as u64 * 100 / (per_second * seconds);
+            start += seconds * 1000;
+            percent
+        };
+        assert_eq!([run(95, 20), run(10_000, 10), run(60, 20)], [0, 99, 100]);
+        run(40, 2);
+        assert_eq!([run(40, 20), run(95, 20)], [0, 0]);
+    }
+
+    #[test]
     fn threads_share_a_bucket_exactly() {
         let bucket = Bucket::default();
         let total: usize = std::thread::scope(|scope| {
@@ -224,9 +296,9 @@ mod tests {
 
     #[test]
     fn cold_keys_neither_free_a_hot_one_nor_pay_for_it() {
-        let (buckets, limit) = (KeyedBuckets::default(), rate("5/m"));
-        assert_eq!(taken(buckets.bucket("hot"), "5/m", 0), 5);
-        assert!((0..200_000).all(|key| buckets.bucket(key).take(limit, at(1)).is_ok()));
-        assert_eq!(taken(buckets.bucket("hot"), "5/m", 2), 0);
+        let (buckets, limit) = (KeyTable::<Bucket>::default(), rate("5/m"));
+        assert_eq!(taken(buckets.slot("hot"), "5/m", 0), 5);
+        assert!((0..200_000).all(|key| buckets.slot(key).take(limit, at(1)).is_ok()));
+        assert_eq!(taken(buckets.slot("hot"), "5/m", 2), 0);
     }
 }

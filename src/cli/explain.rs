@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use crate::client::Client;
 use crate::command::Command;
-use crate::policy::{Action, Case, Explanation, PolicyFile, StepResult};
+use crate::policy::{Action, Case, Definition, Explanation, PolicyFile, StepResult};
 use crate::resp::{OwnedRequest, split_inline};
-use crate::units::Size;
+use crate::units::{Period, Size};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -77,22 +77,47 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else if !command.accepts(words.len()) {
         eprintln!("note: {command} does not take this many arguments; did the shell expand a `*`?");
     }
-    write(&mut io::stdout().lock(), &case.explain(file.rules()))?;
+    write(&mut io::stdout().lock(), &case, &case.explain(file.rules()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
-    match explanation.deciding_rule {
-        None => writeln!(out, "forward: no enforced rule matches")?,
-        Some(rule) => {
-            let effect = match rule.action {
-                Action::Allow => "the command is forwarded",
-                Action::Block => "the client gets an error, and Redis never runs the command",
-                Action::Scan => "a large reply is gathered page by page",
-                Action::Unlink => "Redis frees the memory in the background",
-            };
-            writeln!(out, "{}: rule '{}' decides; {effect}", rule.action.as_str(), rule.name)?;
+/// What happens to a request that the rule matches.
+fn effect(rule: &Definition, case: &Case) -> String {
+    let (max_age, max_wait) = (Period(rule.max_age), Period(rule.max_wait));
+    match rule.action {
+        Action::Allow => "the command is forwarded".into(),
+        Action::Block => "the client gets an error, and Redis never runs the command".into(),
+        Action::Scan => "a large reply is gathered page by page".into(),
+        Action::Unlink => "Redis frees the memory in the background".into(),
+        Action::Coalesce => "identical reads that wait together share one request to Redis".into(),
+        Action::Cache => {
+            format!("keyweir answers from memory until the key changes, for at most {max_age}")
         }
+        Action::Delay => format!(
+            "the command waits until the rate allows it, and is refused if that takes over {max_wait}"
+        ),
+        Action::Lease => {
+            format!("after a miss, other clients wait up to {max_wait} for the key to be written")
+        }
+        Action::Ttl => format!("Redis gets {}", case.edited_by(rule).unwrap_or_default()),
+    }
+}
+
+fn write(out: &mut impl Write, case: &Case, explanation: &Explanation) -> io::Result<()> {
+    let added = explanation.added_rules.iter().map(|&rule| (rule, "applies"));
+    let rules: Vec<_> =
+        added.chain(explanation.deciding_rule.map(|rule| (rule, "decides"))).collect();
+    if rules.is_empty() {
+        writeln!(out, "forward: no enforced rule matches")?;
+    }
+    for (rule, verb) in rules {
+        writeln!(
+            out,
+            "{}: rule '{}' {verb}; {}",
+            rule.action.as_str(),
+            rule.name,
+            effect(rule, case)
+        )?;
     }
     let widths = explanation.steps.iter().map(|step| step.rule.name.chars().count());
     let Some(width) = widths.max() else { return Ok(()) };

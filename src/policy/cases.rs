@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::conditions::{Condition, subjects};
 use super::diagnostic::time_text;
 use super::scripts::ScriptPattern;
-use super::{Definition, RequestContext, Stage, UnknownIdentity};
+use super::{Definition, RequestContext, Stage, TtlEdit, UnknownIdentity};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::{Bounds, Command};
@@ -29,11 +29,14 @@ pub struct Case {
     pub over_rate: bool,
 }
 
-/// The rules that a case reached, in order.
-#[derive(Clone, Debug)]
+/// What the rules do to a case.
+#[derive(Clone, Debug, Default)]
 pub struct Explanation<'a> {
+    /// The rules that the case reached, in order.
     pub steps: Vec<Step<'a>>,
-    /// The enforced rule that matched.
+    /// The enforced rules that matched and did not end the search: `delay` and `ttl`.
+    pub added_rules: Vec<&'a Definition>,
+    /// The enforced rule that ended the search.
     pub deciding_rule: Option<&'a Definition>,
 }
 
@@ -57,24 +60,58 @@ pub enum StepResult {
 impl Case {
     /// Goes through the rules as the proxy would now.
     pub fn explain<'a>(&self, rules: &'a [Definition]) -> Explanation<'a> {
-        self.explain_until(rules, Moment::now(), Definition::ends_search)
+        self.explain_with(rules, Moment::now(), Definition::takes_effect)
     }
 
-    pub(super) fn explain_until<'a>(
+    /// The same at another time, and with another idea of which rules are enforced.
+    pub(super) fn explain_with<'a>(
         &self,
         rules: &'a [Definition],
         now: Moment,
-        decides: impl Fn(&Definition) -> bool,
+        is_enforced: impl Fn(&Definition) -> bool,
     ) -> Explanation<'a> {
-        let (context, mut steps) = (RequestContext { now, ..self.context() }, Vec::new());
+        let (context, mut seen) =
+            (RequestContext { now, ..self.context() }, Explanation::default());
         for rule in rules {
-            let (result, reason) = self.examine(rule, &context);
-            steps.push(Step { rule, result, reason });
-            if result == StepResult::Match && decides(rule) {
-                return Explanation { steps, deciding_rule: Some(rule) };
+            let has_edit = seen.added_rules.iter().any(|added| added.action.edits_ttl());
+            let (result, reason) = match has_edit && rule.action.edits_ttl() {
+                true => (StepResult::NoMatch, "a `ttl` rule above it has matched".to_owned()),
+                false => self.examine(rule, &context),
+            };
+            seen.steps.push(Step { rule, result, reason });
+            if result != StepResult::Match || !is_enforced(rule) {
+                continue;
+            }
+            if rule.action.ends_search() {
+                seen.deciding_rule = Some(rule);
+                break;
+            }
+            seen.added_rules.push(rule);
+        }
+        if seen.deciding_rule.is_some_and(|rule| rule.action.refuses()) {
+            seen.added_rules.clear();
+        }
+        seen
+    }
+
+    /// What Redis would get if this `ttl` rule edited the case. With jitter, that is one sample.
+    pub fn edited_by(&self, rule: &Definition) -> Option<String> {
+        let RequestContext { command, request, .. } = self.context();
+        let mut words: Vec<_> =
+            (0..request.count()).flat_map(|at| request.arg(at)).map(quoted).collect();
+        match rule.ttl.edit(command, &request)? {
+            TtlEdit::AppendPx(millis) => words.push(format!("PX {millis}")),
+            TtlEdit::AppendKeepTtl => words.push("KEEPTTL".to_owned()),
+            TtlEdit::Replace { index, ttl } => words[index] = ttl.to_string(),
+            TtlEdit::ExpireEachKey => {
+                let ttls = rule.default_ttls(request);
+                let expires: String = ttls
+                    .map(|(key, millis)| format!("PEXPIRE {} {millis}; ", quoted(key)))
+                    .collect();
+                return Some(format!("MULTI; {}; {expires}EXEC", words.join(" ")));
             }
         }
-        Explanation { steps, deciding_rule: None }
+        Some(words.join(" "))
     }
 
     pub(super) fn context(&self) -> RequestContext<'_> {
@@ -101,6 +138,17 @@ impl Case {
             return (StepResult::NoMatch, why_not(rule, condition, context));
         }
         let mut reasons = why(rule, context);
+        if rule.action.edits_ttl() {
+            let Some(edited) = self.edited_by(rule) else {
+                return (
+                    StepResult::NoMatch,
+                    "it leaves a write of this form unchanged".to_owned(),
+                );
+            };
+            if rule.dry_run {
+                reasons.push(format!("Redis would get {edited}"));
+            }
+        }
         match (rule.elements_over, context.elements) {
             (None, _) => {}
             (Some(limit), None) => {
@@ -129,6 +177,13 @@ fn command_name(context: &RequestContext) -> String {
         Some(name) if !context.command.is_known() => escape(&name.to_ascii_uppercase()),
         _ => context.command.to_string(),
     }
+}
+
+/// An argument as one word, the way `redis-cli` would take it.
+fn quoted(arg: &[u8]) -> String {
+    let text = escape(arg);
+    let is_one_word = !text.is_empty() && !text.contains([' ', '"', '\'', '\\', ';']);
+    if is_one_word { text } else { format!("\"{}\"", text.replace('"', "\\\"")) }
 }
 
 fn list<T: ToString>(items: &[T]) -> String {
@@ -183,6 +238,12 @@ fn why_not(rule: &Definition, condition: Condition, context: &RequestContext) ->
                 }
                 None => "the command names no script".to_owned(),
             }
+        }
+        Condition::Commands
+            if when.commands.has(context.command)
+                && context.command.accepts(context.request.count()) =>
+        {
+            format!("it covers {} only with one key", command_name(context))
         }
         Condition::Commands if when.commands.has(context.command) => {
             "the number of arguments is wrong, which Redis will say".to_owned()

@@ -103,7 +103,7 @@ impl Conditions {
         let RequestContext { command, request, .. } = context;
         let has_client =
             |net: &IpNet| context.client.address.is_some_and(|ip| net.contains(&ip.to_canonical()));
-        let is_valid = !self.action.needs_valid_arity() || command.accepts(request.count());
+        let is_valid = self.action.accepts(context);
         if self.has_expired(context.now) {
             Some(Condition::Expires)
         } else if !(is_valid && (commands.has(*command) || commands.unlisted(request).is_some())) {
@@ -146,6 +146,12 @@ impl Conditions {
             || (unknown.client && !(users.is_empty() && client_names.is_empty()))
     }
 
+    /// Whether `keys` must match all keys of a request, and not just one. One exempt key must not
+    /// carry the rest of an MSET past the rules below, nor one cached key the rest of an MGET.
+    pub fn needs_every_key(&self) -> bool {
+        self.action.exempts() || self.action.shares_replies()
+    }
+
     fn keys_hold(&self, context: &RequestContext) -> bool {
         let globs = &self.keys;
         if globs.is_empty() {
@@ -153,8 +159,7 @@ impl Conditions {
         }
         let sees_all =
             || context.stage == Stage::Whole || context.command.sees_all_keys(&context.request);
-        // One exempt key must not carry the other keys of an MSET past the rules below.
-        if self.action.exempts() {
+        if self.needs_every_key() {
             let mut keys = self.subjects(context).peekable();
             return keys.peek().is_some() && keys.all(|key| any_matches(globs, key)) && sees_all();
         }

@@ -1,9 +1,10 @@
 //! What a rule has done: its counts, and the report that shows them.
 //!
-//! All workers add to the same counters, without a lock.
+//! A rule may match every request of every worker. So the frequent counts are kept in stripes, one
+//! cache line each, and a thread adds only to its own stripe. A report adds the stripes up.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::examples::Examples;
 use super::{Action, Definition, Example, Fallback};
@@ -24,21 +25,96 @@ pub struct RuleReport {
     pub undecided: u64,
     /// A count for every reason if the action is `scan`, and empty for any other action.
     pub fallbacks: Vec<(Fallback, u64)>,
+    /// A count for every result if the action is `cache` or `coalesce`, and otherwise empty. For the
+    /// dry run of a `cache`, hits and misses are estimates.
+    pub cache_results: Vec<(CacheResult, u64)>,
+    /// Requests that a `delay` or a `lease` made wait.
+    pub held: u64,
+    /// Requests that a `delay` refused, because they would have waited longer than `max_wait`.
+    pub refused: u64,
+    /// Writes that a `ttl` rule matched, but that had to be forwarded as they were.
+    pub unchanged: u64,
     /// Newest first.
     pub examples: Vec<Example>,
 }
 
+/// How a read that a `cache` or `coalesce` rule matched was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheResult {
+    /// From memory.
+    Hit,
+    /// With the reply to another client's request.
+    Coalesced,
+    /// By Redis, with a reply that others may share.
+    Miss,
+    /// By Redis, because the connection's state forbids sharing, as inside MULTI.
+    Bypass,
+}
+
+impl CacheResult {
+    pub const ALL: [Self; 4] = [Self::Hit, Self::Coalesced, Self::Miss, Self::Bypass];
+
+    /// The `result` label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Coalesced => "coalesced",
+            Self::Miss => "miss",
+            Self::Bypass => "bypass",
+        }
+    }
+}
+
+/// The counts in a stripe.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Count {
+    Matches,
+    Hit,
+    Coalesced,
+    Miss,
+    Bypass,
+    Held,
+    Refused,
+    Unchanged,
+}
+
+impl From<CacheResult> for Count {
+    fn from(result: CacheResult) -> Self {
+        match result {
+            CacheResult::Hit => Self::Hit,
+            CacheResult::Coalesced => Self::Coalesced,
+            CacheResult::Miss => Self::Miss,
+            CacheResult::Bypass => Self::Bypass,
+        }
+    }
+}
+
+/// Threads beyond this many share a stripe, which is slower but still exact.
+const STRIPES: usize = 16;
+
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct Stripe([AtomicU64; Count::Unchanged as usize + 1]);
+
 #[derive(Debug, Default)]
 pub(super) struct RuleCounters {
-    matches: AtomicU64,
+    stripes: [Stripe; STRIPES],
     undecided: AtomicU64,
     fallbacks: [AtomicU64; Fallback::ALL.len()],
     pub examples: Examples,
 }
 
 impl RuleCounters {
-    pub fn count_match(&self) {
-        self.matches.fetch_add(1, Relaxed);
+    /// Adds one, and returns what this thread had counted before.
+    #[inline]
+    pub fn add(&self, count: Count) -> u64 {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        self.stripes[STRIPE.with(|stripe| *stripe)].0[count as usize].fetch_add(1, Relaxed)
+    }
+
+    pub fn sum(&self, count: Count) -> u64 {
+        self.stripes.iter().map(|stripe| stripe.0[count as usize].load(Relaxed)).sum()
     }
 
     pub fn count_undecided(&self) {
@@ -49,12 +125,9 @@ impl RuleCounters {
         self.fallbacks[reason as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn matches(&self) -> u64 {
-        self.matches.load(Relaxed)
-    }
-
     pub fn report(&self, rule: &Definition) -> RuleReport {
         let reasons = Fallback::ALL.into_iter().filter(|_| rule.action.scans());
+        let results = CacheResult::ALL.into_iter().filter(|_| rule.action.shares_replies());
         RuleReport {
             name: rule.name.clone(),
             action: rule.action,
@@ -62,7 +135,11 @@ impl RuleCounters {
             digest: rule.digest(),
             expires: rule.expires(),
             expired: rule.has_expired(Moment::now()),
-            matches: self.matches(),
+            matches: self.sum(Count::Matches),
+            cache_results: results.map(|result| (result, self.sum(result.into()))).collect(),
+            held: self.sum(Count::Held),
+            refused: self.sum(Count::Refused),
+            unchanged: self.sum(Count::Unchanged),
             undecided: self.undecided.load(Relaxed),
             fallbacks: reasons
                 .map(|why| (why, self.fallbacks[why as usize].load(Relaxed)))

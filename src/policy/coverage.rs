@@ -14,6 +14,8 @@ pub(super) struct Coverage {
     pub may_refuse: bool,
     pub refuses_by_key: bool,
     pub is_scanned: bool,
+    /// The command may write, and a dry run of a `cache` must hear of writes.
+    pub feeds_estimate: bool,
     /// Every `elements_over`, dry runs included, in rising order.
     pub element_limits: Vec<u64>,
 }
@@ -23,7 +25,13 @@ impl Coverage {
         let mut coverage = Self::default();
         for rule in rules {
             let when = &rule.conditions;
-            if !when.commands.may_have(command) || rule.has_expired(now) {
+            if rule.has_expired(now) {
+                continue;
+            }
+            if rule.estimates_hits() && command.has_keys() && !command.is_in("read") {
+                (coverage.is_watched, coverage.feeds_estimate) = (true, true);
+            }
+            if !when.commands.may_have(command) {
                 continue;
             }
             coverage.is_watched = true;

@@ -1,13 +1,16 @@
 //! A rule as its file gives it, without the counters and rate buckets that it has while in force.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use siphasher::sip::SipHasher13;
 
 use super::Action;
 use super::conditions::Conditions;
+use super::ttl::TtlSettings;
 use crate::clock::Moment;
 use crate::rate::Rate;
+use crate::resp::Request;
 
 /// Whose requests share a rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +35,11 @@ pub struct Definition {
     pub(super) message: Option<String>,
     pub(super) falls_back_to_block: bool,
     pub(super) allow_changes: bool,
+    /// For `cache`: the longest that a reply is served from memory.
+    pub max_age: Duration,
+    /// For `delay` and `lease`: the longest that a request is held.
+    pub max_wait: Duration,
+    pub(super) ttl: TtlSettings,
     pub(super) digest: u64,
     /// Where the rule's name stands in the file.
     pub(super) span: Range<usize>,
@@ -61,12 +69,32 @@ impl Definition {
         SipHasher13::new().hash(text.as_bytes())
     }
 
-    /// Whether a match keeps the request from the rules below.
+    /// Whether a match has its effect, and is not only counted.
     ///
-    /// In a file that is a dry run as a whole, `allow` still does. Otherwise the rules below it
-    /// would count requests that they will never see once the file is enforced.
-    pub(super) fn ends_search(&self) -> bool {
+    /// In a file that is a dry run as a whole, `allow` still has its effect. Otherwise the rules
+    /// below it would count requests that they will never see once the file is enforced.
+    pub(super) fn takes_effect(&self) -> bool {
         !self.dry_run || (self.action.exempts() && !self.own_dry_run)
+    }
+
+    /// Whether a match keeps the request from the rules below.
+    pub(super) fn ends_search(&self) -> bool {
+        self.takes_effect() && self.action.ends_search()
+    }
+
+    /// Whether the rule is a dry run that estimates the hits of a cache.
+    pub(super) fn estimates_hits(&self) -> bool {
+        self.dry_run && self.action.stores_replies()
+    }
+
+    /// The keys of an MSET that the rule matches, each with the TTL to give it in milliseconds.
+    pub(super) fn default_ttls<'a>(
+        &self,
+        mset: Request<'a>,
+    ) -> impl Iterator<Item = (&'a [u8], u64)> {
+        let keys = (1..mset.count()).step_by(2).map_while(move |index| mset.arg(index));
+        keys.filter(|key| self.conditions.keys.iter().any(|glob| glob.matches(key)))
+            .filter_map(|key| Some((key, self.ttl.default_ttl()?)))
     }
 
     pub(super) fn rate_per(&self) -> Option<RatePer> {

@@ -8,10 +8,29 @@ use std::sync::Arc;
 
 use super::coverage::Coverage;
 use super::index::{CHUNK_LEN, Index, members};
-use super::rule::SharedState;
-use super::{ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, Verdict};
+use super::rule::{Effect, SharedState};
+use super::{
+    Action, ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, TtlEdit, Verdict,
+};
 use crate::clock::Moment;
 use crate::command::{Command, CommandMap};
+
+/// All that the rules say about one request. A refused request has no delay and no edit.
+#[derive(Clone, Debug)]
+pub struct Outcome<'a> {
+    pub verdict: Verdict<'a>,
+    /// The request must be held until this moment. Its place is reserved, so it must not be evaluated
+    /// again when the wait is over.
+    pub delay: Option<Moment>,
+    /// The `ttl` rule that matched, and the change that it makes to the request.
+    pub ttl: Option<(&'a Arc<Rule>, TtlEdit)>,
+}
+
+impl<'a> Outcome<'a> {
+    fn of(verdict: Verdict<'a>) -> Self {
+        Self { verdict, delay: None, ttl: None }
+    }
+}
 
 /// One whole policy. It never changes: a reload makes another.
 #[derive(Debug)]
@@ -20,6 +39,9 @@ pub struct Policy {
     coverage: CommandMap<Coverage>,
     element_limits: Vec<u64>,
     uses_sizes: bool,
+    /// The id and the action of each rule that is enforced and has not expired.
+    enforced: Vec<(u64, Action)>,
+    shared: Arc<SharedState>,
     /// When the next rule expires.
     pub(super) next_expiry: Option<Moment>,
     /// The hash of the policy file, or `None` if there is no file.
@@ -62,8 +84,14 @@ impl Policy {
         let mut element_limits: Vec<_> = active().filter_map(|rule| rule.elements_over).collect();
         element_limits.sort_unstable();
         element_limits.dedup();
+        let chunks: Vec<_> = definitions.chunks(CHUNK_LEN).map(chunk).collect();
+        let enforced = (chunks.iter().flat_map(|chunk| &chunk.rules))
+            .filter(|rule| !rule.definition.dry_run && !rule.definition.has_expired(now))
+            .map(|rule| (rule.id(), rule.definition.action));
         Self {
-            chunks: definitions.chunks(CHUNK_LEN).map(chunk).collect(),
+            enforced: enforced.collect(),
+            chunks,
+            shared: Arc::clone(shared),
             coverage: CommandMap::new(|command| Coverage::new(command, definitions, now)),
             element_limits,
             uses_sizes: active().any(Definition::uses_sizes),
@@ -76,7 +104,13 @@ impl Policy {
         self.chunks.iter().flat_map(|chunk| &chunk.rules).map(Arc::as_ref)
     }
 
-    /// Whether any rule could match the command. Constant time.
+    /// The [`Rule::id`] of each enforced rule with this action. Whatever is kept for another id,
+    /// such as a cached reply, belongs to a rule that has been changed or removed, or has expired.
+    pub fn enforced_ids(&self, action: Action) -> impl Iterator<Item = u64> {
+        self.enforced.iter().filter(move |(_, own)| *own == action).map(|(id, _)| *id)
+    }
+
+    /// Whether [`Policy::evaluate`] must see requests with this command. Constant time.
     #[inline]
     pub fn watches(&self, command: Command) -> bool {
         self.coverage[command].is_watched
@@ -122,10 +156,11 @@ impl Policy {
         self.uses_sizes
     }
 
-    /// True if the index alone shows that [`Policy::evaluate`] would find no rule.
+    /// True if the index alone shows that [`Policy::evaluate`] would have nothing to do.
     #[inline(always)]
     pub fn rules_out(&self, context: &RequestContext) -> bool {
-        self.chunks.iter().all(|chunk| chunk.index.candidates(context) == 0)
+        !self.coverage[context.command].feeds_estimate
+            && self.chunks.iter().all(|chunk| chunk.index.candidates(context) == 0)
     }
 
     /// Has no side effects, and ignores `context.elements` and `context.logged_in`.
@@ -151,28 +186,41 @@ impl Policy {
         context: &RequestContext,
         rates: &mut ConnectionRates,
         deferred_rules: &mut dyn FnMut(&Arc<Rule>),
-    ) -> Verdict {
+    ) -> Outcome<'_> {
         if context.stage == Stage::Start {
             rates.start_large_request();
         }
+        let mut outcome = Outcome::of(Verdict::Forward);
         // If the identity is unknown, a `scan` may match a request that it was not meant for. The
         // search then goes on, so that a `block` further down still applies.
         let mut uncertain_scan = None;
-        for RuleChunk { index, rules } in &self.chunks {
-            for number in members(index.candidates(context)) {
-                match rules[number].evaluate(context, rates, deferred_rules) {
+        'search: for RuleChunk { index, rules } in &self.chunks {
+            for rule in members(index.candidates(context)).map(|number| &rules[number]) {
+                let Definition { action, conditions, .. } = &rule.definition;
+                if action.edits_ttl() && outcome.ttl.is_some() {
+                    continue;
+                }
+                match rule.evaluate(context, rates, deferred_rules) {
                     None => {}
-                    Some(Verdict::Scan(rule))
-                        if rule.definition.conditions.depends_on_unknown(context.unknown) =>
+                    Some(Effect::Delay(until)) => outcome.delay = outcome.delay.max(Some(until)),
+                    Some(Effect::Edit(edit)) => outcome.ttl = Some((rule, edit)),
+                    Some(Effect::Decide(block @ Verdict::Block(_))) => return Outcome::of(block),
+                    Some(Effect::Decide(scan @ Verdict::Scan(_)))
+                        if conditions.depends_on_unknown(context.unknown) =>
                     {
-                        uncertain_scan.get_or_insert(Verdict::Scan(rule));
+                        uncertain_scan.get_or_insert(scan);
                     }
-                    Some(block @ Verdict::Block(_)) => return block,
-                    Some(verdict) => return uncertain_scan.unwrap_or(verdict),
+                    Some(Effect::Decide(verdict)) => {
+                        outcome.verdict = verdict;
+                        break 'search;
+                    }
                 }
             }
         }
-        uncertain_scan.unwrap_or(Verdict::Forward)
+        if self.coverage[context.command].feeds_estimate {
+            self.shared.estimate.note_writes(context);
+        }
+        Outcome { verdict: uncertain_scan.unwrap_or(outcome.verdict), ..outcome }
     }
 }
 

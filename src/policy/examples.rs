@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use super::{Action, Definition};
 use crate::client::Client;
 use crate::clock::Moment;
+use crate::command::Command;
 use crate::key::{Naming, Style, escape};
 use crate::rate::{Bucket, Rate};
 
@@ -32,7 +33,7 @@ pub(super) const BIG_BYTES: usize = 10 << 10;
 pub(super) const BIG_ELEMENTS: u64 = 5_000;
 
 /// Whether the pattern of a KEYS is about a family of keys, and holds no word that could be a token.
-pub(super) fn is_general_pattern(pattern: &[u8]) -> bool {
+fn is_general_pattern(pattern: &[u8]) -> bool {
     let is_ordinary = |word: &[u8]| word.len() < 6 || word.iter().all(u8::is_ascii_lowercase);
     pattern.contains(&b'*') && pattern.split(|byte| !byte.is_ascii_alphanumeric()).all(is_ordinary)
 }
@@ -71,6 +72,7 @@ impl Example {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Event {
     Match,
+    /// A scan gave up, or a `delay` had to refuse.
     Fallback,
 }
 
@@ -94,8 +96,26 @@ pub(super) struct Examples {
 }
 
 impl Examples {
-    /// Counts a use of the key, and says whether it has had enough of them to be named.
-    pub fn count_use(&self, key: &[u8]) -> bool {
+    /// Counts a use of the key, and says whether it is neither big nor in repeated use. The size is
+    /// that of the whole request, so it says nothing about one key among several.
+    pub fn is_rare(
+        &self,
+        command: Command,
+        key: &[u8],
+        (elements, bytes): (Option<u64>, usize),
+        has_one_key: impl FnOnce() -> bool,
+    ) -> bool {
+        if self.count_use(key) {
+            return false;
+        }
+        if command.name() == "keys" {
+            return !is_general_pattern(key);
+        }
+        let is_big = elements >= Some(BIG_ELEMENTS) || (bytes >= BIG_BYTES && bytes > key.len());
+        !(is_big && !command.runs_script() && has_one_key())
+    }
+
+    fn count_use(&self, key: &[u8]) -> bool {
         self.uses.count(key) >= REPEATED_USE
     }
 
@@ -152,12 +172,20 @@ pub(super) fn log(
         };
     }
     match (event, rule.action) {
+        (Event::Fallback, Action::Delay) if rule.dry_run => log!(info, "dry run would refuse"),
+        (Event::Fallback, Action::Delay) => {
+            log!(warn, "request blocked; its wait would be too long")
+        }
         (Event::Fallback, _) if rule.falls_back_to_block => {
             log!(warn, "scan fell back; blocked")
         }
         (Event::Fallback, _) => log!(info, "scan fell back; forwarded"),
         (Event::Match, Action::Allow) if rule.ends_search() => log!(debug, "rule matched"),
         (Event::Match, _) if rule.dry_run => log!(info, "dry run matched"),
+        (Event::Match, Action::Delay) => log!(info, "request delayed"),
+        (Event::Match, Action::Coalesce | Action::Cache | Action::Lease | Action::Ttl) => {
+            log!(debug, "rule matched")
+        }
         (Event::Match, Action::Block) => log!(warn, "request blocked"),
         (Event::Match, Action::Allow | Action::Scan | Action::Unlink) => {
             log!(info, "rule matched")

@@ -35,13 +35,14 @@ fn expired(rule: &Definition, now: Moment) -> Option<Problem> {
 
 /// Whether `earlier` decides every request that `later` could match.
 fn shadows(earlier: &Definition, later: &Definition) -> bool {
-    // `allow` needs every key of a request to match, and other actions need only one. So an MGET
+    // `allow` needs every key of a request to match, and `block` needs only one. So an MGET
     // can pass an `allow` and still match a later rule with the same `keys`.
     let keys_compare = earlier.conditions.keys.is_empty()
-        || !earlier.action.exempts()
-        || later.action.exempts()
+        || !earlier.conditions.needs_every_key()
+        || later.conditions.needs_every_key()
         || Command::all().filter(|&one| later.conditions.commands.has(one)).all(has_one_key);
     !earlier.own_dry_run
+        && earlier.action.ends_search()
         && earlier.rate_over.is_none()
         && earlier.elements_over <= later.elements_over
         && earlier.conditions.cover(&later.conditions)

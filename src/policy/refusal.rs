@@ -1,5 +1,6 @@
 //! The words for what a rule measured, and the error that a refused client gets.
 
+use super::limiter::Overrun;
 use super::{Definition, RequestContext};
 use crate::rate::Rate;
 
@@ -8,7 +9,7 @@ use crate::rate::Rate;
 pub(super) struct Excess {
     pub elements: Option<(u64, u64)>,
     pub bytes: Option<(u64, u64)>,
-    pub rate: Option<(Rate, Rate)>,
+    pub rate: Option<(Overrun, Rate)>,
 }
 
 impl Excess {
@@ -17,7 +18,12 @@ impl Excess {
         let parts = [
             self.elements.map(|(found, limit)| format!("{found} elements, limit {limit}")),
             self.bytes.map(|(found, limit)| format!("an argument of {found} bytes, limit {limit}")),
-            self.rate.map(|(found, limit)| format!("a rate of {found}, limit {limit}")),
+            self.rate.map(|(overrun, limit)| match overrun {
+                Overrun::Exceeded(found) => format!("a rate of {found}, limit {limit}"),
+                Overrun::Hot => format!("hot, over {limit}"),
+                Overrun::Waits(wait) => format!("a wait of {} ms, limit {limit}", wait.as_millis()),
+                Overrun::QueueFull => format!("a wait of over `max_wait`, limit {limit}"),
+            }),
         ];
         parts.into_iter().flatten().reduce(|text, part| text + "; " + &part)
     }

@@ -26,12 +26,17 @@ pub(super) const FIELDS: &[&str] = &[
     "rule",
 ];
 
-pub(super) const EXPECTATIONS: [(&str, Action); 5] = [
+pub(super) const EXPECTATIONS: [(&str, Action); 10] = [
     ("forward", Action::Allow),
     ("allow", Action::Allow),
     ("block", Action::Block),
     ("scan", Action::Scan),
     ("unlink", Action::Unlink),
+    ("coalesce", Action::Coalesce),
+    ("cache", Action::Cache),
+    ("delay", Action::Delay),
+    ("lease", Action::Lease),
+    ("ttl", Action::Ttl),
 ];
 
 pub(super) struct Test {
@@ -84,23 +89,26 @@ impl Test {
     /// Neither going back to a dry run nor the passing of time may stop a reload. So a test that
     /// would hold with a dry run enforced, or with a rule expired, gives only a warning.
     pub fn run(&self, rules: &[Definition], found: &mut Diagnostics) {
-        let explain = |decides: fn(&Definition) -> bool| {
-            self.case.explain_until(rules, Moment::default(), decides)
+        let explain = |is_enforced: fn(&Definition) -> bool| {
+            self.case.explain_with(rules, Moment::default(), is_enforced)
         };
         let seen = explain(|rule| !rule.own_dry_run);
-        if self.is_met_by(seen.deciding_rule) {
+        if self.is_met(&seen) {
             return;
         }
         let label = self.name.as_ref().map_or("test".to_owned(), |name| format!("test {name:?}"));
         let after_expiry = explain(|rule| !rule.own_dry_run && rule.expires().is_none());
-        let caveat = if let Some(rule) = self.meeting_rule(&seen) {
+        let caveat = if let Some(rule) = self.meeting_rule(&seen, |rule| rule.own_dry_run) {
             Some(format!("will hold only once rule '{}' is no longer a dry run", rule.name))
-        } else if self.is_met_by(explain(Definition::ends_search).deciding_rule) {
+        } else if self.is_met(&explain(Definition::takes_effect)) {
             Some("holds only while the file is a dry run".to_owned())
-        } else if self.is_met_by(after_expiry.deciding_rule)
-            || self.meeting_rule(&after_expiry).is_some()
+        } else if self.is_met(&after_expiry)
+            || self
+                .meeting_rule(&after_expiry, |rule| rule.own_dry_run || rule.expires().is_some())
+                .is_some()
         {
-            seen.deciding_rule
+            (seen.added_rules.iter().copied().chain(seen.deciding_rule))
+                .find(|rule| rule.expires().is_some())
                 .map(|rule| format!("holds only once rule '{}' has expired", rule.name))
         } else {
             None
@@ -115,12 +123,18 @@ impl Test {
                 .map_or("", |(word, _)| word);
             rule.map_or(word.to_owned(), |rule| format!("{word} by rule '{rule}'"))
         };
+        let got = seen
+            .added_rules
+            .first()
+            .copied()
+            .filter(|_| self.expect.exempts())
+            .or(seen.deciding_rule);
         let mut problem = Problem::new(format!(
             "{label} failed: expected {}, got {}",
             outcome(self.expect, self.rule.as_deref()),
             outcome(
-                action_of(seen.deciding_rule),
-                seen.deciding_rule.map(|rule| rule.name.as_str())
+                got.map_or(Action::Allow, |rule| rule.action),
+                got.map(|rule| rule.name.as_str())
             ),
         ));
         let hint =
@@ -140,18 +154,26 @@ impl Test {
         found.error(self.span.clone(), problem);
     }
 
-    /// The first rule that matched and that would meet the test if it decided.
-    fn meeting_rule<'a>(&self, seen: &Explanation<'a>) -> Option<&'a Definition> {
+    /// The first rule that matched but was not enforced, and that would meet the test if it were.
+    fn meeting_rule<'a>(
+        &self,
+        seen: &Explanation<'a>,
+        is_skipped: fn(&Definition) -> bool,
+    ) -> Option<&'a Definition> {
         let matched = seen.steps.iter().filter(|step| step.result == StepResult::Match);
-        matched.map(|step| step.rule).find(|&rule| self.is_met_by(Some(rule)))
+        matched.map(|step| step.rule).find(|rule| is_skipped(rule) && self.expects(rule))
     }
 
-    fn is_met_by(&self, deciding_rule: Option<&Definition>) -> bool {
-        action_of(deciding_rule) == self.expect
-            && (self.rule.is_none() || self.rule.as_ref() == deciding_rule.map(|rule| &rule.name))
+    /// `forward` without a `rule` promises that the request is neither held nor edited.
+    fn is_met(&self, seen: &Explanation) -> bool {
+        if self.expect.exempts() && self.rule.is_none() {
+            return seen.added_rules.is_empty()
+                && seen.deciding_rule.is_none_or(|rule| self.expects(rule));
+        }
+        seen.added_rules.iter().chain(&seen.deciding_rule).any(|rule| self.expects(rule))
     }
-}
 
-fn action_of(deciding_rule: Option<&Definition>) -> Action {
-    deciding_rule.map_or(Action::Allow, |rule| rule.action)
+    fn expects(&self, rule: &Definition) -> bool {
+        rule.action == self.expect && self.rule.as_ref().is_none_or(|name| *name == rule.name)
+    }
 }

@@ -5,6 +5,7 @@
 
 mod case;
 mod rule;
+mod settings;
 mod table;
 
 use std::fs::File;

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use toml::Spanned;
 
+use super::settings;
 use super::table::{Table, choice, flag, moment, number, parsed};
 use crate::command::Command;
 use crate::glob::Glob;
+use crate::policy::action::RateUse;
 use crate::policy::commands::{CommandSet, Selector, has_subject};
 use crate::policy::conditions::Conditions;
 use crate::policy::definition::RatePer;
@@ -33,6 +35,11 @@ pub(super) const FIELDS: &[&str] = &[
     "message",
     "fallback",
     "allow_changes",
+    "max_age",
+    "max_wait",
+    "default_ttl",
+    "keep_ttl",
+    "jitter",
     "dry_run",
     "expires",
 ];
@@ -64,7 +71,9 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         own_dry_run: own_dry_run == Some(true),
         conditions: Conditions {
             action,
-            can_refuse: action.refuses() || fallback == Some(true),
+            can_refuse: action.refuses()
+                || action.rate_use() == RateUse::Queue
+                || fallback == Some(true),
             commands: CommandSet::new(&[], |_| false, false),
             keys: globs(&mut table, "keys"),
             scripts: scripts(&mut table),
@@ -82,6 +91,9 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         message: message.filter(|message| !message.is_empty()),
         falls_back_to_block: fallback == Some(true),
         allow_changes: table.one("allow_changes", flag).unwrap_or(false),
+        max_age: settings::max_age(&mut table),
+        max_wait: settings::max_wait(&mut table, action),
+        ttl: settings::ttl(&mut table),
         digest: 0,
         span: table.span("name"),
     };
@@ -93,34 +105,11 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         );
     }
     if table.is_valid() {
-        check_pairs(&mut table, &rule);
+        settings::check(&mut table, &rule);
         rule.conditions.commands = commands(&mut table, &rule, selectors);
         rule.digest = rule.compute_digest();
     }
     name.map(|_| rule)
-}
-
-/// Checks the fields that make sense only together with another.
-fn check_pairs(table: &mut Table, rule: &Definition) {
-    if table.has("rate_per") && rule.rate_over.is_none() {
-        table.error(table.span("rate_per"), Problem::new("`rate_per` needs `rate_over`"));
-    }
-    for field in FIELDS.iter().filter(|field| !rule.action.own_fields().contains(field)) {
-        let owners = Action::ALL.into_iter().filter(|action| action.own_fields().contains(field));
-        let owners: Vec<_> =
-            owners.map(|action| format!("`action = \"{}\"`", action.as_str())).collect();
-        if table.has(field) && !owners.is_empty() {
-            let text = format!("`{field}` needs {}", owners.join(" or "));
-            table.error(table.span(field), Problem::new(text));
-        }
-    }
-    if rule.action.exempts() && rule.rate_over.is_some() {
-        let problem = Problem::new("this allows only the requests beyond the rate");
-        table.found.warning(
-            table.span("rate_over"),
-            problem.help("to limit a rate, use `action = \"block\"`"),
-        );
-    }
 }
 
 /// A part of a rule that only some commands can meet.
@@ -164,9 +153,18 @@ fn requirements(rule: &Definition) -> Vec<Requirement> {
         help: "it applies to EVAL, EVALSHA, FCALL and their read-only forms",
         is_strict: false,
     };
+    let ttl = rule.ttl;
+    let of_ttl = || Requirement {
+        what: "this `ttl` rule".to_owned(),
+        fits: Box::new(move |command| ttl.can_edit(command)),
+        unlisted_fit: false,
+        help: "`default_ttl` changes SET and MSET, `keep_ttl` changes SET, and `jitter` changes writes that have a TTL",
+        is_strict: false,
+    };
     let requirements = [
         (!rule.conditions.scripts.is_empty()).then(of_scripts),
         action.commands_help().map(of_action),
+        action.edits_ttl().then(of_ttl),
         rule.elements_over.map(|_| of_size()),
         (!rule.conditions.keys.is_empty()).then(|| of_keys("`keys`")),
         (rule.rate_per() == Some(RatePer::Key)).then(|| of_keys("`rate_per = \"key\"`")),
@@ -174,7 +172,7 @@ fn requirements(rule: &Definition) -> Vec<Requirement> {
     requirements.into_iter().flatten().collect()
 }
 
-/// A broad `block` rule must not refuse these commands. The requests that are pipelined behind one
+/// A broad rule must not refuse these commands. The requests that are pipelined behind one
 /// would still run: outside their transaction, in another database or as another user.
 fn affects_later_requests(command: Command) -> bool {
     command.is_in("transaction")
@@ -188,7 +186,7 @@ fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selecto
     let specific: Vec<_> =
         selectors.iter().map(Spanned::get_ref).filter(|one| !one.is_broad()).collect();
     let is_exempt = |command| {
-        rule.action.refuses()
+        rule.conditions.can_refuse
             && affects_later_requests(command)
             && !specific.iter().any(|one| one.covers(command))
     };
@@ -235,7 +233,10 @@ fn name(text: &str) -> Result<String, Problem> {
 fn globs(table: &mut Table, field: &str) -> Vec<Glob> {
     let globs = table.list(field, |text| Ok(Glob::new(text)));
     for glob in &globs {
-        if let Some(help) = glob_pitfall(glob.get_ref()) {
+        let text = glob.get_ref().as_str();
+        let open_range = (text.contains("-]") && text.contains('[') && !text.contains("\\-]"))
+            .then_some("Redis reads `-]` as part of a range; put the `-` first, as in [-_]");
+        if let Some(help) = glob_pitfall(glob.get_ref()).or(open_range) {
             let problem = Problem::new("this glob may not match what it seems to");
             table.found.warning(glob.span(), problem.help(help));
         }

@@ -9,6 +9,8 @@ const DOCS: &str = concat!(
     include_str!("../../../docs/policy.md"),
     include_str!("../../../docs/policy-checks.md"),
     include_str!("../../../docs/policy-sizes.md"),
+    include_str!("../../../docs/policy-hot-keys.md"),
+    include_str!("../../../docs/policy-ttl.md"),
 );
 
 fn parse(text: &str) -> Result<PolicyFile, Rejected> {
@@ -79,6 +81,36 @@ fn each_mistake_in_a_rule_is_named() {
         ("action = 'block'; scripts = 'return 1'", "neither a script's SHA-1 nor"),
         ("action = 'block'; scripts = ''", "neither a script's SHA-1 nor"),
         ("action = 'block'; scripts = 'top'; commands = 'GET'", "`scripts` cannot apply to GET"),
+        ("action = 'cache'; commands = ['GET', 'SET']", "p.toml:4: `cache` cannot apply to SET"),
+        ("action = 'cache'; commands = 'TTL'", "`cache` cannot apply to TTL"),
+        ("action = 'coalesce'; commands = 'SRANDMEMBER'", "cannot apply to SRANDMEMBER"),
+        ("action = 'cache'; max_age = 0", "p.toml:4: `max_age` must be from 1ms to 1m"),
+        ("action = 'cache'; max_age = '61s'", "`max_age` must be from 1ms to 1m"),
+        ("action = 'cache'; max_age = 5", "not a duration"),
+        ("action = 'cache'; elements_over = 5", "`cache` cannot have `elements_over`"),
+        ("action = 'coalesce'; max_age = '1s'", "`max_age` needs `action = \"cache\"`"),
+        ("action = 'block'; max_wait = '1s'", "needs `action = \"delay\"` or `action = \"lease\"`"),
+        ("action = 'delay'", "p.toml:3: `delay` needs `rate_over`"),
+        ("action = 'delay'; rate_over = '1/s'; max_wait = '0s'", "`max_wait` must be from 1ms"),
+        ("action = 'lease'", "`lease` needs `keys`"),
+        ("action = 'lease'; keys = 'a'; commands = 'HGET'", "`lease` cannot apply to HGET"),
+        ("action = 'lease'; keys = 'a'; rate_over = '1/s'", "`lease` cannot have `rate_over`"),
+        ("action = 'ttl'; default_ttl = '1h'", "p.toml:3: `ttl` needs `keys`"),
+        (
+            "action = 'ttl'; keys = 'a'; keep_ttl = false",
+            "needs `default_ttl`, `keep_ttl` or `jitter`",
+        ),
+        ("action = 'ttl'; keys = 'a'; default_ttl = 0", "p.toml:5: `default_ttl` must be at least"),
+        ("action = 'ttl'; keys = 'a'; default_ttl = '200y'", "less than 100 years"),
+        ("action = 'ttl'; keys = 'a'; default_ttl = '1h'; keep_ttl = true", "choose one"),
+        ("action = 'ttl'; keys = 'a'; jitter = '51%'", "p.toml:5: `jitter` must be more than 0%"),
+        ("action = 'ttl'; keys = 'a'; jitter = 'nan%'", "at most 50%"),
+        ("action = 'ttl'; keys = 'a'; jitter = 0.2", "not a percentage"),
+        (
+            "action = 'ttl'; keys = 'a'; jitter = '9%'; commands = 'HSET'",
+            "`ttl` cannot apply to HSET",
+        ),
+        ("action = 'ttl'; keys = 'a'; keep_ttl = true; commands = 'MSET'", "cannot apply to MSET"),
         ("action = block", "p.toml:3: "),
     ] {
         let rejected = parse(&rule("a", fields)).unwrap_err();
@@ -183,6 +215,9 @@ fn warns_of_a_rule_only_if_it_is_really_shadowed() {
             "client_addresses = '10.1.1.1'",
             true,
         ),
+        ("action = 'cache'; keys = 'a*'", "commands = 'GET'; keys = 'ab'", true),
+        ("action = 'cache'; keys = 'a*'", "commands = 'MGET'; keys = 'ab'", false),
+        ("action = 'ttl'; keys = '*'; keep_ttl = true", "commands = 'SET'; keys = 'a'", false),
         ("action = 'allow'; scripts = 'top'", "scripts = 'rank'", false),
         ("action = 'allow'; expires = 2999-01-01T00:00:00Z", "commands = 'KEYS'", false),
         ("action = 'allow'; users = 'a'", "commands = 'KEYS'", false),
@@ -199,6 +234,7 @@ fn warns_of_what_is_rarely_meant() {
     for (fields, expected) in [
         ("commands = ['HGETALL', 'SMEMBERS']", "blocks HGETALL and SMEMBERS unconditionally"),
         ("commands = '@set'; keys = '*'", "blocks SMEMBERS unconditionally"),
+        ("keys = 'a[_-]b'", "put the `-` first"),
         ("scripts = 'e0e1'", "at least six digits"),
         ("keys = 'a'; expires = 2020-01-01T00:00:00Z", "'a' expired at 2020-01-01T00:00:00Z"),
         ("keys = '^user:.*'", "not a regular expression"),
@@ -239,6 +275,42 @@ fn no_test_fails_because_a_rule_has_expired_or_has_not_yet() {
 }
 
 #[test]
+fn warns_of_a_setting_that_has_less_effect_than_it_seems() {
+    for (fields, expected) in [
+        ("action = 'cache'; rate_over = '9/s'", "add `rate_per = \"key\"`"),
+        ("action = 'ttl'; keys = 'a'; default_ttl = '30s'; jitter = '9%'", "a minute or more"),
+    ] {
+        assert!(warnings(&rule("a", fields)).contains(expected), "{fields}");
+    }
+}
+
+#[test]
+fn a_test_can_expect_a_rule_that_does_not_end_the_search() {
+    let rules = rule("t", "action = 'ttl'; keys = '*'; default_ttl = '1h'")
+        + &rule("d", "action = 'delay'; rate_over = '9/s'")
+        + &rule("b", "action = 'block'; keys = 'no'")
+        + &rule("c", "action = 'cache'");
+    for (test, holds) in [
+        ("command = 'SET k v'; expect = 'ttl'; rule = 't'", true),
+        ("command = 'SET k v'; expect = 'forward'", false),
+        ("command = 'SET k v NX'; expect = 'forward'", true),
+        ("command = 'SET k v NX'; expect = 'ttl'", false),
+        ("command = 'SET no v'; expect = 'ttl'", false),
+        ("command = 'SET no v'; expect = 'block'", true),
+        ("command = 'GET k'; expect = 'delay'", false),
+        ("command = 'GET k'; expect = 'delay'; over_rate = true", true),
+        ("command = 'GET k'; expect = 'cache'; over_rate = true", true),
+    ] {
+        let text = format!("{rules}[[test]]\n{}", test.replace("; ", "\n"));
+        assert_eq!(parse(&text).is_ok(), holds, "{test}");
+        for change in ["dry_run = true", "expires = 2020-01-01T00:00:00Z"] {
+            let changed = text.replace("\naction", &format!("\n{change}\naction"));
+            assert!(!holds || parse(&changed).is_ok(), "{test} with {change}");
+        }
+    }
+}
+
+#[test]
 fn the_schema_and_the_docs_have_every_field_and_word() {
     let schema: Value =
         serde_json::from_str(include_str!("../../../config/policy.schema.json")).unwrap();
@@ -266,5 +338,5 @@ fn the_schema_and_the_docs_have_every_field_and_word() {
 #[test]
 fn the_examples_in_the_docs_are_valid() {
     let examples = DOCS.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
-    assert_eq!(examples.map(warnings).collect::<Vec<_>>(), [""; 7]);
+    assert_eq!(examples.map(warnings).collect::<Vec<_>>(), [""; 12]);
 }

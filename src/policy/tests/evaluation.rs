@@ -174,7 +174,8 @@ fn a_dry_run_checks_the_size_and_then_the_rate_by_the_reply() {
     let RequestContext { now, command, client, db, .. } = read.context();
     for elements in [None, Some(5), Some(6), Some(7)] {
         let completed = CompletedRequest { now, command, key: Some(b"h"), client, db, elements };
-        let mut deferred_rules = |rule: &Arc<Rule>| rule.evaluate_completed(&completed);
+        let mut deferred_rules =
+            |rule: &Arc<Rule>| rule.evaluate_deferred(&completed, &mut Default::default());
         live.current().evaluate(
             &read.context(),
             &mut ConnectionRates::default(),
@@ -205,10 +206,11 @@ fn a_large_request_is_counted_once_whichever_part_shows_the_match() {
     let mset = case(&format!("MSET first {} last 1", "x".repeat(200)));
     let (mut large, mut rates) = (OversizedRequest::new(1000), ConnectionRates::default());
     let (start, end) = mset.request.encoded().split_at(100);
+    let policy = live.current();
     let verdicts = [(start, Stage::Start), (end, Stage::End)].map(|(part, stage)| {
         large.feed(part, |_| false).unwrap();
         let context = RequestContext { request: large.outline(), stage, ..mset.context() };
-        live.current().evaluate(&context, &mut rates, &mut |_| {})
+        policy.evaluate(&context, &mut rates, &mut |_| {}).verdict
     });
     assert!(matches!(verdicts, [Verdict::Forward, Verdict::Block(_)]));
     assert_eq!(matches(&live), [1, 1, 1]);
@@ -327,6 +329,7 @@ fn a_masked_example_names_only_a_key_that_is_big_or_in_repeated_use() {
         (examples::BIG_BYTES, examples::BIG_ELEMENTS),
         (thresholds.big_bytes.as_usize(), thresholds.big_elements)
     );
+    assert_eq!(examples::REPEATED_USE, crate::stats::REPEATED_USE);
     let naming = crate::key::Naming::default();
     let sized = |line, elements, value_size| Case { elements, value_size, ..case(line) };
     for (case, times, shown) in [

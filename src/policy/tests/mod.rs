@@ -1,5 +1,6 @@
 //! The policy as a session sees it. `tests/it` has the same against a real Redis.
 
+mod actions;
 mod evaluation;
 mod reloading;
 
@@ -32,8 +33,17 @@ fn case(line: &str) -> Case {
     }
 }
 
-fn evaluate(live: &LivePolicy, context: &RequestContext) -> Verdict {
-    live.current().evaluate(context, &mut ConnectionRates::default(), &mut |_| {})
+/// For the verdicts that borrow nothing from the policy.
+fn evaluate(live: &LivePolicy, context: &RequestContext) -> Verdict<'static> {
+    match live.current().evaluate(context, &mut ConnectionRates::default(), &mut |_| {}).verdict {
+        Verdict::Forward => Verdict::Forward,
+        Verdict::Block(why) => Verdict::Block(why),
+        Verdict::Scan(rule) => Verdict::Scan(rule),
+        Verdict::Unlink => Verdict::Unlink,
+        other @ (Verdict::Coalesce(_) | Verdict::Cache(_) | Verdict::Lease(_)) => {
+            panic!("{other:?}")
+        }
+    }
 }
 
 fn blocks(live: &LivePolicy, line: &str) -> bool {

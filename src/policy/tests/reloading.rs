@@ -74,13 +74,14 @@ fn every_kind_of_bucket_outlives_a_reload() {
         let rule = format!("{NO_GET}; rate_over = '1/h'; rate_per = '{per}'");
         let ((file, live), get, mut rates) = (loaded(&[&rule]), case("GET k"), Default::default());
         assert!(matches!(
-            live.current().evaluate(&get.context(), &mut rates, &mut |_| {}),
+            live.current().evaluate(&get.context(), &mut rates, &mut |_| {}).verdict,
             Verdict::Forward
         ));
         fs::write(&file, text(&[NO_KEYS]).replace("r0", "new") + &text(&[rule + "; keys = 'k'"]))
             .unwrap();
         live.reload();
-        let verdict = live.current().evaluate(&get.context(), &mut rates, &mut |_| {});
+        let policy = live.current();
+        let verdict = policy.evaluate(&get.context(), &mut rates, &mut |_| {}).verdict;
         assert!(matches!(verdict, Verdict::Block(_)), "{per}");
         assert_eq!(matches(&live), [0, 1]);
     }

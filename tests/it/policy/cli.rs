@@ -19,7 +19,7 @@ fn beside(text: impl AsRef<[u8]>, line: &str) -> Finished {
 
 #[test]
 fn the_ready_policies_pass_without_a_warning() {
-    for name in ["observe", "recommended", "strict"] {
+    for name in ["hot-keys", "observe", "recommended", "strict"] {
         let path = format!("{}/config/policies/{name}.toml", env!("CARGO_MANIFEST_DIR"));
         assert!(!keyweir(&["check", "--deny-warnings", &path]).success().contains(" 0 tests"));
         let dry = format!("dry_run = true\n{}", fs::read_to_string(path).unwrap());
@@ -84,6 +84,22 @@ fn explain_works_on_a_file_whose_test_fails() {
     assert!(explain("LRANGE l 0 -1").contains("try --elements"));
     assert!(explain("LRANGE l 0 -1 --elements 9").starts_with("block: rule 'r0'"));
     assert!(explain("LRANGE l -2 -1 --elements 9").starts_with("forward"));
+}
+
+#[test]
+fn explain_shows_the_command_that_a_ttl_rule_makes() {
+    let text = policy(&["action = 'ttl'; keys = 'page:*'; default_ttl = '1h'"]);
+    for (words, first_line) in [
+        ("SET page:1 html", "ttl: rule 'r0' applies; Redis gets SET page:1 html PX 3600000"),
+        (
+            "MSET page:1 a k b",
+            "ttl: rule 'r0' applies; Redis gets MULTI; MSET page:1 a k b; PEXPIRE page:1 3600000; EXEC",
+        ),
+        ("SET page:1 html NX", "forward: no enforced rule matches"),
+    ] {
+        let explained = beside(&text, &format!("explain --policy policy.toml {words}"));
+        assert_eq!(explained.success().lines().next(), Some(first_line));
+    }
 }
 
 #[test]
