@@ -19,7 +19,7 @@ use super::{Action, Definition};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::Command;
-use crate::key::{Naming, Style, escape};
+use crate::key::{Naming, Style, escape, is_general};
 use crate::rate::{Bucket, Rate};
 
 const EXAMPLES: usize = 10;
@@ -31,12 +31,6 @@ pub(super) const REPEATED_USE: u64 = 10;
 /// The sizes from which a key is big. They are the defaults of `[findings]`.
 pub(super) const BIG_BYTES: usize = 10 << 10;
 pub(super) const BIG_ELEMENTS: u64 = 5_000;
-
-/// Whether the pattern of a KEYS is about a family of keys, and holds no word that could be a token.
-fn is_general_pattern(pattern: &[u8]) -> bool {
-    let is_ordinary = |word: &[u8]| word.len() < 6 || word.iter().all(u8::is_ascii_lowercase);
-    pattern.contains(&b'*') && pattern.split(|byte| !byte.is_ascii_alphanumeric()).all(is_ordinary)
-}
 
 /// A request that matched. Its names are raw bytes: show them through [`Naming`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,7 +103,7 @@ impl Examples {
             return false;
         }
         if command.name() == "keys" {
-            return !is_general_pattern(key);
+            return !is_general(&String::from_utf8_lossy(key));
         }
         let is_big = elements >= Some(BIG_ELEMENTS) || (bytes >= BIG_BYTES && bytes > key.len());
         !(is_big && !command.runs_script() && has_one_key())
