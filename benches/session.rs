@@ -1,16 +1,17 @@
 //! What a `Session` costs for each request, without sockets: pipelines of GET and of SET, with no
 //! policy and with `recommended.toml`.
 
+use std::cell::RefCell;
 use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
+use keyweir::cache::ReadCache;
 use keyweir::client::Client;
 use keyweir::clock::Moment;
 use keyweir::policy::{LivePolicy, Rejected};
 use keyweir::resp::{write_bulk, write_request};
-use keyweir::rewrite::ScanLimits;
 use keyweir::session::{BatchContext, Session, Shared};
 use keyweir::stats::Stats;
 
@@ -58,10 +59,10 @@ fn main() -> Result<(), Rejected> {
 }
 
 fn measure(criterion: &mut Criterion, name: &str, workload: &Workload, policy: LivePolicy) {
-    let shared =
-        &Shared::new(Arc::new(policy), Arc::default(), Arc::default(), ScanLimits::default());
+    let shared = &Shared::new(Arc::new(policy), Arc::default(), Arc::default(), Default::default());
     let (policy, stats) = (&shared.policy.current(), &mut Stats::default());
-    let ctx = &mut BatchContext { now: Moment::now(), node: 0, shared, policy, stats };
+    let reads = &RefCell::new(ReadCache::new(Arc::clone(&shared.cache)));
+    let ctx = &mut BatchContext { now: Moment::now(), node: 0, shared, policy, stats, reads };
     let mut session = Session::new(Client::new(None), false);
     let mut pipelines = workload.pipelines.iter().cycle();
     let mut group = criterion.benchmark_group("session");

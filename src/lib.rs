@@ -6,6 +6,7 @@
 pub mod admin;
 pub mod advice;
 pub mod budget;
+pub mod cache;
 pub mod cli;
 pub mod client;
 pub mod clock;

@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir::cache::ReadCache;
 use keyweir::client::Client;
 use keyweir::clock::Moment;
 use keyweir::policy::LivePolicy;
@@ -23,8 +24,13 @@ const POLICY: &str = r#"rule = [
     { name = "big", commands = ["HSET", "XRANGE", "DEL"], elements_over = 5, action = "block" },
     { name = "scan", commands = "HGETALL", action = "scan" },
     { name = "unlink", commands = "DEL", action = "unlink" },
+    { name = "delay", commands = "INCR", rate_over = "1/s", rate_per = "connection", action = "delay" },
+    { name = "ttl", keys = "k", default_ttl = "1h", jitter = "10%", action = "ttl" },
+    { name = "lease", keys = "j", action = "lease" },
+    { name = "cache", commands = "GET", action = "cache" },
+    { name = "coalesce", commands = "MGET", action = "coalesce" },
 ]"#;
-const REQUESTS: &str = "GET k,KEYS *,HGETALL k,HSET k f v,DEL k j,MGET k j,LRANGE k 0 -1,XRANGE k 1 2,\
+const REQUESTS: &str = "GET k,GET j,SET k v,MSET k 1 j 2,INCR n,KEYS *,HGETALL k,HSET k f v,DEL k j,MGET k j,LRANGE k 0 -1,XRANGE k 1 2,\
     MULTI,EXEC,DISCARD,WATCH k,SELECT 1,AUTH u p,HELLO 3,HELLO 2 AUTH u p,RESET,QUIT,MONITOR,BLPOP k 0,\
     WAIT 1 0,SUBSCRIBE a b,UNSUBSCRIBE,SSUBSCRIBE a,CLIENT REPLY OFF,CLIENT REPLY ON,CLIENT REPLY SKIP,\
     CLIENT TRACKING ON,ASKING,CLUSTER SLOTS,REPLCONF ACK 1,FLUSHALL,";
@@ -59,7 +65,7 @@ fn shared(policy: &str) -> Shared {
         policy,
         Arc::default(),
         Arc::default(),
-        ScanLimits { page: 2, ..Default::default() },
+        (ScanLimits { page: 2, ..Default::default() }, Default::default()),
     )
 }
 
@@ -143,7 +149,8 @@ libfuzzer_sys::fuzz_target!(|data: (bool, bool, u8, Vec<Step>)| {
     let ([sent, said, heard], is_over) = WORLD.with_borrow_mut(|(shared, stats, now)| {
         let shared = &shared[usize::from(has_policy)];
         let policy = &shared.policy.current();
-        let ctx = &mut BatchContext { now: *now, node: 0, shared, policy, stats };
+        let reads = &RefCell::new(ReadCache::new(Arc::clone(&shared.cache)));
+        let ctx = &mut BatchContext { now: *now, node: 0, shared, policy, stats, reads };
         let bytes = play(&steps, usize::from(piece) + 1, &mut session, ctx);
         *now = ctx.now;
         bytes

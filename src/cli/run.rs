@@ -57,7 +57,12 @@ async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
     let nodes = Arc::clone(&topology);
     let node_names = Arc::new(move |id| nodes.cluster_node_name(id));
     let stats = StatsRegistry::new(settings.threads.0, settings.findings, &naming, node_names);
-    let shared = Shared::new(Arc::clone(&policy), topology, Arc::clone(&health), settings.scan);
+    let shared = Shared::new(
+        Arc::clone(&policy),
+        topology,
+        Arc::clone(&health),
+        (settings.scan, settings.cache),
+    );
     let workers =
         Workers::start(&Arc::new(shared), stats.workers(), settings.multiplex, &acceptor)?;
 

@@ -22,6 +22,7 @@ pub use values::{LogFormat, LogLevel, Threads, at_least_one};
 
 use self::values::Secret;
 use crate::advice::Mute;
+use crate::cache::CacheLimits;
 use crate::glob::Glob;
 use crate::key;
 use crate::net::{Address, ConnectOptions, TlsFiles};
@@ -77,6 +78,8 @@ pub struct Settings {
 
     #[serde(with = "ScanTable")]
     pub scan: ScanLimits,
+    #[serde(with = "CacheTable")]
+    pub cache: CacheLimits,
     pub findings: Thresholds,
     #[serde(deserialize_with = "values::mutes")]
     pub mute: Vec<Mute>,
@@ -95,6 +98,16 @@ struct ScanTable {
     deadline: Duration,
     #[serde(deserialize_with = "values::page")]
     page: u64,
+}
+
+/// How [`CacheLimits`] is written.
+#[derive(Deserialize)]
+#[serde(remote = "CacheLimits", default = "CacheLimits::default", deny_unknown_fields)]
+struct CacheTable {
+    #[serde(deserialize_with = "values::size")]
+    memory: usize,
+    #[serde(deserialize_with = "values::size")]
+    max_reply: usize,
 }
 
 impl Default for Settings {
@@ -128,6 +141,7 @@ impl Default for Settings {
             secret_keys: Vec::new(),
             mask_secret: None,
             scan: ScanLimits::default(),
+            cache: CacheLimits::default(),
             findings: Thresholds::default(),
             mute: Vec::new(),
             cluster: topology::Settings::default(),

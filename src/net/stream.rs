@@ -1,5 +1,6 @@
 //! One connection, of whichever kind.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
@@ -42,6 +43,12 @@ impl Stream {
     /// always for TLS.
     pub fn write_now(&self, bytes: &[u8]) -> Option<usize> {
         (!matches!(self, Self::Tls(_))).then(|| self.socket().send(bytes).ok())?
+    }
+
+    /// A number that is the same for connections to one address.
+    pub fn peer_id(&self) -> u64 {
+        let address = self.socket().peer_addr().ok().and_then(|address| address.as_socket());
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(address)
     }
 
     fn socket(&self) -> SockRef<'_> {

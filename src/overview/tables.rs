@@ -244,6 +244,8 @@ impl<'a> Tables<'a> {
                 Handling::Refused => "refused",
                 Handling::Scanned => "scanned",
                 Handling::Unlinked => "unlinked",
+                Handling::Cached => "cached",
+                Handling::Coalesced => "coalesced",
             }
             .to_owned(),
             latency_microseconds: heavy.latency().map(|latency| latency.as_micros() as u64),

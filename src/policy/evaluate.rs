@@ -37,10 +37,10 @@ impl<'a> Outcome<'a> {
 pub struct Policy {
     chunks: Vec<RuleChunk>,
     coverage: CommandMap<Coverage>,
-    element_limits: Vec<u64>,
     uses_sizes: bool,
-    /// The id and the action of each rule that is enforced and has not expired.
-    enforced: Vec<(u64, Action)>,
+    uses_cache: bool,
+    uses_leases: bool,
+    expires_mset: bool,
     shared: Arc<SharedState>,
     /// When the next rule expires.
     pub(super) next_expiry: Option<Moment>,
@@ -81,19 +81,18 @@ impl Policy {
             rules: definitions.iter().map(rule).collect(),
         };
         let active = || definitions.iter().filter(|rule| !rule.has_expired(now));
-        let mut element_limits: Vec<_> = active().filter_map(|rule| rule.elements_over).collect();
-        element_limits.sort_unstable();
-        element_limits.dedup();
         let chunks: Vec<_> = definitions.chunks(CHUNK_LEN).map(chunk).collect();
-        let enforced = (chunks.iter().flat_map(|chunk| &chunk.rules))
-            .filter(|rule| !rule.definition.dry_run && !rule.definition.has_expired(now))
-            .map(|rule| (rule.id(), rule.definition.action));
+        let enforced = || active().filter(|rule| !rule.dry_run);
+        let mset = Command::named("mset");
+        let covers_mset =
+            |rule: &Definition| mset.is_some_and(|mset| rule.conditions.commands.has(mset));
         Self {
-            enforced: enforced.collect(),
+            uses_cache: enforced().any(|rule| rule.action == Action::Cache),
+            uses_leases: enforced().any(|rule| rule.action == Action::Lease),
+            expires_mset: enforced().any(|rule| rule.action.edits_ttl() && covers_mset(rule)),
             chunks,
             shared: Arc::clone(shared),
             coverage: CommandMap::new(|command| Coverage::new(command, definitions, now)),
-            element_limits,
             uses_sizes: active().any(Definition::uses_sizes),
             next_expiry: active().filter_map(Definition::expires).min(),
             hash,
@@ -104,10 +103,21 @@ impl Policy {
         self.chunks.iter().flat_map(|chunk| &chunk.rules).map(Arc::as_ref)
     }
 
-    /// The [`Rule::id`] of each enforced rule with this action. Whatever is kept for another id,
-    /// such as a cached reply, belongs to a rule that has been changed or removed, or has expired.
-    pub fn enforced_ids(&self, action: Action) -> impl Iterator<Item = u64> {
-        self.enforced.iter().filter(move |(_, own)| *own == action).map(|(id, _)| *id)
+    /// Whether a `cache` rule is enforced. Constant time.
+    #[inline]
+    pub fn uses_cache(&self) -> bool {
+        self.uses_cache
+    }
+
+    /// Whether a `cache` or a `lease` rule is enforced, which must hear of every write. Constant time.
+    #[inline]
+    pub fn follows_writes(&self) -> bool {
+        self.uses_cache || self.uses_leases
+    }
+
+    /// Whether an enforced `ttl` rule can give TTLs to the keys of an MSET. Constant time.
+    pub fn expires_mset(&self) -> bool {
+        self.expires_mset
     }
 
     /// Whether [`Policy::evaluate`] must see requests with this command. Constant time.
@@ -144,11 +154,6 @@ impl Policy {
     #[inline]
     pub fn element_limits_for(&self, command: Command) -> &[u64] {
         &self.coverage[command].element_limits
-    }
-
-    /// Every `elements_over` of the policy, dry runs included, sorted.
-    pub fn element_limits(&self) -> &[u64] {
-        &self.element_limits
     }
 
     /// Whether any rule, dry runs included, has `elements_over` or is a `scan`.

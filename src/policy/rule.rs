@@ -92,11 +92,6 @@ impl Rule {
         &self.definition.name
     }
 
-    /// It changes when a reload changes which requests the rule caches or holds, or for how long.
-    pub fn id(&self) -> u64 {
-        self.id
-    }
-
     /// For `cache`: the longest that a reply may be served from memory.
     pub fn max_age(&self) -> Duration {
         self.definition.max_age

@@ -4,7 +4,7 @@
 //! when the reply says that it was accepted.
 
 use super::effect::CommandEffect;
-use crate::resp::Request;
+use crate::resp::{Pipeline, Request};
 
 /// Holds passwords, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -15,6 +15,12 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// Appends the AUTH that repeats this login.
+    pub fn write_auth(&self, out: &mut Pipeline) {
+        let args = [Some(&b"AUTH"[..]), self.user.as_deref(), Some(&self.password)];
+        out.push(&Vec::from_iter(args.into_iter().flatten()));
+    }
+
     pub fn user(&self) -> &[u8] {
         self.user.as_deref().unwrap_or(b"default")
     }

@@ -40,6 +40,8 @@ pub enum CommandEffect {
     Watch,
     Unwatch,
     Tracking,
+    /// READONLY, which lets a cluster's replica answer reads, and READWRITE, which ends that.
+    ReadOnly(bool),
     Reset,
     Select,
     Auth,
@@ -102,6 +104,12 @@ impl CommandFlags {
         self.effect == CommandEffect::Plain && !self.is_unlisted
     }
 
+    /// The effect of the command, whatever its arguments are.
+    #[inline]
+    pub fn usual_effect(self) -> CommandEffect {
+        self.effect
+    }
+
     /// The effect of this request. XREAD, for example, blocks only if it has the option BLOCK.
     #[inline]
     pub fn effect(self, command: Command, request: &Request) -> CommandEffect {
@@ -138,6 +146,8 @@ fn effect(command: Command) -> CommandEffect {
         "watch" => CommandEffect::Watch,
         "unwatch" => CommandEffect::Unwatch,
         "client|tracking" => CommandEffect::Tracking,
+        "readonly" => CommandEffect::ReadOnly(true),
+        "readwrite" => CommandEffect::ReadOnly(false),
         "reset" => CommandEffect::Reset,
         "select" => CommandEffect::Select,
         "auth" => CommandEffect::Auth,

@@ -47,7 +47,14 @@ impl Outbox {
         self.tail.extend_from_slice(bytes);
     }
 
+    /// Copies a few bytes, so that they are written together with others, and shares many.
+    #[inline]
+    pub fn push_shared(&mut self, bytes: &Bytes) {
+        if bytes.len() <= CHUNK / 8 { self.push(bytes) } else { self.push_uncopied(bytes.clone()) }
+    }
+
     /// The place to append to.
+    #[inline]
     pub fn writer(&mut self) -> &mut BytesMut {
         &mut self.tail
     }
@@ -117,6 +124,7 @@ impl<'i> Splice<'i> {
     }
 
     /// Leaves the next `len` bytes out. Whatever is pushed to `out` next takes their place.
+    #[inline]
     pub fn cut(&mut self, len: usize, out: &mut Outbox) {
         out.push(self.passed());
         self.at += len;

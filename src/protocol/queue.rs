@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use super::change::StateChange;
 use super::effect::CommandEffect;
 use crate::clock::Moment;
@@ -69,6 +71,8 @@ pub enum Entry<C, P> {
     Counted { replies: u64, sent_at: Moment },
     /// A request of the proxy's own, whose reply the client must never see.
     Proxy { purpose: P, sent_at: Moment },
+    /// A reply that the proxy has for the client already. It only waits for those before it.
+    Local(Bytes),
     /// The client's CLIENT REPLY OFF or SKIP, which has a reply only if Redis refuses it.
     Silence,
     /// From here on, replies cannot be matched to requests.
@@ -144,6 +148,7 @@ impl Expected {
 pub(super) struct InFlightQueue<C, P> {
     entries: VecDeque<Entry<C, P>>,
     heap_bytes: usize,
+    local_bytes: usize,
     /// How many replies have been expected, and how many have come, since the start.
     sent: u64,
     received: u64,
@@ -151,7 +156,7 @@ pub(super) struct InFlightQueue<C, P> {
 
 impl<C, P> Default for InFlightQueue<C, P> {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), heap_bytes: 0, sent: 0, received: 0 }
+        Self { entries: VecDeque::new(), heap_bytes: 0, local_bytes: 0, sent: 0, received: 0 }
     }
 }
 
@@ -170,6 +175,10 @@ impl<C, P> InFlightQueue<C, P> {
 
     pub fn is_full(&self) -> bool {
         self.entries.len() >= FULL_ENTRIES
+    }
+
+    pub fn has_room_for(&self, entries: usize) -> bool {
+        self.entries.len() + entries <= FULL_ENTRIES && self.heap_bytes < MAX_DETAIL_BYTES / 2
     }
 
     pub fn is_overflowing(&self) -> bool {
@@ -226,6 +235,15 @@ impl<C, P> InFlightQueue<C, P> {
         self.entries.push_back(Entry::Proxy { purpose, sent_at });
     }
 
+    pub fn push_local(&mut self, reply: Bytes) {
+        self.local_bytes += reply.len();
+        self.entries.push_back(Entry::Local(reply));
+    }
+
+    pub fn local_bytes(&self) -> usize {
+        self.local_bytes
+    }
+
     /// Returns whether that took a new entry.
     pub fn push_silence(&mut self) -> bool {
         let is_new = !matches!(self.entries.back(), Some(Entry::Silence));
@@ -249,9 +267,14 @@ impl<C, P> InFlightQueue<C, P> {
             return Some(Entry::Counted { replies: 1, sent_at: *sent_at });
         }
         let entry = self.entries.pop_front()?;
-        self.received += u64::from(!matches!(entry, Entry::Silence | Entry::Opaque(_)));
-        if let Entry::Client(sent) = &entry {
-            self.heap_bytes -= sent.expected.heap_bytes();
+        match &entry {
+            Entry::Client(sent) => {
+                self.heap_bytes -= sent.expected.heap_bytes();
+                self.received += 1;
+            }
+            Entry::Counted { .. } | Entry::Proxy { .. } => self.received += 1,
+            Entry::Local(reply) => self.local_bytes -= reply.len(),
+            Entry::Silence | Entry::Opaque(_) => {}
         }
         debug_assert!(!self.entries.is_empty() || (self.in_flight(), self.heap_bytes) == (0, 0));
         Some(entry)

@@ -18,6 +18,8 @@ pub enum ReadMode {
     Pass,
     /// Pass it on, but end an array at its header, so that its items are read as replies.
     Open,
+    /// The same, but take the header out of the output, so that the caller can write another.
+    OpenWithoutHeader,
     /// Hold it until it is whole. If it outgrows this size, pass it on after all.
     Hold(usize),
     /// Take it out of the output, and keep at most this much of its start.
@@ -50,9 +52,13 @@ impl ReplyReader {
         self.scanner.is_between_replies()
     }
 
-    /// Whether the reply that was read last is being taken out of the output.
-    pub fn is_capturing(&self) -> bool {
-        matches!(self.mode, ReadMode::Capture(_))
+    /// How the current reply, or the one that has just ended, is read.
+    pub fn mode(&self) -> ReadMode {
+        self.mode
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.kept.capacity()
     }
 
     /// How many bytes have been taken out of the output since the start.
@@ -73,10 +79,14 @@ impl ReplyReader {
         input: &mut Splice,
         out: &mut Outbox,
     ) -> Result<Option<Frame>, Malformed> {
-        let (used, end) = self.scanner.scan(input.rest(), self.mode == ReadMode::Open)?;
+        let (used, end) = self.scanner.scan(
+            input.rest(),
+            matches!(self.mode, ReadMode::Open | ReadMode::OpenWithoutHeader),
+        )?;
         let piece = &input.rest()[..used];
         match self.mode {
             ReadMode::Pass | ReadMode::Open => input.pass(used),
+            ReadMode::OpenWithoutHeader => input.cut(used, out),
             ReadMode::Capture(limit) => {
                 input.cut(used, out);
                 self.captured += used as u64;
@@ -98,7 +108,7 @@ impl ReplyReader {
         }
         Ok(end.map(|shape| {
             let is_held = matches!(self.mode, ReadMode::Hold(_)) && !self.is_released;
-            let is_kept = !matches!(self.mode, ReadMode::Pass | ReadMode::Open);
+            let is_kept = matches!(self.mode, ReadMode::Hold(_) | ReadMode::Capture(_));
             let bytes = if is_kept { std::mem::take(&mut self.kept) } else { Vec::new() };
             Frame { shape, bytes, is_held }
         }))

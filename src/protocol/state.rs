@@ -51,6 +51,7 @@ pub struct ConnectionState {
     pub queued: UnknownIdentity,
     pub watching: bool,
     pub tracking: bool,
+    pub is_read_only: bool,
     pub subscriptions: Subscriptions,
     /// Whether this login has had a MULTI accepted.
     pub may_multi: bool,
@@ -69,6 +70,7 @@ impl ConnectionState {
             queued: UnknownIdentity::default(),
             watching: false,
             tracking: false,
+            is_read_only: false,
             subscriptions: Subscriptions::default(),
             may_multi: false,
         }
@@ -87,6 +89,7 @@ impl ConnectionState {
             CommandEffect::Exec | CommandEffect::Discard => self.end_transaction(),
             CommandEffect::Watch => self.watching = true,
             CommandEffect::Unwatch => self.watching = false,
+            CommandEffect::ReadOnly(is_on) => self.is_read_only = is_on,
             CommandEffect::Reset => return self.reset(),
             CommandEffect::Quit => return,
             _ => match change {

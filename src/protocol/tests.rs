@@ -27,7 +27,7 @@ fn receive(tracker: &mut Named, replies: &str) -> Vec<&'static str> {
     let (mut reader, mut owners) = (ReplyReader::default(), Vec::new());
     while let Some(&first) = input.rest().first() {
         reader.begin(match tracker.next_reply(first).unwrap() {
-            NextReply::Array => ReadMode::Open,
+            NextReply::Array { .. } => ReadMode::Open,
             NextReply::Client { needs_bytes: false, .. } => ReadMode::Pass,
             NextReply::Client { .. } | NextReply::PubSub | NextReply::Proxy(_) => {
                 ReadMode::Hold(999)

@@ -8,6 +8,8 @@
 //! call [`Tracker::next_reply`] at its first byte, [`Tracker::receive`] at its end, and then
 //! [`Tracker::take_settled`] until that gives `None`.
 
+use bytes::Bytes;
+
 use super::change::StateChange;
 use super::effect::CommandEffect;
 use super::pending::{Answer, PendingState, ReplyMode};
@@ -40,7 +42,10 @@ pub enum NextReply<'a, C, P> {
         needs_bytes: bool,
     },
     /// The client's array from EXEC or MGET. Its items are to be read as replies of their own.
-    Array,
+    /// `own_items` of them answer requests that the proxy has added to the client's transaction.
+    Array {
+        own_items: u64,
+    },
     Proxy(&'a P),
 }
 
@@ -91,6 +96,7 @@ pub struct Tracker<C, P> {
     queue: InFlightQueue<C, P>,
     /// The requests queued since MULTI.
     transaction: InFlightQueue<C, P>,
+    own_in_transaction: u64,
     /// The header of the EXEC reply whose items are coming.
     exec: Option<Shape>,
     /// The same for MGET, with the number of items to come.
@@ -108,6 +114,7 @@ impl<C, P> Tracker<C, P> {
             tracking: ReplyTracking::Matched,
             queue: InFlightQueue::default(),
             transaction: InFlightQueue::default(),
+            own_in_transaction: 0,
             exec: None,
             values: None,
             confirmed_bytes: 0,
@@ -139,8 +146,23 @@ impl<C, P> Tracker<C, P> {
         self.queue.is_full()
     }
 
+    /// Whether this many more requests are sure to have their replies matched.
+    pub fn has_room_for(&self, requests: usize) -> bool {
+        self.queue.has_room_for(requests) && self.transaction.has_room_for(requests)
+    }
+
     pub fn allocated(&self) -> usize {
         self.queue.allocated() + self.transaction.allocated()
+    }
+
+    /// How many of the requests queued since MULTI are the proxy's own.
+    pub fn own_in_transaction(&self) -> u64 {
+        self.own_in_transaction
+    }
+
+    /// The size of the replies that wait in the queue for those before them.
+    pub fn local_bytes(&self) -> usize {
+        self.queue.local_bytes()
     }
 
     /// Whether the reply to the next request will be matched to it.
@@ -193,7 +215,7 @@ impl<C, P> Tracker<C, P> {
             Entry::Client(sent) if sent.expected.effect.blocks() => None,
             Entry::Client(sent) => Some((sent.sent_at, Some(&sent.call))),
             Entry::Counted { sent_at, .. } | Entry::Proxy { sent_at, .. } => Some((*sent_at, None)),
-            Entry::Silence | Entry::Opaque(_) => None,
+            Entry::Local(_) | Entry::Silence | Entry::Opaque(_) => None,
         }
     }
 
@@ -232,6 +254,18 @@ impl<C, P> Tracker<C, P> {
             && self.pending.state_changes > 0
             && self.state.may_multi
             && self.pending.identity_changes == 0
+    }
+
+    /// Whether a command of the proxy's own would be queued in the client's transaction, supposing
+    /// that the user may run MULTI.
+    pub fn can_inject_into_transaction(&self) -> bool {
+        let pending = &self.pending;
+        let is_open =
+            if pending.state_changes == 0 { self.state.in_multi } else { pending.opens_multi };
+        is_open
+            && pending.silences == 0
+            && self.accepts_plain_requests()
+            && self.unknown_identity() == UnknownIdentity::default()
     }
 
     /// Whether a command of the proxy's own would run at once, get a reply of its own, and not use
@@ -321,6 +355,12 @@ impl<C, P> Tracker<C, P> {
         self.queue.push_proxy(purpose, now);
     }
 
+    /// Queues a reply for the client behind those in flight. [`Tracker::take_local`] gives it back.
+    pub fn push_local(&mut self, reply: Bytes) {
+        debug_assert!(self.in_flight() > 0 && self.can_inject_command());
+        self.queue.push_local(reply);
+    }
+
     /// In a transaction, the start of EXEC's reply counts as an unwritten one.
     fn has_unwritten_replies(&self) -> bool {
         let state = &self.state;
@@ -361,7 +401,8 @@ impl<C, P> Tracker<C, P> {
         Ok(match queue.front().ok_or(OpaqueReason::UnexpectedReply)? {
             Entry::Client(Sent { expected, call, .. }) => match expected.effect {
                 _ if is_error => NextReply::Client { call: Some(call), needs_bytes: true },
-                ValuePerKey | Exec => NextReply::Array,
+                ValuePerKey => NextReply::Array { own_items: 0 },
+                Exec => NextReply::Array { own_items: self.own_in_transaction },
                 Takeover => return Err(OpaqueReason::Takeover),
                 effect => NextReply::Client {
                     call: Some(call),
@@ -373,8 +414,16 @@ impl<C, P> Tracker<C, P> {
                 NextReply::Client { call: None, needs_bytes: is_error }
             }
             Entry::Proxy { purpose, .. } => NextReply::Proxy(purpose),
+            Entry::Local(_) => return Err(OpaqueReason::UnexpectedReply),
             Entry::Opaque(reason) => return Err(*reason),
         })
+    }
+
+    /// The reply at the front of the queue, if the proxy has it already. Call this after each reply.
+    #[inline]
+    pub fn take_local(&mut self) -> Option<Bytes> {
+        matches!(self.queue.front(), Some(Entry::Local(_))).then_some(())?;
+        if let Entry::Local(reply) = self.queue.pop()? { Some(reply) } else { None }
     }
 
     /// Takes the front entry if it is a plain request's, for a reply that is known to be no error.
@@ -469,16 +518,21 @@ impl<C, P> Tracker<C, P> {
         }
         if !self.is_inside_array() && (is_opaque || !self.state.in_multi) {
             while let Some(entry) = self.transaction.pop() {
-                if let Entry::Client(Sent { call, .. }) = entry {
-                    return Some(Settled::Queued { call, aborted: !is_opaque });
+                match entry {
+                    Entry::Client(Sent { call, .. }) => {
+                        return Some(Settled::Queued { call, aborted: !is_opaque });
+                    }
+                    Entry::Proxy { .. } if is_opaque => return Some(Settled::UnansweredProxy),
+                    _ => {}
                 }
             }
+            self.own_in_transaction = 0;
             self.transaction.shrink();
         }
         while is_opaque && let Some(entry) = self.queue.pop() {
             match entry {
                 Entry::Client(sent) => return Some(Settled::Unanswered(sent.call)),
-                Entry::Proxy { .. } => return Some(Settled::UnansweredProxy),
+                Entry::Proxy { .. } | Entry::Local(_) => return Some(Settled::UnansweredProxy),
                 Entry::Counted { .. } | Entry::Silence | Entry::Opaque(_) => {}
             }
         }
@@ -568,13 +622,19 @@ impl<C, P> Tracker<C, P> {
                 self.transaction.push_counted(sent_at);
             }
             Some(Entry::Counted { .. }) => {}
+            Some(Entry::Proxy { purpose, sent_at }) if is_queued => {
+                self.transaction.push_proxy(purpose, sent_at);
+                self.own_in_transaction += 1;
+            }
             Some(Entry::Proxy { purpose, sent_at }) => {
                 let is_demanded = code == Some(b"NOAUTH");
                 self.state.login = if is_demanded { Login::Demanded } else { Login::Accepted };
                 return Received::Proxy { purpose, sent_at };
             }
             Some(Entry::Opaque(reason)) => self.go_opaque(reason),
-            Some(Entry::Silence) | None => self.go_opaque(OpaqueReason::UnexpectedReply),
+            Some(Entry::Local(_) | Entry::Silence) | None => {
+                self.go_opaque(OpaqueReason::UnexpectedReply)
+            }
         }
         Received::Other
     }

@@ -9,12 +9,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use tokio::task::spawn_local;
+
 use super::load::UpstreamLoad;
 use super::node::Node;
 use super::shared_connection::{Member, SharingClient};
 use super::shared_pool::SharedPool;
 use super::socket::Socket;
 use super::timer::Timer;
+use super::tracking_connection;
 use super::upstream::Upstream;
 use super::worker_context::WorkerContext;
 use crate::clock::Moment;
@@ -33,9 +36,6 @@ const UNREAD_ALLOWANCE: usize = 256 << 10;
 const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
 /// A client that the pool has not admitted asks again after this long.
 const ADMISSION_INTERVAL: Duration = Duration::from_secs(1);
-/// A client that has closed its side is given up after Redis has been silent for this long. A Redis
-/// that hangs would never close the connection.
-const ABANDONED_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the connection's task must do next.
 pub(super) enum Event {
@@ -130,6 +130,7 @@ impl Connection {
     /// Takes a connection of its own, or ends for want of one.
     pub fn attach(&mut self, upstream: Option<Upstream>) {
         let Some(upstream) = upstream else { return self.finish() };
+        self.session.set_server(upstream.server);
         (self.route, self.connected_at) = (Route::Own(upstream), Moment::now());
         self.session.use_own_connection(self.connected_at);
     }
@@ -162,7 +163,7 @@ impl Connection {
             self.write_to_upstream(cx, &[]);
             if self.session.is_waiting() {
                 let unread = self.session.to_client.len();
-                worker.batch(self.node.id, |ctx| self.session.resume(ctx));
+                self.resume();
                 self.write_to_upstream(cx, &[]);
                 // The next request may be waiting for a reply of keyweir's own to be written.
                 if self.session.to_client.len() > unread {
@@ -183,7 +184,7 @@ impl Connection {
     }
 
     /// Says what it is waiting for, and gives up if its client has left and Redis stays silent.
-    pub fn sample(&mut self, now: Moment) -> UpstreamLoad {
+    pub fn sample(&mut self, now: Moment, abandoned_timeout: Duration) -> UpstreamLoad {
         if self.is_finished {
             return UpstreamLoad::default();
         }
@@ -214,13 +215,36 @@ impl Connection {
             self.closed_at = Some(now);
         }
         let quiet_since = self.unsent_since.map_or(heard_at, |(since, _)| since.max(heard_at));
-        if self.closed_at.is_some_and(|at| now.since(at.max(quiet_since)) >= ABANDONED_TIMEOUT) {
+        if self.closed_at.is_some_and(|at| now.since(at.max(quiet_since)) >= abandoned_timeout) {
             // Replies that are due on a shared connection must still be read through this session.
             self.is_abandoned = matches!(self.route, Route::Shared(_));
             if self.is_abandoned { self.evict() } else { self.finish() }
         }
         let oldest = waiting_since.map(|since| (since.max(heard_at), Arc::clone(&self.node)));
-        UpstreamLoad { in_flight, oldest }
+        UpstreamLoad { in_flight, oldest, closed_clients: self.closed_at.is_some().into() }
+    }
+
+    fn resume(&mut self) {
+        // While reading is paused, the end of the client's input cannot be seen by reading.
+        let is_paused = self.session.client_read_size() == 0 && self.closed_at.is_none();
+        if is_paused && self.client.as_ref().is_some_and(Socket::is_closed_by_peer) {
+            self.session.on_client_closing();
+        }
+        // The session may have written a byte to find out whether the client is still there.
+        if self.closed_at.is_some() && self.client.as_ref().is_some_and(Socket::has_failed) {
+            self.lose_client();
+        }
+        self.worker.batch(self.node.id, |ctx| self.session.resume(ctx));
+        self.open_tracking_connection();
+    }
+
+    /// Starts the tracking connection that the session's last read has asked the cache for, if any.
+    #[inline]
+    fn open_tracking_connection(&self) {
+        if let Some((scope, handshake)) = self.worker.reads.borrow_mut().take_unopened() {
+            let (worker, node) = (Rc::clone(&self.worker), Arc::clone(&self.node));
+            spawn_local(tracking_connection::run(worker, node, scope, handshake));
+        }
     }
 
     #[inline]
@@ -233,11 +257,15 @@ impl Connection {
                 return Read::Nothing;
             }
             Poll::Ready(Err(_)) => self.lose_client(),
-            Poll::Ready(Ok([])) => self.on_client_closed(cx),
+            Poll::Ready(Ok([])) => {
+                self.closed_at.get_or_insert_with(Moment::now);
+                self.worker.batch(self.node.id, |ctx| self.session.on_client_closed(ctx));
+            }
             Poll::Ready(Ok(input)) => {
                 let passed =
                     self.worker.batch(self.node.id, |ctx| self.session.on_client(input, ctx));
                 self.write_to_upstream(cx, passed);
+                self.open_tracking_connection();
                 if input.len() == size && size < buffer.len() {
                     return Read::Limited;
                 }
@@ -313,6 +341,12 @@ impl Connection {
             Route::Shared(member) if member.takes_requests(self.connected_at) => {
                 member.send(session.sent(), &mut session.to_upstream, more);
             }
+            // The requests of a client that has left must not wait until a slow reader has caught up.
+            Route::Shared(member)
+                if member.sent() > session.received() && self.closed_at.is_some() =>
+            {
+                member.send(session.sent(), &mut session.to_upstream, more);
+            }
             // Requests sent over another connection could overtake those in flight on this one.
             Route::Shared(member) if member.sent() > session.received() => {
                 session.to_upstream.push(more)
@@ -328,19 +362,6 @@ impl Connection {
         self.route = Route::None;
         let connection = self.pool.get(&self.node, self.session.pool_key(), not_before);
         self.route = Route::Shared(Member::new(&connection, &self.this));
-    }
-
-    /// The session may write a byte to the client now, to find out whether it is still there.
-    fn on_client_closed(&mut self, cx: &mut Context) {
-        self.closed_at.get_or_insert_with(Moment::now);
-        let is_all_written = self.session.to_client.is_empty();
-        self.worker.batch(self.node.id, |ctx| self.session.on_client_closed(ctx));
-        if is_all_written && !self.session.to_client.is_empty() {
-            self.write_to_client(cx, &[]);
-            if self.client.as_ref().is_some_and(Socket::has_failed) {
-                self.lose_client();
-            }
-        }
     }
 
     fn lose_client(&mut self) {
@@ -416,6 +437,9 @@ impl SharingClient for Connection {
         last: u64,
         ctx: &mut BatchContext,
     ) -> Option<(usize, bool)> {
+        if let Route::Shared(member) = &self.route {
+            self.session.set_server(member.server());
+        }
         let (used, passed) = self.session.on_shared_upstream(input, last, ctx);
         if self.is_finished || self.session.is_opaque() {
             return None;

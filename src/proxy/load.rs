@@ -11,11 +11,14 @@ pub(super) struct UpstreamLoad {
     pub in_flight: u64,
     /// Since when a server has left a connection without an answer that it owes promptly.
     pub oldest: Option<(Moment, Arc<Node>)>,
+    /// The connections whose clients have closed their side.
+    pub closed_clients: u64,
 }
 
 impl UpstreamLoad {
     pub fn add(&mut self, other: Self) {
         self.in_flight += other.in_flight;
+        self.closed_clients += other.closed_clients;
         self.oldest = self.oldest.take().into_iter().chain(other.oldest).min_by_key(|(at, _)| *at);
     }
 }

@@ -15,6 +15,7 @@ mod shared_pool;
 mod slow_reader;
 mod socket;
 mod timer;
+mod tracking_connection;
 mod upstream;
 mod watchdog;
 mod worker;

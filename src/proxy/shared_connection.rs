@@ -85,6 +85,7 @@ pub(super) struct SharedConnection<C> {
     state: Cell<State>,
     /// When Redis last sent something, or would have been read but for a slow client.
     heard_at: Cell<Moment>,
+    server: Cell<u64>,
     waker: Cell<Option<Waker>>,
 }
 
@@ -104,6 +105,7 @@ impl<C: SharingClient> SharedConnection<C> {
             members: RefCell::default(),
             state: Cell::new(State::Open),
             heard_at: Cell::default(),
+            server: Cell::default(),
             waker: Cell::default(),
         });
         let task = Task {
@@ -178,6 +180,12 @@ impl<C: SharingClient> Member<C> {
     /// The session's last request that went over this connection.
     pub fn sent(&self) -> u64 {
         self.sent
+    }
+
+    /// Identifies the address that the connection leads to, once it is open.
+    #[inline]
+    pub fn server(&self) -> u64 {
+        self.connection.server.get()
     }
 
     pub fn heard_at(&self) -> Moment {
@@ -264,6 +272,7 @@ impl<C: SharingClient> Task<C> {
 
     fn poll(&mut self, cx: &mut Context, upstream: &mut Upstream) -> Poll<Pause> {
         self.connection.waker.set(Some(cx.waker().clone()));
+        self.connection.server.set(upstream.server);
         let worker = Rc::clone(&self.worker);
         let buffer = &mut worker.buffer.borrow_mut()[..];
         for _ in 0..MAX_READS {

@@ -10,9 +10,11 @@ use std::time::Duration;
 use crate::clock::Moment;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
-const SHORT_READ_TIMEOUT: Duration = Duration::from_millis(200);
+const SHORT_READ_TIMEOUT: Duration = Duration::from_millis(100);
+/// TCP opens its window in steps, so a client that is known to read slowly can seem silent for long.
+const READING_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the client's progress is looked at.
-pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// Socket buffers take some bytes even if the client reads none, so it must make progress this many
 /// times to count as reading.
 const READING_AFTER: u8 = 3;
@@ -37,9 +39,12 @@ impl SlowReaderWatch {
         if written != last.written {
             *last = Progress { at: now, written, times: last.times.saturating_add(1) };
         }
-        let is_suspect = self.has_closed_one && last.times < READING_AFTER;
-        let has_stalled =
-            now.since(last.at) >= if is_suspect { SHORT_READ_TIMEOUT } else { READ_TIMEOUT };
+        let timeout = match (last.times >= READING_AFTER, self.has_closed_one) {
+            (true, _) => READING_TIMEOUT,
+            (false, false) => READ_TIMEOUT,
+            (false, true) => SHORT_READ_TIMEOUT,
+        };
+        let has_stalled = now.since(last.at) >= timeout;
         self.has_closed_one |= has_stalled;
         has_stalled
     }
@@ -74,6 +79,6 @@ mod tests {
             }
             watch.next_client();
         }
-        assert_eq!(millis, 2000 + 7 * 200);
+        assert_eq!(millis, 2000 + 7 * 100);
     }
 }

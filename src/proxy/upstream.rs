@@ -3,20 +3,21 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tracing::warn;
 
 use super::LOG_RATE;
 use super::node::Node;
 use super::socket::Socket;
 use crate::clock::Moment;
-use crate::net::Stream;
 use crate::rate::Bucket;
-use crate::resp::{Pipeline, ReplyScanner};
+use crate::redis_client::RedisClient;
+use crate::resp::Pipeline;
 use crate::stats::Health;
 
 pub(super) struct Upstream {
     pub socket: Socket,
+    /// Identifies the address that it leads to.
+    pub server: u64,
     health: Arc<Health>,
 }
 
@@ -28,10 +29,12 @@ impl Upstream {
     /// Nothing follows a handshake until it is accepted, because it would run as another user.
     pub async fn open(node: &Node, health: &Arc<Health>, handshakes: &[Pipeline]) -> Option<Self> {
         for handshake in handshakes {
-            let mut stream = node.connect().await.ok()?;
-            if handshake.count() == 0 || shake_hands(&mut stream, handshake).await? {
+            let mut client = RedisClient::new(node.connect().await.ok()?);
+            if client.is_accepted(handshake).await.ok()? {
+                let stream = client.into_stream()?;
+                let (server, socket) = (stream.peer_id(), Socket::new(stream));
                 health.upstream_connections.fetch_add(1, Relaxed);
-                return Some(Self { socket: Socket::new(stream), health: Arc::clone(health) });
+                return Some(Self { socket, server, health: Arc::clone(health) });
             }
         }
         static REFUSAL_LOG: LazyLock<Bucket> = LazyLock::new(Bucket::default);
@@ -46,24 +49,4 @@ impl Drop for Upstream {
     fn drop(&mut self) {
         self.health.upstream_connections.fetch_sub(1, Relaxed);
     }
-}
-
-/// Whether Redis accepted every request. `None` if the connection failed.
-async fn shake_hands(stream: &mut Stream, handshake: &Pipeline) -> Option<bool> {
-    stream.write_all(handshake.bytes()).await.ok()?;
-    stream.flush().await.ok()?;
-    let (mut scanner, mut due, mut buffer) = (ReplyScanner::default(), handshake.count(), [0; 512]);
-    while due > 0 {
-        let len = stream.read(&mut buffer).await.ok().filter(|&len| len > 0)?;
-        let mut input = &buffer[..len];
-        while !input.is_empty() {
-            let (used, end) = scanner.scan(input, false).ok()?;
-            if end.is_some_and(|shape| shape.is_error()) {
-                return Some(false);
-            }
-            due = due.checked_sub(usize::from(end.is_some()))?;
-            input = &input[used..];
-        }
-    }
-    Some(true)
 }

@@ -102,7 +102,6 @@ mod tests {
 
     use super::*;
     use crate::net::Acceptor;
-    use crate::rewrite::ScanLimits;
     use crate::session::Shared;
     use crate::stats::Stats;
 
@@ -110,7 +109,7 @@ mod tests {
     fn a_worker_is_stuck_for_as_long_as_it_does_not_answer() {
         let (health, stats) = (Arc::<Health>::default(), Arc::new(Mutex::new(Stats::default())));
         let shared =
-            Shared::new(Arc::default(), Arc::default(), health.clone(), ScanLimits::default());
+            Shared::new(Arc::default(), Arc::default(), health.clone(), Default::default());
         let acceptor =
             Acceptor { tls: None, handshake_timeout: Duration::MAX, keepalive: Duration::MAX };
         let workers = Workers::start(&Arc::new(shared), [stats.clone()], false, &acceptor).unwrap();

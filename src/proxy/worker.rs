@@ -5,7 +5,9 @@ use std::future::poll_fn;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
+use std::time::Duration;
 
 use ahash::HashMap;
 use tokio::task::yield_now;
@@ -17,8 +19,16 @@ use super::shared_pool::SharedPool;
 use super::upstream::Upstream;
 use super::worker_context::WorkerContext;
 use crate::client::Client;
+use crate::clock::Moment;
 use crate::net::Stream;
 use crate::session::Session;
+
+/// A client that has closed its side is given up once Redis has been silent for this long, because a
+/// Redis that hangs would never close the connection. The client may still be reading, so it gets
+/// the shorter time only when such connections pile up, as they do when clients time out.
+const ABANDONED_TIMEOUT: Duration = Duration::from_secs(60);
+const SHORT_ABANDONED_TIMEOUT: Duration = Duration::from_secs(10);
+const MANY_CLOSED: u64 = 3;
 
 /// Lives on one thread, inside a `LocalSet`.
 pub(super) struct Worker {
@@ -26,6 +36,7 @@ pub(super) struct Worker {
     pool: Rc<SharedPool<Connection>>,
     multiplex: bool,
     is_shutting_down: Cell<bool>,
+    has_many_closed: Cell<bool>,
     /// By each connection's address in memory.
     connections: RefCell<HashMap<usize, Rc<RefCell<Connection>>>>,
 }
@@ -39,6 +50,7 @@ impl Worker {
             pool,
             multiplex,
             is_shutting_down: Cell::new(false),
+            has_many_closed: Cell::new(false),
             connections: RefCell::default(),
         }
     }
@@ -50,7 +62,8 @@ impl Worker {
     pub async fn serve(&self, stream: Stream, address: Option<IpAddr>, node: Arc<Node>) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let client = Client { process: crate::process::look_up(&stream), ..Client::new(address) };
-        let session = Session::new(client, self.multiplex);
+        let mut session = Session::new(client, self.multiplex);
+        session.set_waker(waker.clone());
         let connection =
             Connection::new(session, stream, &node, (&self.context, &self.pool), waker);
         if self.is_shutting_down.get() {
@@ -58,7 +71,8 @@ impl Worker {
         }
         let id = Rc::as_ptr(&connection).addr();
         self.connections.borrow_mut().insert(id, Rc::clone(&connection));
-        let mut event = if self.multiplex { Event::Yield } else { Event::Connect };
+        // Even with `--multiplex` it connects at once, so that Redis can close a client that is silent.
+        let mut event = Event::Connect;
         loop {
             match event {
                 // Unlike waking itself, this lets the runtime look for other ready sockets first.
@@ -101,11 +115,18 @@ impl Worker {
     /// Does the periodic work of every connection, and says what they are waiting for.
     pub fn sample(&self) -> UpstreamLoad {
         self.pool.prune();
+        let (shared, reads) = (&self.context.shared, &self.context.reads);
+        reads.borrow_mut().follow_policy(&shared.policy.current(), Moment::now());
+        reads.borrow_mut().sweep(Moment::now());
+        shared.health.cache_bytes.store(shared.cache.memory.used() as u64, Relaxed);
         // A batch takes the lock that all traffic needs, so the watchdog notices if that is stuck.
         let (mut load, now) = (UpstreamLoad::default(), self.context.batch(0, |ctx| ctx.now));
+        let abandoned_timeout =
+            if self.has_many_closed.get() { SHORT_ABANDONED_TIMEOUT } else { ABANDONED_TIMEOUT };
         for connection in self.connections.borrow().values() {
-            load.add(connection.borrow_mut().sample(now));
+            load.add(connection.borrow_mut().sample(now, abandoned_timeout));
         }
+        self.has_many_closed.set(load.closed_clients >= MANY_CLOSED);
         load
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::cache::ReadCache;
 use crate::clock::Moment;
 use crate::session::{BatchContext, Shared};
 use crate::stats::Stats;
@@ -15,6 +16,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(super) struct WorkerContext {
     pub shared: Arc<Shared>,
     stats: Arc<Mutex<Stats>>,
+    pub reads: RefCell<ReadCache>,
     /// Every read lands here, so a connection needs no buffer of its own.
     pub buffer: RefCell<Box<[u8]>>,
     /// The bytes that are buffered for slow clients of shared connections, beyond an allowance each.
@@ -26,7 +28,8 @@ pub(super) struct WorkerContext {
 impl WorkerContext {
     pub fn new(shared: Arc<Shared>, stats: Arc<Mutex<Stats>>) -> Self {
         let buffer = RefCell::new(vec![0; BUFFER_BYTES].into());
-        Self { shared, stats, buffer, overflow: Cell::default(), slept_at: Cell::default() }
+        let reads = RefCell::new(ReadCache::new(Arc::clone(&shared.cache)));
+        Self { shared, stats, reads, buffer, overflow: Cell::default(), slept_at: Cell::default() }
     }
 
     /// Lends a session what it needs for one batch of bytes. The lock is not reentrant, so `act`
@@ -34,6 +37,13 @@ impl WorkerContext {
     #[inline]
     pub fn batch<T>(&self, node: u16, act: impl FnOnce(&mut BatchContext) -> T) -> T {
         let (policy, stats) = (&self.shared.policy.current(), &mut self.stats.lock());
-        act(&mut BatchContext { now: Moment::now(), node, shared: &self.shared, policy, stats })
+        act(&mut BatchContext {
+            now: Moment::now(),
+            node,
+            shared: &self.shared,
+            policy,
+            stats,
+            reads: &self.reads,
+        })
     }
 }

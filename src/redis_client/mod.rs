@@ -18,7 +18,7 @@ pub use redis_protocol::resp2::types::OwnedFrame as Frame;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::net::{Connector, Stream};
-use crate::resp::{ReplyScanner, Shape, write_request};
+use crate::resp::{Pipeline, ReplyScanner, Shape, write_request};
 use reply::{error_code, error_says};
 
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -125,6 +125,22 @@ impl RedisClient {
                 ));
             }
         }
+    }
+
+    /// Sends `requests`, and returns whether Redis has accepted all of them.
+    pub async fn is_accepted(&mut self, requests: &Pipeline) -> Result<bool> {
+        self.queue_encoded(requests.bytes(), requests.count());
+        for _ in 0..self.send().await? {
+            if self.read_frame().await?.0.is_error() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the connection back. `None` if Redis has sent bytes that nobody asked for.
+    pub fn into_stream(self) -> Option<Stream> {
+        self.input.is_empty().then_some(self.stream)
     }
 
     /// Sends the queued requests, and returns one reply for each.

@@ -22,6 +22,13 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// One request.
+    pub fn of<A: AsRef<[u8]>>(args: &[A]) -> Self {
+        let mut requests = Self::default();
+        requests.push(args);
+        requests
+    }
+
     pub fn push<A: AsRef<[u8]>>(&mut self, args: &[A]) {
         write_request(&mut self.bytes, args);
         self.count += 1;

@@ -79,6 +79,12 @@ impl<'a> Request<'a> {
         self.arg(index).is_some_and(|arg| super::is_option(arg, word))
     }
 
+    /// The bytes of a request that is seen whole, in the multibulk form.
+    #[inline]
+    pub fn wire(&self) -> &'a [u8] {
+        self.bytes.get(..self.wire_len).unwrap_or_default()
+    }
+
     /// The arguments that are at hand, the name included.
     pub fn args(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let request = *self;

@@ -24,10 +24,10 @@ pub use first_page::{FirstPage, FirstPageEnd};
 pub use limits::{ScanBudget, ScanLimits};
 pub use scan::{Scan, ScanSettings};
 pub use source::Source;
-pub use unlink::{UnlinkCheck, UnlinkVerdict, unlinking};
+pub use unlink::{Unlink, UnlinkCheck, UnlinkVerdict, unlinking};
 pub use wrapper::{Unwrapper, WrapperStep};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use crate::policy::Fallback;
 use crate::resp::{Shape, error_code};
@@ -40,6 +40,14 @@ pub const ABORT_TRANSACTION: [&str; 2] = ["EXEC", "keyweir-refused"];
 pub struct BuiltReply {
     pub chunks: Vec<Bytes>,
     pub shape: Shape,
+}
+
+impl BuiltReply {
+    /// Leaves out the first byte, which the client has had already.
+    pub fn skip_first_byte(&mut self, byte: u8) {
+        debug_assert_eq!(byte, self.shape.kind);
+        self.chunks.iter_mut().take(1).for_each(|header| header.advance(1));
+    }
 }
 
 /// Why an error that Redis gave to one of the proxy's own requests ends a rewrite.

@@ -1,6 +1,7 @@
 //! What a session puts on the tracker's queue: a [`Call`] for each of the client's requests, and a
 //! [`Purpose`] for each of its own.
 
+use crate::cache::Lead;
 use crate::command::{Collection, Command};
 use crate::rewrite::WrapperStep;
 use crate::stats::{Handling, Intent};
@@ -23,12 +24,16 @@ pub(super) struct Call {
     pub has_subject: bool,
     /// Its dry-run rules take the size from a probe, because its reply does not show it.
     pub is_probed: bool,
+    /// The cache has had its reply.
+    pub is_shared: bool,
+    /// It was streamed, and had more keys than were kept.
+    pub has_more_keys: bool,
     /// It has been counted without its reply, because too many requests were in flight.
     pub is_recorded: bool,
     pub reply_edit: Option<Box<ReplyEdit>>,
 }
 
-/// Why the client may get other bytes than Redis's reply.
+/// Why a reply must be held until it is whole.
 pub(super) enum ReplyEdit {
     /// Redis got a placeholder command, and this text replaces its error.
     Refusal(String),
@@ -36,6 +41,8 @@ pub(super) enum ReplyEdit {
     Listing(Listing),
     /// The request was wrapped in a transaction, and the reply is that of its EXEC.
     Unwrap,
+    /// The client gets the reply as it is, and the cache gets a copy.
+    Share(Lead),
 }
 
 impl ReplyEdit {
@@ -51,6 +58,8 @@ pub(super) enum Purpose {
     Probe(Box<Probe>),
     Exchange,
     Wrapper(WrapperStep),
+    /// A PEXPIRE that a `ttl` rule has added to the client's transaction.
+    Expire,
 }
 
 /// A question about a size.

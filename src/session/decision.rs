@@ -3,11 +3,14 @@
 //! A [`Decision`] may put the request off, with a wait or an exchange, and it is then decided again.
 //! Only an [`Action`] is final, so a wait can never reach the code that forwards.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::cache::{Lead, SharedReply};
+use crate::clock::Moment;
 use crate::command::Command;
-use crate::policy::{Rule, Stage};
-use crate::resp::{Pipeline, Request};
+use crate::policy::{Rule, Stage, TtlEdit};
+use crate::resp::{OwnedRequest, Pipeline, Request};
 use crate::rewrite::BuiltReply;
 use crate::stats::Handling;
 
@@ -37,6 +40,8 @@ pub(super) struct Wait {
     pub until: Until,
     /// Giving up the wait can only mean that a rewrite is missed, never that a refusal is.
     pub is_optional: bool,
+    /// The wait ends then in any case.
+    pub deadline: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +56,14 @@ pub(super) enum Until {
     Sizes,
     /// The same, for questions that were asked along with an earlier request's.
     EarlierSizes,
+    /// The flight or the PING that a `cache` or `coalesce` rule waits for is over.
+    Shared,
+    /// The client has read the replies that it got from the cache.
+    ClientReads,
+    /// The deadline that a `delay` rule has set.
+    Delay,
+    /// The key has been written, or the client has sent more than these bytes, which are its GET.
+    Lease { held_bytes: usize },
     /// The shared connection has room for more of this client's requests.
     Window,
     /// The client has a connection of its own.
@@ -58,8 +71,26 @@ pub(super) enum Until {
 }
 
 impl Until {
+    /// Whether the wait holds up a pipeline by a round trip that it would not have taken anyway.
+    pub fn costs_round_trip(self) -> bool {
+        match self {
+            Self::Identity | Self::Settled | Self::Login | Self::Sizes | Self::Shared => true,
+            Self::EarlierSizes
+            | Self::ClientReads
+            | Self::Delay
+            | Self::Lease { .. }
+            | Self::Window
+            | Self::OwnConnection => false,
+        }
+    }
+
+    /// Whether a rule holds the request on purpose. That time is not counted as latency.
+    pub fn is_deliberate(self) -> bool {
+        matches!(self, Self::Delay | Self::Lease { .. })
+    }
+
     pub fn required(self) -> Decision {
-        Decision::Wait(Wait { until: self, is_optional: false })
+        Decision::Wait(Wait { until: self, is_optional: false, deadline: None })
     }
 }
 
@@ -70,6 +101,12 @@ pub(super) enum ExchangeKind {
     FirstPage,
     /// Finds out whether this user's DEL may be sent as UNLINK.
     UnlinkCheck,
+    /// Sends a DEL as UNLINK. `is_large` says that a rule has matched it by its size.
+    Unlink {
+        is_large: bool,
+    },
+    /// Finds out whether this user may run this PEXPIRE in a transaction.
+    ExpireCheck(OwnedRequest),
     /// Makes a WAIT cover writes that went over other connections.
     Barrier,
 }
@@ -80,10 +117,22 @@ pub(super) enum Action {
     Refuse(String),
     /// The client gets this reply. No reply is in flight, so it keeps its place.
     Local(Box<BuiltReply>, Handling),
+    /// The client gets this reply from the cache, after the replies in flight.
+    Shared(Rc<SharedReply>, Handling),
     /// The request only reads, and its client is gone, so it need not run.
     Drop,
     /// The client gets this after its earlier replies, and is then closed.
-    Close(Vec<u8>),
+    Close(Vec<u8>, Handling),
+}
+
+impl Action {
+    /// Whether Redis gets the request's own bytes, so that a large one can be streamed.
+    pub fn keeps_bytes(&self) -> bool {
+        matches!(
+            self,
+            Self::Forward(Edit::None | Edit::Ttl(_) | Edit::ExpireKeys(_) | Edit::Lead(_))
+        )
+    }
 }
 
 /// How a forwarded request differs from what the client sent.
@@ -93,12 +142,22 @@ pub(super) enum Edit {
     Replace(Box<Pipeline>, Handling),
     /// Redis gets `MULTI; UNLINK ...; DEL ...; EXEC`.
     WrapUnlink,
+    /// A `ttl` rule changes its arguments.
+    Ttl(TtlEdit),
+    /// It is an MSET, and a PEXPIRE follows it for each key that a `ttl` rule matches.
+    ExpireKeys(Box<KeyExpiry>),
+    /// It is sent as it is, and other clients may share its reply.
+    Lead(Box<Lead>),
+}
+
+pub(super) struct KeyExpiry {
+    pub rule: Arc<Rule>,
+    /// The client has a transaction open. Otherwise the proxy puts one around the request.
+    pub is_in_transaction: bool,
 }
 
 impl Edit {
     pub fn replace(args: &[&[u8]], handling: Handling) -> Self {
-        let mut request = Pipeline::default();
-        request.push(args);
-        Self::Replace(Box::new(request), handling)
+        Self::Replace(Box::new(Pipeline::of(args)), handling)
     }
 }

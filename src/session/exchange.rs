@@ -16,7 +16,7 @@ use crate::policy::{Fallback, Rule};
 use crate::resp::{OwnedRequest, Pipeline, Shape};
 use crate::rewrite::{
     ABORT_TRANSACTION, AclCheck, AclVerdict, Barrier, BuiltReply, FirstPage, FirstPageEnd, Scan,
-    ScanSettings, Source, UnlinkCheck, UnlinkVerdict,
+    ScanSettings, Source, Unlink, UnlinkCheck, UnlinkVerdict,
 };
 
 /// How long a scan waits for a place among the running ones, and how often it looks for one.
@@ -26,14 +26,24 @@ const ADMISSION_INTERVAL: Duration = Duration::from_millis(2);
 pub(super) enum Outcome {
     Scanned(Box<BuiltReply>),
     ScanFailed(Arc<Rule>, Fallback),
-    /// The whole reply and the key's length, if one page held them.
-    FirstPage(Option<(Box<BuiltReply>, u64)>),
+    /// One page held the whole reply. The number is the key's length.
+    FirstPage(Box<BuiltReply>, u64),
+    /// The request is to be planned again, with what the exchange has learnt.
+    Replan,
+    /// The check has shown that this DEL or flush may free its memory in the background.
     UnlinkAllowed,
+    Unlinked(Box<BuiltReply>),
     /// The request is to be sent as it is.
     Forward,
     Barrier {
         has_worked: bool,
     },
+}
+
+impl Outcome {
+    pub fn has_reply(&self) -> bool {
+        matches!(self, Self::Scanned(_) | Self::FirstPage(..) | Self::Unlinked(_))
+    }
 }
 
 enum Step {
@@ -53,6 +63,12 @@ enum Step {
     Scanning(Box<Scan>),
     FirstPage(FirstPage),
     CheckingUnlink(UnlinkCheck),
+    Unlinking(Unlink),
+    /// `is_denied` says that Redis has refused PEXPIRE itself, and not only its key.
+    CheckingExpire {
+        check: AclCheck,
+        is_denied: bool,
+    },
     Barrier(Barrier),
 }
 
@@ -65,7 +81,10 @@ pub(super) struct Exchange {
 
 impl Exchange {
     pub fn new(kind: ExchangeKind, incoming: &Incoming) -> Self {
-        let request = OwnedRequest::copy_of(&incoming.request);
+        let request = match &kind {
+            ExchangeKind::ExpireCheck(request) => request.clone(),
+            _ => OwnedRequest::copy_of(&incoming.request),
+        };
         Self { kind, command: incoming.command, request, step: Step::NotStarted }
     }
 
@@ -78,9 +97,14 @@ impl Exchange {
         matches!(self.kind, ExchangeKind::Scan(_))
     }
 
+    /// Whether a size has shown that the exchange is worth its round trips.
+    pub fn is_for_large_key(&self) -> bool {
+        matches!(self.kind, ExchangeKind::Scan(_) | ExchangeKind::Unlink { is_large: true })
+    }
+
     /// Whether the request is still answered correctly if the exchange is cancelled.
     pub fn is_optional(&self) -> bool {
-        !matches!(self.kind, ExchangeKind::Barrier)
+        !matches!((&self.kind, &self.step), (ExchangeKind::Barrier, _) | (_, Step::Unlinking(_)))
     }
 
     pub fn next_deadline(&self) -> Option<Moment> {
@@ -90,14 +114,18 @@ impl Exchange {
         }
     }
 
-    /// The first byte of the reply that the client will get if a running scan is cancelled.
-    pub fn first_byte_of_fallback(&self) -> Option<u8> {
-        match (&self.kind, &self.step) {
-            (ExchangeKind::Scan(rule), Step::Scanning(scan)) if !rule.refuses_on_fallback() => {
-                Some(scan.reply_kind())
-            }
-            _ => None,
-        }
+    /// The first byte of a running scan's reply, or of its fallback's if it `is_cancelled`. `None`
+    /// if that is not known yet, or will be an error's.
+    pub fn first_byte_of_reply(&self, is_cancelled: bool) -> Option<u8> {
+        let (ExchangeKind::Scan(rule), Step::Scanning(scan)) = (&self.kind, &self.step) else {
+            return None;
+        };
+        (!(is_cancelled && rule.refuses_on_fallback())).then(|| scan.reply_kind())
+    }
+
+    /// The exchange and its checks keep a few copies of the request.
+    pub fn allocated(&self) -> usize {
+        8 * self.request.encoded().len()
     }
 
     /// Call this while it is not running and no reply is in flight.
@@ -122,6 +150,13 @@ impl Exchange {
             {
                 Step::CheckingUnlink(UnlinkCheck::start(self.command, &request, out))
             }
+            (ExchangeKind::Unlink { .. }, _, None) if !view.tracker.may_get_pushes() => {
+                Step::Unlinking(Unlink::start(self.command, &request, out))
+            }
+            (ExchangeKind::ExpireCheck(request), _, None) => Step::CheckingExpire {
+                check: AclCheck::start(vec![request.clone()], true, out),
+                is_denied: false,
+            },
             (ExchangeKind::Scan(rule), Some(source), None) => {
                 // A client that caches the reply could miss the invalidation of a torn one.
                 let allow_changes = rule.allows_changes() && !state.tracking;
@@ -192,13 +227,27 @@ impl Exchange {
             }
             Step::CheckingUnlink(check) => {
                 let verdict = check.on_reply(head, out)?;
-                let is_allowed = verdict == UnlinkVerdict::Allowed;
                 if let Some(user) =
                     view.user().filter(|_| verdict != UnlinkVerdict::OriginalRefused)
                 {
-                    view.ctx.shared.recent.note_unlink(user, self.command.index(), is_allowed, now);
+                    view.ctx.shared.recent.note_unlink(user, self.command.index(), verdict, now);
                 }
+                let is_allowed = matches!(verdict, UnlinkVerdict::Allowed { .. });
                 Some(if is_allowed { Outcome::UnlinkAllowed } else { Outcome::Forward })
+            }
+            Step::Unlinking(unlink) => Some(match unlink.on_reply(head)? {
+                Some(reply) => Outcome::Unlinked(Box::new(reply)),
+                None => Outcome::Forward,
+            }),
+            Step::CheckingExpire { check, is_denied } => {
+                *is_denied |=
+                    shape.is_error() && memchr::memmem::find(head, b"'pexpire'").is_some();
+                let verdict = check.on_reply(head, out)?;
+                let is_allowed = !(*is_denied || matches!(verdict, AclVerdict::Failed(_)));
+                view.user()
+                    .into_iter()
+                    .for_each(|user| view.ctx.shared.recent.note_expire(user, is_allowed, now));
+                Some(Outcome::Replan)
             }
             Step::Barrier(barrier) => {
                 barrier.on_reply(head, shape, out).map(|has_worked| Outcome::Barrier { has_worked })
@@ -210,10 +259,14 @@ impl Exchange {
     pub fn cancel(&self, reason: Fallback, out: &mut Pipeline) -> Outcome {
         let may_have_multi_or_watch = match &self.step {
             Step::Scanning(scan) => scan.is_watched(),
-            Step::CheckingRights { .. } | Step::FirstPage(_) | Step::CheckingUnlink(_) => true,
+            Step::CheckingRights { .. }
+            | Step::FirstPage(_)
+            | Step::CheckingUnlink(_)
+            | Step::CheckingExpire { .. } => true,
             Step::NotStarted
             | Step::AwaitingSlot { .. }
             | Step::CheckingLogin
+            | Step::Unlinking(_)
             | Step::Barrier(_) => false,
         };
         if may_have_multi_or_watch {
@@ -246,7 +299,8 @@ impl Exchange {
             let of = if is_set { Collection::Set } else { Collection::Hash };
             view.sizes().insert_probed(self.key_id(view), (elements > 0).then_some(of), elements);
         }
-        Outcome::FirstPage(end.whole.map(|(reply, elements)| (Box::new(reply), elements)))
+        end.whole
+            .map_or(Outcome::Replan, |(reply, elements)| Outcome::FirstPage(reply.into(), elements))
     }
 
     fn key_id(&self, view: View) -> u64 {
@@ -256,8 +310,8 @@ impl Exchange {
     fn failure(&self, reason: Fallback) -> Outcome {
         match &self.kind {
             ExchangeKind::Scan(rule) => Outcome::ScanFailed(Arc::clone(rule), reason),
-            ExchangeKind::FirstPage => Outcome::FirstPage(None),
-            ExchangeKind::UnlinkCheck => Outcome::Forward,
+            ExchangeKind::FirstPage | ExchangeKind::ExpireCheck(_) => Outcome::Replan,
+            ExchangeKind::UnlinkCheck | ExchangeKind::Unlink { .. } => Outcome::Forward,
             ExchangeKind::Barrier => Outcome::Barrier { has_worked: false },
         }
     }

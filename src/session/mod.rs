@@ -21,11 +21,15 @@ mod call;
 mod decision;
 mod exchange;
 mod fast_path;
+mod forwarder;
 mod key_queue;
+mod leases;
 mod planner;
 mod prober;
+mod read_sharer;
 mod recent;
 mod recorder;
+mod remedies;
 mod replies;
 mod requests;
 mod router;
@@ -39,6 +43,7 @@ mod window;
 mod writer;
 
 use std::sync::Arc;
+use std::task::Waker;
 
 pub use router::PoolKey;
 pub use shared::{BatchContext, Shared};
@@ -107,8 +112,8 @@ enum Front {
 
 struct Streaming {
     command: Command,
-    /// If it is not forwarded as it is, its bytes are dropped, and this is done at its end.
-    action: Option<Action>,
+    /// What is done at its end. Unless that forwards it, its bytes are dropped until then.
+    action: Action,
     /// The policy that judged its start also judges its end.
     policy: Arc<Policy>,
 }
@@ -139,6 +144,8 @@ pub struct Session {
     arrivals: Arrivals,
     /// When the request at the front arrived.
     arrived: Moment,
+    /// When a `delay` or a `lease` last let a request go. Earlier waiting is not counted as latency.
+    released_at: Moment,
     lifecycle: Lifecycle,
     is_shutting_down: bool,
     /// The first byte of the next reply, if the client has been sent it ahead of the rest.
@@ -166,6 +173,7 @@ impl Session {
             front: Front::Ready,
             arrivals: Arrivals::default(),
             arrived: Moment::default(),
+            released_at: Moment::default(),
             lifecycle: Lifecycle::Open,
             is_shutting_down: false,
             byte_sent_ahead: None,
@@ -175,11 +183,23 @@ impl Session {
         }
     }
 
+    /// Has `waker` woken when another connection ends a wait of this session's, as with the reply
+    /// to a read that both share. [`Session::resume`] must then be called.
+    pub fn set_waker(&mut self, waker: Waker) {
+        self.waits.set_waker(waker);
+    }
+
+    /// Says which address the requests go to. Only clients of one server share replies.
+    #[inline]
+    pub fn set_server(&mut self, server: u64) {
+        self.planner.remedies().reads().set_server(server);
+    }
+
     /// How many bytes to read from the client at most. Zero is backpressure: each direction is read
     /// only when what was read before has been written.
     #[inline]
     pub fn client_read_size(&self) -> usize {
-        let has_ended = self.waits.client() != ClientSide::Open || self.is_shutting_down;
+        let has_ended = self.waits.client() >= ClientSide::Closed || self.is_shutting_down;
         match self.front {
             _ if has_ended || !self.to_upstream.is_empty() || self.is_backlog_full() => 0,
             Front::Streaming(_) => usize::MAX,
@@ -209,22 +229,25 @@ impl Session {
     /// When [`Session::resume`] must be called, even if no bytes have moved.
     #[inline]
     pub fn next_deadline(&self) -> Option<Moment> {
-        let retry = if let Front::Exchange(exchange) = &self.front {
-            exchange.next_deadline()
-        } else {
-            None
+        let own = match &self.front {
+            // An exchange starts only once the client has read its earlier replies.
+            Front::Exchange(exchange) => {
+                exchange.next_deadline().filter(|_| self.to_client.is_empty())
+            }
+            Front::Waiting(wait) => wait.deadline,
+            Front::Ready | Front::Concluding(_) | Front::Streaming(_) => return None,
         };
         self.holdup()
             .and_then(|holdup| self.waits.next_deadline(holdup))
             .into_iter()
-            .chain(retry)
+            .chain(own)
             .min()
     }
 
     #[inline]
     pub fn status(&self) -> Status {
         let is_sent = !self.is_waiting() && self.to_upstream.is_empty();
-        let has_client_ended = self.waits.client() != ClientSide::Open;
+        let has_client_ended = self.waits.client() >= ClientSide::Closed;
         // On its own connection, a client's half-close is passed on, and Redis ends the conversation.
         let is_leaving = self.is_shutting_down || (has_client_ended && self.is_sharing());
         if self.is_over() || (is_sent && is_leaving && self.is_drained()) {
@@ -282,6 +305,7 @@ impl Session {
         self.recorder.end_handshake(&mut Recording { state, rates, ctx });
         self.tracker.go_opaque(OpaqueReason::UnexpectedReply);
         self.record_settled(ctx);
+        self.planner = Planner::default();
     }
 
     /// Does what is due on a connection that has gone quiet. Call it about twice a second.
@@ -416,9 +440,11 @@ impl Session {
     #[inline]
     fn charge_memory(&mut self, ctx: &BatchContext) {
         let allocated = self.requests.allocated()
+            + self.replies.allocated()
             + self.tracker.allocated()
             + self.recorder.allocated()
             + self.planner.allocated()
+            + if let Front::Exchange(exchange) = &self.front { exchange.allocated() } else { 0 }
             + self.to_upstream.len();
         if allocated > MEMORY_ALLOWANCE {
             let budget = &ctx.shared.request_memory;

@@ -11,55 +11,55 @@ use super::decision::{Action, Decision, Edit, ExchangeKind, Incoming, Until, Wai
 use super::exchange::Outcome;
 use super::prober::{Accuracy, Questions};
 use super::recent::Ability;
+use super::remedies::{Remedies, check_expire, fall_back, plan_unlink};
 use super::size_cache::Age;
-use super::sizer::{Size, Sizer};
+use super::sizer::{Size, Sizer, for_each_request};
 use super::view::View;
-use super::waits::{ClientSide, Skip, Waits};
+use super::waits::Waits;
+use crate::cache::Impact;
 use crate::command::{Bounds, Collection, Command};
-use crate::policy::{
-    ConnectionRates, Fallback, Needs, Policy, RequestContext, Rule, Stage, Verdict,
-};
+use crate::policy::{ConnectionRates, Needs, Policy, RequestContext, Rule, Stage, Verdict};
 use crate::protocol::{CommandEffect, CommandFlags, Login};
 use crate::resp::{Request, Shape};
-use crate::rewrite::{FirstPage, Source, unlinking};
+use crate::rewrite::{FirstPage, Source};
 use crate::stats::Handling;
 
 #[derive(Default)]
 pub(super) struct Planner {
     sizer: Sizer,
+    remedies: Remedies,
     rates: ConnectionRates,
     /// The dry-run rules that can be finished only when the request's reply has come.
     deferred_rules: Vec<Arc<Rule>>,
     is_login_asked: bool,
-    /// For the request at the front: a first page has been tried, and no question is left to ask.
-    has_tried_first_page: bool,
+    /// For the request at the front: an exchange has ended without deciding it, and no question is left to ask.
+    has_had_exchange: bool,
     has_asked_all: bool,
 }
 
 impl Planner {
-    /// `is_sharing` says that the client has no connection of its own.
-    pub fn plan(
-        &mut self,
-        incoming: &Incoming,
-        is_sharing: bool,
-        waits: &Waits,
-        view: View,
-    ) -> Decision {
+    pub fn plan(&mut self, incoming: &Incoming, waits: &Waits, view: View) -> Decision {
         let Incoming { command, request, .. } = incoming;
         let (flags, policy) = (CommandFlags::of(*command), view.ctx.policy);
         if flags.is_unlisted && has_unsafe_name(*command, request) {
             let why = "ERR keyweir: unknown command: its name is too long or holds a NUL byte";
             return Decision::Act(Action::Refuse(why.to_owned()));
         }
-        if policy.uses_sizes()
-            && flags.effect(*command, request) == CommandEffect::Multi
+        if flags.usual_effect() == CommandEffect::Multi
             && let Some(wait) = self.prepare_transaction(incoming, waits, view)
         {
             return wait;
         }
-        let decision = match policy.watches(*command) {
-            true => self.consult_policy(incoming, is_sharing, waits, view),
-            false => Decision::FORWARD,
+        let decision = match self.remedies.unfinished_stage() {
+            None if policy.watches(*command) => self.consult_policy(incoming, waits, view),
+            None => Decision::FORWARD,
+            Some(stage) => {
+                // The policy saw only its start, and the rest has come while it waited.
+                let outline = Incoming { stage: Stage::End, ..*incoming };
+                let is_now_whole = stage != incoming.stage;
+                let refusal = is_now_whole.then(|| self.evaluate_outline(&outline, policy, view));
+                self.remedies.resume(refusal.flatten(), incoming, waits, view)
+            }
         };
         // A server that accepted this would tell the client to move, and so lead it around the proxy.
         let asks_to_be_moved =
@@ -86,17 +86,18 @@ impl Planner {
             Outcome::ScanFailed(rule, reason) => {
                 fall_back(&rule, &view.context_of(incoming), reason, waits)
             }
-            Outcome::FirstPage(None) => {
-                self.has_tried_first_page = true;
-                self.plan(incoming, false, waits, view)
+            Outcome::Replan => {
+                self.has_had_exchange = true;
+                self.plan(incoming, waits, view)
             }
-            Outcome::FirstPage(Some((reply, elements))) => {
+            Outcome::FirstPage(reply, elements) => {
                 match self.evaluate(incoming, Some(Size::exactly(elements)), waits, view) {
                     refusal @ Decision::Act(Action::Refuse(_)) => refusal,
                     _ => Decision::Act(Action::Local(reply, Handling::Forwarded)),
                 }
             }
-            Outcome::UnlinkAllowed => unlink(incoming),
+            Outcome::UnlinkAllowed => plan_unlink(incoming, true, waits, view),
+            Outcome::Unlinked(reply) => Decision::Act(Action::Local(reply, Handling::Unlinked)),
             Outcome::Forward | Outcome::Barrier { .. } => Decision::FORWARD,
         }
     }
@@ -110,9 +111,14 @@ impl Planner {
         view: View,
     ) -> Option<String> {
         policy.watches(outline.command).then_some(())?;
-        match policy.evaluate(&view.context_of(outline), &mut self.rates, &mut |_| {}) {
+        match policy.evaluate(&view.context_of(outline), &mut self.rates, &mut |_| {}).verdict {
             Verdict::Block(why) => Some(why),
-            Verdict::Forward | Verdict::Scan(_) | Verdict::Unlink => None,
+            Verdict::Forward
+            | Verdict::Scan(_)
+            | Verdict::Unlink
+            | Verdict::Coalesce(_)
+            | Verdict::Cache(_)
+            | Verdict::Lease(_) => None,
         }
     }
 
@@ -123,7 +129,9 @@ impl Planner {
             Until::Settled => view.tracker.is_identity_settled() && view.tracker.is_settled(),
             Until::Login => !self.is_login_asked || view.state().login != Login::Unknown,
             Until::Sizes | Until::EarlierSizes => self.sizer.has_all_answers(),
-            Until::Window | Until::OwnConnection => false,
+            Until::Shared => self.remedies.is_shared_read_over(),
+            Until::Lease { .. } => self.remedies.is_lease_over(view.ctx.now),
+            Until::Delay | Until::ClientReads | Until::Window | Until::OwnConnection => false,
         }
     }
 
@@ -159,6 +167,22 @@ impl Planner {
         self.sizer.take_questions()
     }
 
+    #[inline]
+    pub fn remedies(&mut self) -> &mut Remedies {
+        &mut self.remedies
+    }
+
+    /// Whether the request at the front has been evaluated, and its remedy is not finished.
+    #[inline]
+    pub fn has_unfinished_remedy(&self) -> bool {
+        self.remedies.unfinished_stage().is_some()
+    }
+
+    #[inline]
+    pub fn has_deferred_rules(&self) -> bool {
+        !self.deferred_rules.is_empty()
+    }
+
     /// The dry-run rules that were put off for the request that was planned last.
     pub fn take_deferred_rules(&mut self) -> impl Iterator<Item = Arc<Rule>> {
         self.deferred_rules.drain(..)
@@ -170,15 +194,25 @@ impl Planner {
         &mut self.rates
     }
 
-    /// Notes a plain request that is forwarded, because it may change the sizes of its keys.
+    /// Notes a plain request that is forwarded, because it may change its keys.
     #[inline(always)]
     pub fn note_writes(&mut self, command: Command, request: &Request, view: View) {
-        if view.ctx.policy.uses_sizes() && CommandFlags::of(command).writes {
-            self.sizer.note_writes(command, request, view);
+        if CommandFlags::of(command).writes {
+            self.remedies.reads().note_write(view.tracker.sent() + 1);
+            if view.ctx.policy.uses_sizes() {
+                self.sizer.note_writes(command, request, view);
+            }
         }
     }
 
-    /// The same for any request.
+    /// Notes a DEL that an exchange has run.
+    pub fn note_deleted(&mut self, command: Command, request: &Request, view: View) {
+        self.sizer.note_writes(command, request, view);
+        let keys = command.keys(request).map(|key| key.name);
+        self.remedies.reads().on_completed(Impact::WritesKeys, keys, view);
+    }
+
+    /// As [`Planner::note_writes`], for any request.
     pub fn note_forwarded(&mut self, command: Command, request: &Request, view: View) {
         self.note_writes(command, request, view);
         if CommandFlags::of(command).effect(command, request) == CommandEffect::Flush {
@@ -188,8 +222,9 @@ impl Planner {
     }
 
     /// Moves on from a request that has its final action.
+    #[inline]
     pub fn next_request(&mut self) {
-        (self.has_tried_first_page, self.has_asked_all) = (false, false);
+        (self.has_had_exchange, self.has_asked_all) = (false, false);
         self.sizer.next_request();
     }
 
@@ -203,13 +238,7 @@ impl Planner {
     }
 
     /// Gathers what the policy needs to know, and then evaluates it.
-    fn consult_policy(
-        &mut self,
-        incoming: &Incoming,
-        is_sharing: bool,
-        waits: &Waits,
-        view: View,
-    ) -> Decision {
+    fn consult_policy(&mut self, incoming: &Incoming, waits: &Waits, view: View) -> Decision {
         let Incoming { command, request, .. } = incoming;
         let (policy, tracker) = (view.ctx.policy, view.tracker);
         if incoming.stage == Stage::Whole && policy.rules_out(&view.context_of(incoming)) {
@@ -232,19 +261,26 @@ impl Planner {
         let is_optional = !policy.may_refuse(*command);
         if needs.elements && !size.is_decided() {
             if waits.continues(is_optional) && self.sizer.await_earlier_probe(incoming, view) {
-                return Decision::Wait(Wait { until: Until::EarlierSizes, is_optional });
+                return Decision::Wait(Wait {
+                    until: Until::EarlierSizes,
+                    is_optional,
+                    deadline: None,
+                });
             }
             // A scan that is known to fail is not worth a round trip for the size.
             let is_useful = !(is_optional && view.is_denied(Ability::Scan(command.index())));
             if is_useful && waits.allows(is_optional) {
-                if is_optional && !is_sharing && self.may_try_first_page(incoming, view) {
+                if is_optional
+                    && !waits.position().is_sharing
+                    && self.may_try_first_page(incoming, view)
+                {
                     return Decision::Exchange(ExchangeKind::FirstPage);
                 }
                 let probe = |sizer: &mut Sizer| {
                     Sizer::may_probe(*command, view) && sizer.probe(incoming, view)
                 };
                 if let Some(until) = self.wait_for_sizes(probe, view) {
-                    return Decision::Wait(Wait { until, is_optional });
+                    return Decision::Wait(Wait { until, is_optional, deadline: None });
                 }
             }
             let accuracy = if is_optional { Accuracy::Estimate } else { Accuracy::Recent };
@@ -309,6 +345,10 @@ impl Planner {
         waits: &Waits,
         view: View,
     ) -> Option<Decision> {
+        if let Some(check) = self.check_expire_before(multi, waits, view) {
+            return Some(check);
+        }
+        view.ctx.policy.uses_sizes().then_some(())?;
         if waits.allows(false) && self.sizer.transaction_lacks_size(multi.behind, view) {
             let probe = |sizer: &mut Sizer| {
                 Sizer::may_probe(multi.command, view) && sizer.probe_transaction(multi, view)
@@ -321,6 +361,19 @@ impl Planner {
         None
     }
 
+    /// A `ttl` rule may add PEXPIRE to the transaction, if it has an MSET or has not all arrived.
+    fn check_expire_before(&self, multi: &Incoming, waits: &Waits, view: View) -> Option<Decision> {
+        let is_due =
+            view.ctx.policy.expires_mset() && view.may_expire().is_none() && !self.has_had_exchange;
+        (is_due && waits.allows(true) && view.lasting_rewrite_blocker().is_none()).then_some(())?;
+        let mut check = None;
+        let is_unfinished = for_each_request(multi.behind, |command, request| {
+            check = (command.name() == "mset").then(|| check_expire(request.arg(1)));
+            check.is_none() && !CommandFlags::of(command).usual_effect().changes_state()
+        });
+        check.or_else(|| is_unfinished.map(|_| check_expire(None)))
+    }
+
     /// Whether the request is a lone read that one SCAN page is likely to answer.
     fn may_try_first_page(&self, incoming: &Incoming, view: View) -> bool {
         let (Incoming { command, request, .. }, tracker) = (incoming, view.tracker);
@@ -331,7 +384,7 @@ impl Planner {
             size.is_some_and(|size| size.low > page)
         };
         is_lone
-            && !self.has_tried_first_page
+            && !self.has_had_exchange
             && incoming.stage == Stage::Whole
             && view.ctx.policy.scans(*command)
             && Source::of(*command).is_some_and(FirstPage::serves)
@@ -353,81 +406,10 @@ impl Planner {
         let elements = size.filter(|size| size.is_decided()).map(|size| size.bounds.low);
         let context = RequestContext { elements, ..view.context_of(incoming) };
         let defer = &mut |rule: &Arc<Rule>| self.deferred_rules.push(Arc::clone(rule));
-        match view.ctx.policy.evaluate(&context, &mut self.rates, defer) {
-            Verdict::Forward => Decision::FORWARD,
-            Verdict::Block(why) => Decision::Act(Action::Refuse(why)),
-            Verdict::Unlink => plan_unlink(incoming, waits, view),
-            Verdict::Scan(rule) => {
-                let bounds = size.map_or(Bounds::UNKNOWN, |size| size.bounds);
-                plan_scan(rule, &context, bounds, waits, view)
-            }
-        }
+        let outcome = view.ctx.policy.evaluate(&context, &mut self.rates, defer);
+        let bounds = size.map_or(Bounds::UNKNOWN, |size| size.bounds);
+        self.remedies.start(outcome, &context, bounds, incoming, waits, view)
     }
-}
-
-fn plan_scan(
-    rule: Arc<Rule>,
-    context: &RequestContext,
-    bounds: Bounds,
-    waits: &Waits,
-    view: View,
-) -> Decision {
-    let shared = view.ctx.shared;
-    // Redis answers these at once: with one page's worth, or with an error.
-    if bounds.high <= shared.scans.limits.page || view.state().login == Login::Demanded {
-        return Decision::FORWARD;
-    }
-    let key = view.sizes().key(context.request.arg(1).unwrap_or_default());
-    let reason = if waits.client() != ClientSide::Open {
-        Fallback::ClientClosed
-    } else if context.stage != Stage::Whole || waits.skip() != Skip::None {
-        Fallback::Backlog
-    } else if let Some(reason) = view.lasting_rewrite_blocker() {
-        reason
-    } else if view.is_denied(Ability::Scan(context.command.index())) {
-        Fallback::Acl
-    } else if !rule.allows_changes() && shared.recent.is_scan_paused(key, view.ctx.now) {
-        Fallback::Changed
-    } else {
-        return Decision::Exchange(ExchangeKind::Scan(rule));
-    };
-    fall_back(&rule, context, reason, waits)
-}
-
-fn fall_back(rule: &Rule, context: &RequestContext, reason: Fallback, waits: &Waits) -> Decision {
-    match rule.fall_back(context, reason) {
-        Verdict::Block(why) => Decision::Act(Action::Refuse(why)),
-        _ if waits.client() == ClientSide::Gone => Decision::Act(Action::Drop),
-        _ => Decision::FORWARD,
-    }
-}
-
-fn plan_unlink(incoming: &Incoming, waits: &Waits, view: View) -> Decision {
-    let (Incoming { command, request, .. }, tracker) = (incoming, view.tracker);
-    let is_del = command.name() == "del";
-    let is_valid =
-        is_del || request.count() == 1 || (request.count() == 2 && request.is(1, "sync"));
-    // Redis 6.2 and 7.0 can put a push inside the reply of the EXEC that goes with an UNLINK.
-    if !is_valid || incoming.stage != Stage::Whole || (is_del && tracker.may_get_pushes()) {
-        return Decision::FORWARD;
-    }
-    let recent = &view.ctx.shared.recent;
-    match view.user().and_then(|user| recent.may_unlink(user, command.index(), view.ctx.now)) {
-        Some(true) if !is_del || (tracker.can_inject_command() && !view.state().watching) => {
-            unlink(incoming)
-        }
-        None if waits.allows(true) && view.lasting_rewrite_blocker().is_none() => {
-            Decision::Exchange(ExchangeKind::UnlinkCheck)
-        }
-        Some(_) | None => Decision::FORWARD,
-    }
-}
-
-fn unlink(Incoming { command, request, .. }: &Incoming) -> Decision {
-    Decision::Act(Action::Forward(match command.name() {
-        "del" => Edit::WrapUnlink,
-        _ => Edit::replace(&unlinking(*command, request), Handling::Unlinked),
-    }))
 }
 
 /// Redis compares names only up to a NUL, so it could run `KEYS\0x` as KEYS.

@@ -6,10 +6,13 @@ use std::time::Duration;
 use dashmap::DashMap;
 
 use crate::clock::Moment;
+use crate::rewrite::UnlinkVerdict;
 
 const MAX_RESULTS: usize = 4096;
 /// How long a user's rights and Redis's free memory are taken to allow, or not to allow, UNLINK.
 const UNLINK_TTL: Duration = Duration::from_secs(5);
+/// The same for the rights that a `ttl` rule needs for an MSET.
+const EXPIRE_TTL: Duration = Duration::from_secs(30);
 /// How long a refused command is not tried again. Each try leaves an entry in Redis's ACL LOG.
 const DENIAL_TTL: Duration = Duration::from_secs(60);
 /// A key whose scans keep failing is left alone for this long, doubling up to the maximum.
@@ -50,12 +53,28 @@ impl RecentResults {
     }
 
     /// `command` is the index of DEL, FLUSHDB or FLUSHALL. `None` if Redis must be asked.
-    pub fn may_unlink(&self, user: UserId, command: usize, now: Moment) -> Option<bool> {
-        self.get(("unlink", user, command), now, UNLINK_TTL).map(|result| result.value == 1)
+    pub fn may_unlink(&self, user: UserId, command: usize, now: Moment) -> Option<UnlinkVerdict> {
+        self.get(("unlink", user, command), now, UNLINK_TTL).map(|result| match result.value {
+            0 => UnlinkVerdict::NotAllowed,
+            value => UnlinkVerdict::Allowed { has_maxmemory: value == 2 },
+        })
     }
 
-    pub fn note_unlink(&self, user: UserId, command: usize, is_allowed: bool, now: Moment) {
-        self.insert(("unlink", user, command), is_allowed.into(), now);
+    pub fn note_unlink(&self, user: UserId, command: usize, verdict: UnlinkVerdict, now: Moment) {
+        let value = match verdict {
+            UnlinkVerdict::Allowed { has_maxmemory } => 1 + u8::from(has_maxmemory),
+            UnlinkVerdict::NotAllowed | UnlinkVerdict::OriginalRefused => 0,
+        };
+        self.insert(("unlink", user, command), value, now);
+    }
+
+    /// Whether the user may run PEXPIRE in a transaction. `None` if Redis must be asked.
+    pub fn may_expire(&self, user: UserId, now: Moment) -> Option<bool> {
+        self.get(("expire", user), now, EXPIRE_TTL).map(|result| result.value == 1)
+    }
+
+    pub fn note_expire(&self, user: UserId, is_allowed: bool, now: Moment) {
+        self.insert(("expire", user), is_allowed.into(), now);
     }
 
     /// Whether scans of this key are paused. One failure can be bad luck, so it takes two in a row.
@@ -72,6 +91,11 @@ impl RecentResults {
         if has_failed || before > 0 {
             self.insert(("scan", key), if has_failed { before.saturating_add(1) } else { 0 }, now);
         }
+    }
+
+    /// Forgets every result, because one has turned out to be wrong.
+    pub fn clear(&self) {
+        self.results.clear();
     }
 
     fn get(&self, id: impl std::hash::Hash, now: Moment, ttl: Duration) -> Option<Recorded> {

@@ -96,6 +96,8 @@ impl Recorder {
             deferred_rules: 0,
             has_subject,
             is_probed: false,
+            is_shared: false,
+            has_more_keys: false,
             is_recorded: false,
             reply_edit: None,
         }
@@ -111,6 +113,18 @@ impl Recorder {
     ) {
         call.deferred_rules = self.queues[place as usize].push_rules(rules);
         call.is_probed = call.deferred_rules > 0 && !call.command.is_measured_by_reply(request);
+    }
+
+    /// The names of the keys of the call at the front of `place`.
+    #[inline]
+    pub fn keys(&self, call: &Call, place: Place) -> impl Iterator<Item = &[u8]> + use<'_> {
+        let count = if call.is_recorded { 0 } else { usize::MAX };
+        self.queues[place as usize].keys(call).take(count).map(|(name, _)| name)
+    }
+
+    /// Drops the call at the front uncounted, because its request will be sent again.
+    pub fn discard(&mut self, call: &Call) {
+        self.queues[Place::InFlight as usize].pop(call);
     }
 
     /// Notes one item of the reply to an MGET.
@@ -166,8 +180,11 @@ impl Recorder {
     }
 
     /// Records a request that was described in [`Place::Scratch`], with a reply that keyweir made.
+    #[inline]
     pub fn record_local(&mut self, call: &Call, shape: Shape, mut to: Recording) {
-        self.end_handshake(&mut to);
+        if !self.is_past_handshake {
+            self.end_handshake(&mut to);
+        }
         let reply = self.reply(call, to.ctx.now, shape, to.ctx.now);
         self.record(call, Place::Scratch, Some(reply), false, to);
         self.queues[Place::Scratch as usize].shrink();
@@ -197,7 +214,8 @@ impl Recorder {
     pub fn end_handshake(&mut self, Recording { state, rates, ctx }: &mut Recording) {
         self.is_past_handshake = true;
         for HandshakeCall { call, reply, error_code, .. } in std::mem::take(&mut self.handshake) {
-            let reply = Reply { error_code: error_code.as_deref(), ..reply };
+            // The estimate of Redis's time would take an old latency for a fresh reply.
+            let reply = Reply { error_code: error_code.as_deref(), latency: None, ..reply };
             self.record(&call, Place::Scratch, Some(reply), false, Recording { state, rates, ctx });
         }
     }

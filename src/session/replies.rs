@@ -10,16 +10,19 @@ use tracing::debug;
 
 use super::call::{Call, Purpose, ReplyEdit};
 use super::decision::{Until, Wait};
+use super::forwarder::PLACEHOLDER_COMMAND;
 use super::recorder::{Place, Recording};
-use super::requests::PLACEHOLDER_COMMAND;
 use super::view::View;
+use super::waits::ClientSide;
 use super::{BatchContext, Front, Lifecycle, Session};
+use crate::cache::Impact;
 use crate::clock::Moment;
+use crate::command::Command;
 use crate::protocol::{
     CommandFlags, Completed, Frame, NextReply, OpaqueReason, ReadMode, Received, Settled, Splice,
 };
-use crate::resp::{Pipeline, ReplyScanner, Shape, error_code, error_reply};
-use crate::stats::ProbedSize;
+use crate::resp::{Pipeline, ReplyScanner, Shape, error_code, error_reply, write_header};
+use crate::stats::{Handling, ProbedSize};
 use crate::topology::Ends;
 
 /// A held reply that outgrows its limit is passed on as it is.
@@ -63,6 +66,11 @@ impl Session {
         let (mut input, was_opaque) = (Splice::new(input), self.is_opaque());
         while !self.is_opaque() {
             self.pass_plain_replies(&mut input, last, ctx);
+            if let Some(reply) = self.tracker.take_local() {
+                input.cut(0, &mut self.to_client);
+                self.to_client.push_shared(&reply);
+                continue;
+            }
             if input.rest().is_empty() || self.tracker.received() >= last {
                 break;
             }
@@ -86,7 +94,8 @@ impl Session {
                 input.pass(input.rest().len());
             }
         }
-        if self.memory.is_some() {
+        self.planner.remedies().reads().on_replies(View { tracker: &self.tracker, ctx });
+        if self.memory.is_some() || !self.replies.is_between_replies() {
             self.charge_memory(ctx);
         }
         input
@@ -99,15 +108,19 @@ impl Session {
             && self.replies.is_between_replies()
             && self.tracker.accepts_plain_replies()
             && self.recorder.is_past_handshake()
-            && self.byte_sent_ahead.is_none())
+            && self.byte_sent_ahead.is_none()
+            && !self.planner.remedies().has_leased_get())
         {
             return;
         }
-        let mut rest = input.rest();
+        let (mut rest, follows_writes) = (input.rest(), ctx.policy.follows_writes());
         while self.tracker.received() < last
             && let Some(shape) = Shape::of_simple_reply(rest)
             && let Some(sent) = self.tracker.receive_plain()
         {
+            if follows_writes {
+                self.announce_completed(&sent.call, Place::InFlight, ctx);
+            }
             let (state, rates) = (self.tracker.state(), self.planner.rates());
             self.recorder.record_plain(
                 &sent.call,
@@ -127,7 +140,7 @@ impl Session {
         ctx: &mut BatchContext,
     ) -> Result<(), OpaqueReason> {
         if self.replies.is_between_replies() {
-            let mode = self.choose_mode(input.rest()[0])?;
+            let mode = self.choose_mode(input.rest()[0], ctx)?;
             self.replies.begin(mode);
             if !matches!(mode, ReadMode::Capture(_))
                 && let Some(byte) = self.byte_sent_ahead.take()
@@ -139,11 +152,14 @@ impl Session {
         let frame =
             self.replies.read(input, &mut self.to_client).or(Err(OpaqueReason::MalformedReply))?;
         if let Front::Exchange(exchange) = &mut self.front
-            && self.replies.is_capturing()
+            && matches!(self.replies.mode(), ReadMode::Capture(_))
         {
             exchange.on_bytes(&before[..before.len() - input.rest().len()]);
         }
         if let Some(frame) = frame {
+            if self.replies.mode() == ReadMode::OpenWithoutHeader {
+                self.write_exec_header(frame.shape);
+            }
             let replacement = self.on_frame(&frame, ctx);
             self.replies.finish(frame, replacement.as_deref(), &mut self.to_client);
             self.record_settled(ctx);
@@ -151,20 +167,39 @@ impl Session {
         Ok(())
     }
 
-    fn choose_mode(&mut self, first: u8) -> Result<ReadMode, OpaqueReason> {
+    fn choose_mode(&mut self, first: u8, ctx: &BatchContext) -> Result<ReadMode, OpaqueReason> {
+        let may_be_leased_nil = self.planner.remedies().has_leased_get();
         Ok(match self.tracker.next_reply(first)? {
             NextReply::PubSub => ReadMode::Hold(HELD_FRAME),
-            NextReply::Array => ReadMode::Open,
+            NextReply::Array { own_items: 1.. } if first == b'*' => ReadMode::OpenWithoutHeader,
+            NextReply::Array { .. } => ReadMode::Open,
             NextReply::Proxy(Purpose::Wrapper(_)) => ReadMode::Capture(HELD_FRAME),
             NextReply::Proxy(_) => ReadMode::Capture(CAPTURED_HEAD),
-            NextReply::Client { call, needs_bytes } => {
-                match call.and_then(|call| call.reply_edit.as_deref()) {
-                    Some(ReplyEdit::Listing(_) | ReplyEdit::Unwrap) => ReadMode::Hold(HELD_LISTING),
-                    _ if needs_bytes => ReadMode::Hold(HELD_FRAME),
-                    Some(ReplyEdit::Refusal(_)) | None => ReadMode::Pass,
+            NextReply::Client { call, needs_bytes } => match call
+                .and_then(|call| call.reply_edit.as_deref())
+            {
+                Some(ReplyEdit::Listing(_) | ReplyEdit::Unwrap) => ReadMode::Hold(HELD_LISTING),
+                _ if needs_bytes => ReadMode::Hold(HELD_FRAME),
+                Some(ReplyEdit::Share(_)) => {
+                    let limit = ctx.shared.cache.limits.max_reply;
+                    let is_short_of_memory = ctx.shared.request_memory.is_exhausted();
+                    ReadMode::Hold(if is_short_of_memory { limit.min(HELD_FRAME) } else { limit })
                 }
-            }
+                None if may_be_leased_nil => ReadMode::Hold(b"$-1\r\n".len()),
+                Some(ReplyEdit::Refusal(_)) | None => ReadMode::Pass,
+            },
         })
+    }
+
+    /// Writes the header of EXEC's reply without the items that answer the proxy's own requests.
+    fn write_exec_header(&mut self, shape: Shape) {
+        match shape.items() {
+            Some(items) => {
+                let items = items.saturating_sub(self.tracker.own_in_transaction());
+                write_header(self.to_client.writer(), b'*', items as usize);
+            }
+            None => self.to_client.push(b"*-1\r\n"),
+        }
     }
 
     /// Leaves out the first byte of a reply, which the client has had. If Redis answers with another
@@ -210,21 +245,8 @@ impl Session {
             Received::Forgotten(mut call) => {
                 self.record_without_reply(&mut call, Place::InFlight, false, ctx)
             }
-            Received::Completed(mut completed) => {
-                let edit = completed.sent.call.reply_edit.take();
-                let replacement = whole.and_then(|whole| {
-                    self.edit_reply(whole, edit.as_deref(), &completed.sent.call, ends, ctx)
-                });
-                let reply = replacement.as_deref().unwrap_or(bytes);
-                if replacement.is_some() {
-                    let scanned = ReplyScanner::default()
-                        .scan(reply, false)
-                        .ok()
-                        .and_then(|(_, shape)| shape);
-                    completed.shape = scanned.unwrap_or(completed.shape);
-                }
-                self.complete(completed, error_code(reply), ctx);
-                return replacement;
+            Received::Completed(completed) => {
+                return self.on_client_reply(completed, frame, ends, ctx);
             }
             Received::Proxy { purpose, sent_at } => {
                 self.on_own_reply(purpose, frame, sent_at, ctx);
@@ -235,38 +257,133 @@ impl Session {
         None
     }
 
+    /// Takes the reply to a client's request. Returns what the client gets in place of a held one.
+    fn on_client_reply(
+        &mut self,
+        mut completed: Completed<Call>,
+        frame: &Frame,
+        ends: Ends,
+        ctx: &mut BatchContext,
+    ) -> Option<Vec<u8>> {
+        if self.planner.remedies().has_leased_get()
+            && self.holds_for_lease(&completed, frame.is_held, ctx)
+        {
+            return Some(Vec::new());
+        }
+        let (whole, call) = (frame.is_held.then_some(&frame.bytes[..]), &mut completed.sent.call);
+        let edit = match call.reply_edit.take().map(|edit| *edit) {
+            Some(ReplyEdit::Share(lead)) => {
+                call.is_shared = ctx.reads.borrow_mut().complete(lead, whole, frame.shape, ctx.now);
+                None
+            }
+            edit => edit,
+        };
+        let replacement =
+            whole.and_then(|whole| self.edit_reply(whole, edit, call.command, ends, ctx));
+        if let Some(Ok((_, Some(shape)))) =
+            replacement.as_ref().map(|new| ReplyScanner::default().scan(new, false))
+        {
+            completed.shape = shape;
+        }
+        self.complete(completed, error_code(replacement.as_deref().unwrap_or(&frame.bytes)), ctx);
+        replacement
+    }
+
     /// What the client gets in place of the `whole` reply to its request, if not that reply.
     fn edit_reply(
         &mut self,
         whole: &[u8],
-        edit: Option<&ReplyEdit>,
-        call: &Call,
+        edit: Option<ReplyEdit>,
+        command: Command,
         ends: Ends,
         ctx: &BatchContext,
     ) -> Option<Vec<u8>> {
-        let (topology, code) = (&ctx.shared.topology, error_code(whole));
+        let (shared, code) = (ctx.shared, error_code(whole));
         // A script can make its error look like a redirect to any address.
-        let is_trusted = !CommandFlags::of(call.command).scripted;
+        let is_trusted = !CommandFlags::of(command).scripted;
         let redirect = |reply: &[u8]| {
-            is_redirect(reply).then(|| topology.translate_redirect(ends, reply, is_trusted))?
+            is_redirect(reply).then_some(())?;
+            // Redis does not announce that a slot has moved, or that a node is no longer a primary.
+            shared.cache.writes.invalidate_everything();
+            shared.topology.translate_redirect(ends, reply, is_trusted)
         };
         let names_placeholder =
             || memchr::memmem::find(whole, PLACEHOLDER_COMMAND.as_bytes()).is_some();
         match (edit, code) {
             (Some(ReplyEdit::Unwrap), _) => {
                 let reply = self.unwrapper.finish(whole);
+                if error_code(&reply) == Some(b"NOPERM") {
+                    // A right that the wrapping needs may have been taken away.
+                    shared.recent.clear();
+                }
                 Some(redirect(&reply).unwrap_or(reply))
             }
             // Any other error, such as NOAUTH, is what the request itself would have got.
             (Some(ReplyEdit::Refusal(text)), Some(code))
                 if code == b"EXECABORT" || names_placeholder() =>
             {
-                Some(error_reply(text))
+                Some(error_reply(&text))
             }
             (Some(ReplyEdit::Listing(listing)), None) => {
-                topology.translate_listing(ends, *listing, whole)
+                shared.topology.translate_listing(ends, listing, whole)
             }
-            (Some(ReplyEdit::Refusal(_) | ReplyEdit::Listing(_)) | None, _) => redirect(whole),
+            (
+                Some(ReplyEdit::Refusal(_) | ReplyEdit::Listing(_) | ReplyEdit::Share(_)) | None,
+                _,
+            ) => redirect(whole),
+        }
+    }
+
+    /// Takes the reply to a GET under a `lease` rule. If another client is rebuilding the value, this
+    /// drops the nil, and puts the GET back at the front of the input to wait.
+    fn holds_for_lease(
+        &mut self,
+        Completed { sent, shape, .. }: &Completed<Call>,
+        is_held: bool,
+        ctx: &BatchContext,
+    ) -> bool {
+        let is_alone = self.tracker.in_flight() == 0
+            && self.requests.held().is_empty()
+            && matches!(self.front, Front::Ready);
+        let can_wait = is_alone
+            && is_held
+            && self.is_open()
+            && !self.is_shutting_down
+            && self.waits.client() == ClientSide::Open;
+        let key =
+            self.recorder.keys(&sent.call, Place::InFlight).next().filter(|_| shape.is_null());
+        let (missed, view) =
+            (key.map(|key| (key, sent.sent_at)), View { tracker: &self.tracker, ctx });
+        let Some((wait, get)) =
+            self.planner.remedies().on_leased_reply(missed, can_wait, &self.waits, view)
+        else {
+            return false;
+        };
+        self.recorder.discard(&sent.call);
+        self.hold(get.encoded(), ctx);
+        self.front = Front::Waiting(wait);
+        true
+    }
+
+    /// Tells the cache and the leases what a request has done, before its reply is relayed.
+    #[inline]
+    fn announce_completed(&mut self, call: &Call, place: Place, ctx: &BatchContext) {
+        let (view, keys) =
+            (View { tracker: &self.tracker, ctx }, || self.recorder.keys(call, place));
+        let impact = match Impact::of(call.command) {
+            _ if call.is_shared || call.handling == Handling::Refused => return,
+            Impact::WritesKeys if call.has_more_keys || call.is_recorded => {
+                Impact::WritesUnknownKeys
+            }
+            impact => impact,
+        };
+        self.planner.remedies().reads().on_completed(impact, keys(), view);
+        // A client that waits for a value gains nothing from hearing that the key was deleted.
+        if impact >= Impact::WritesKeys
+            && ctx.shared.leases.is_used()
+            && !matches!(call.command.name(), "del" | "unlink")
+        {
+            keys().for_each(|name| ctx.shared.leases.on_write(view.sizes().key(name), ctx.now));
         }
     }
 
@@ -277,6 +394,10 @@ impl Session {
         error_code: Option<&[u8]>,
         ctx: &mut BatchContext,
     ) {
+        if ctx.policy.follows_writes() {
+            let place = if completed.in_transaction { Place::Transaction } else { Place::InFlight };
+            self.announce_completed(&completed.sent.call, place, ctx);
+        }
         let (expected, state) = (&completed.sent.expected, self.tracker.state());
         if expected.effect().changes_identity() {
             self.planner.forget_sizes();
@@ -334,6 +455,8 @@ impl Session {
             }
             // The exchange was cancelled.
             (Purpose::Exchange, _) => {}
+            (Purpose::Expire, _) if shape.is_error() => ctx.shared.recent.clear(),
+            (Purpose::Expire, _) => {}
         }
     }
 
@@ -362,6 +485,9 @@ impl Session {
         aborted: bool,
         ctx: &mut BatchContext,
     ) {
+        if !aborted {
+            self.planner.remedies().reads().note_unmatched(Impact::of(call.command));
+        }
         let (state, rates) = (self.tracker.state(), self.planner.rates());
         self.recorder.record_unanswered(call, place, aborted, Recording { state, rates, ctx });
     }

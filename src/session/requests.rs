@@ -7,13 +7,15 @@ use std::iter::repeat_with;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::{Call, Purpose, ReplyEdit};
+use super::call::Purpose;
 use super::decision::{Action, Decision, Edit, Incoming, Until};
 use super::exchange::{Exchange, Outcome};
-use super::recorder::{Place, Recording};
+use super::forwarder::Forwarder;
+use super::recorder::Place;
 use super::router::refuse_wait;
+use super::sizer::for_each_request;
 use super::view::View;
-use super::waits::{ClientSide, Skip};
+use super::waits::{ClientSide, Position, Skip};
 use super::writer::{Follow, UpstreamWriter};
 use super::{BatchContext, Front, Session, Streaming, fast_path};
 use crate::command::Command;
@@ -21,14 +23,9 @@ use crate::policy::{Fallback, Stage};
 use crate::protocol::{
     CommandEffect, CommandFlags, Expected, Framed, Login, RequestReader, Sent, Splice,
 };
-use crate::resp::{Pipeline, Request, error_reply};
-use crate::rewrite::{ABORT_TRANSACTION, WrapperStep, unlinking};
+use crate::resp::{Pipeline, Request, error_reply, write_header};
 use crate::stats::Handling;
-use crate::topology::Listing;
 
-/// Redis gets this unknown command in place of a refused request. Its error keeps the replies in
-/// order, and aborts an open transaction just as the refusal should.
-pub(super) const PLACEHOLDER_COMMAND: &str = "keyweir-refused";
 /// A larger request is streamed.
 const HELD_REQUEST: usize = 64 << 10;
 /// The same where a rule may act on the command, so that a late refusal seldom has to close.
@@ -70,6 +67,9 @@ impl Session {
         if is_stuck && self.is_shutting_down && self.waits.client() == ClientSide::Open {
             self.close(Vec::new());
         }
+        if self.waits.client() != ClientSide::Open {
+            self.check_on_closed_client(&mut Splice::new(&[]), ctx);
+        }
         if let Some(holdup) = self.holdup() {
             self.waits.update(holdup, ctx.now);
         }
@@ -85,33 +85,46 @@ impl Session {
         self.end_requests(ctx);
     }
 
-    /// The client has closed its side. A running scan stops, and [`Session::resume`] then sends its
-    /// request and those behind it at once, before another client can write newer data.
+    /// The client has closed its side. Whether it has left or is still reading shows only when it is
+    /// written to, so during a scan it gets the first byte of its reply ahead of the rest. If writing
+    /// that fails, call [`Session::on_client_gone`] before resuming, which ends the scan.
     ///
-    /// Whether the client has left or is still reading shows only when it is written to. So it gets
-    /// the first byte of its reply now. If that fails, call [`Session::on_client_gone`] before
-    /// resuming, and Redis is spared a KEYS that nobody would read.
+    /// If a write waits behind the scan, the scan ends in any case. [`Session::resume`] then sends
+    /// the write at once, before another client can write newer data.
     pub fn on_client_closed(&mut self, ctx: &mut BatchContext) {
-        self.waits.close_client(ClientSide::Closed);
-        if let Front::Exchange(exchange) = &self.front
-            && exchange.is_scan()
-        {
-            self.byte_sent_ahead =
-                exchange.first_byte_of_fallback().filter(|_| !self.tracker.may_get_pushes());
-            self.to_client.push(self.byte_sent_ahead.as_slice());
-            self.cancel_exchange(&mut Splice::new(&[]), ctx);
-        }
+        let (held, is_write) = (self.requests.held(), |command| CommandFlags::of(command).writes);
+        let only_reads = for_each_request(held, |command, _| !is_write(command));
+        self.waits.close_client(ClientSide::Closed, only_reads != Some(held.len()));
+        self.check_on_closed_client(&mut Splice::new(&[]), ctx);
     }
 
-    /// The client can no longer be written to. The requests that it has sent still run.
+    /// The client has closed its side behind requests that have not been read, and may be writes.
+    pub fn on_client_closing(&mut self) {
+        self.waits.close_client(ClientSide::Closing, true);
+    }
+
+    /// The client can no longer be written to. The writes that it has sent still run.
     pub fn on_client_gone(&mut self, ctx: &mut BatchContext) {
+        self.waits.close_client(ClientSide::Gone, false);
         self.on_client_closed(ctx);
-        self.waits.close_client(ClientSide::Gone);
         self.byte_sent_ahead = None;
     }
 
+    /// Tests whether the client of a scan still reads, and cancels the scan if it must not go on.
+    fn check_on_closed_client(&mut self, input: &mut Splice, ctx: &BatchContext) {
+        let Front::Exchange(exchange) = &self.front else { return };
+        let must_end = self.waits.is_in_a_hurry() || self.tracker.may_get_pushes();
+        if self.byte_sent_ahead.is_none() && !self.tracker.may_get_pushes() {
+            self.byte_sent_ahead = exchange.first_byte_of_reply(must_end);
+            self.to_client.push(self.byte_sent_ahead.as_slice());
+        }
+        if must_end && exchange.is_scan() {
+            self.cancel_exchange(input, ctx);
+        }
+    }
+
     #[inline]
-    fn hold(&mut self, bytes: &[u8], ctx: &BatchContext) {
+    pub(super) fn hold(&mut self, bytes: &[u8], ctx: &BatchContext) {
         if !bytes.is_empty() {
             self.requests.hold(bytes);
             self.arrivals.push(bytes.len(), ctx.now);
@@ -121,8 +134,11 @@ impl Session {
     /// Deals with the requests at the start of `input`, until one is incomplete or must wait.
     fn take_requests(&mut self, input: &mut Splice, ctx: &mut BatchContext) {
         let mut reader = std::mem::take(&mut self.requests);
+        self.router.iter_mut().for_each(|router| router.start_batch(!self.to_client.is_empty()));
         while self.is_open() {
-            if matches!(self.front, Front::Ready) && self.uses_fast_path {
+            let is_new =
+                matches!(self.front, Front::Ready) && !self.planner.has_unfinished_remedy();
+            if is_new && self.uses_fast_path {
                 self.pass_plain_requests(&mut reader, input, ctx);
             }
             if input.rest().is_empty() || !self.take_request(&mut reader, input, ctx) {
@@ -153,7 +169,7 @@ impl Session {
             }
             if let Some(router) = &mut self.router {
                 let incoming = Incoming { command, request, stage: Stage::Whole, len, behind: &[] };
-                if router.route(&incoming, !self.to_client.is_empty(), view).is_some() {
+                if router.route(&incoming, view).is_some() {
                     break;
                 }
             }
@@ -201,17 +217,16 @@ impl Session {
                 let Some(action) = self.decide(&start, input, ctx) else { return false };
                 let (command, keeps_all) = (start.command, changes_state(start.command, &request));
                 let room = if ctx.policy.watches(command) { WATCHED_OUTLINE } else { OUTLINE };
-                let action =
-                    Some(action).filter(|action| !matches!(action, Action::Forward(Edit::None)));
-                let policy = Arc::clone(ctx.policy);
-                self.front = Front::Streaming(Box::new(Streaming { command, action, policy }));
+                let replaced = self.start_stream(action, &start, input, ctx);
                 reader.start_streaming(command, room, keeps_all);
+                let skipped = reader.read(&bytes[..replaced]);
+                debug_assert!(matches!(skipped, Ok(Framed::Part(_) | Framed::Incomplete)));
                 self.limit_outline(reader, ctx);
                 return true;
             }
             Ok(Framed::Part(len)) => {
                 let is_dropped =
-                    matches!(&self.front, Front::Streaming(stream) if stream.action.is_some());
+                    matches!(&self.front, Front::Streaming(stream) if !stream.action.keeps_bytes());
                 self.writer(input, ctx).send_client(len, is_dropped.then_some(&[]), Follow::Not);
                 self.limit_outline(reader, ctx);
                 return true;
@@ -238,7 +253,17 @@ impl Session {
         let arrived = self.arrivals.time_of(input.used() + incoming.len);
         self.arrived = arrived.unwrap_or(ctx.now);
         loop {
-            self.waits.prepare(self.arrived, ctx.now);
+            let (unwritten_bytes, queued_bytes) =
+                (self.to_client.len(), self.tracker.local_bytes());
+            self.waits.prepare(
+                Position {
+                    arrived: self.arrived,
+                    unwritten_bytes,
+                    queued_bytes,
+                    is_sharing: self.is_sharing(),
+                },
+                ctx.now,
+            );
             let decision = self.next_decision(incoming, ctx);
             self.send_questions(input, ctx);
             match decision {
@@ -248,10 +273,7 @@ impl Session {
                     return Some(action);
                 }
                 Decision::Wait(wait) => {
-                    if !matches!(
-                        wait.until,
-                        Until::EarlierSizes | Until::Window | Until::OwnConnection
-                    ) {
+                    if wait.until.costs_round_trip() {
                         self.waits.begin();
                     }
                     self.front = Front::Waiting(wait);
@@ -259,7 +281,7 @@ impl Session {
                 }
                 Decision::Exchange(kind) => {
                     let exchange = Exchange::new(kind, incoming);
-                    if exchange.is_scan() {
+                    if exchange.is_for_large_key() {
                         self.waits.reset_count()
                     } else {
                         self.waits.begin()
@@ -285,12 +307,12 @@ impl Session {
             return self.planner.conclude(*outcome, incoming, &self.waits, view);
         }
         let Some(router) = &mut self.router else {
-            return self.planner.plan(incoming, false, &self.waits, view);
+            return self.planner.plan(incoming, &self.waits, view);
         };
-        if let Some(decision) = router.route(incoming, !self.to_client.is_empty(), view) {
+        if let Some(decision) = router.route(incoming, view) {
             return decision;
         }
-        match self.planner.plan(incoming, router.is_sharing(), &self.waits, view) {
+        match self.planner.plan(incoming, &self.waits, view) {
             Decision::Act(Action::Forward(Edit::None)) => {
                 router.guard_durability(incoming, view).unwrap_or(Decision::FORWARD)
             }
@@ -307,14 +329,29 @@ impl Session {
         match &mut self.front {
             Front::Waiting(wait) => {
                 let held = self.requests.held().len();
+                // A request that is held on purpose must never run late for a client that has left.
+                let is_leaving = self.waits.client() != ClientSide::Open || self.is_shutting_down;
                 let is_over = match (wait.until, &mut self.router) {
+                    _ if wait.deadline.is_some_and(|deadline| deadline <= ctx.now) => true,
+                    (Until::Window, Some(router))
+                        if is_leaving && self.waits.skip() == Skip::All =>
+                    {
+                        router.open_window();
+                        true
+                    }
                     (Until::Window, Some(router)) => router.pins_for_backlog(held) || is_idle,
                     (Until::Window | Until::OwnConnection, _) => !is_sharing,
+                    (Until::Delay, _) => is_leaving,
+                    (Until::Lease { held_bytes }, _) if is_leaving || held > held_bytes => true,
+                    (Until::ClientReads, _) if self.to_client.is_empty() => true,
                     (until, _) => {
                         !self.waits.continues(wait.is_optional) || self.planner.is_over(until, view)
                     }
                 };
                 if is_over {
+                    if wait.until.is_deliberate() {
+                        self.released_at = ctx.now;
+                    }
                     self.front = Front::Ready;
                 }
             }
@@ -335,6 +372,10 @@ impl Session {
                     self.send_for_exchange(&requests, input, ctx);
                 }
             }
+            // A long push may be passing through, and keyweir's own reply must not land inside it.
+            Front::Concluding(outcome) if outcome.has_reply() => {
+                return self.replies.is_between_replies();
+            }
             Front::Ready | Front::Concluding(_) | Front::Streaming(_) => {}
         }
         !matches!(self.front, Front::Waiting(_) | Front::Exchange(_))
@@ -349,147 +390,49 @@ impl Session {
         self.send_for_exchange(&requests, input, ctx);
     }
 
-    /// Carries out the final action for a request. `multibulk` is the form to send an inline one in.
+    /// Carries out the final action for a request.
+    #[inline]
     fn act(
         &mut self,
-        action: Action,
+        mut action: Action,
         incoming: &Incoming,
         multibulk: Option<&[u8]>,
         input: &mut Splice,
         ctx: &mut BatchContext,
     ) {
-        let Incoming { command, request, .. } = incoming;
-        let mut substitute = Pipeline::default();
-        let (replacement, handling, reply_edit) = match action {
-            Action::Forward(Edit::None) => {
-                (multibulk, Handling::Forwarded, listing(*command, request))
-            }
-            Action::Forward(Edit::Replace(replacement, handling)) => {
-                substitute = *replacement;
-                (Some(substitute.bytes()), handling, None)
-            }
-            Action::Forward(Edit::WrapUnlink) => {
-                self.send_unlink(incoming, input, ctx);
-                substitute.push(&["EXEC"]);
-                (Some(substitute.bytes()), Handling::Unlinked, Some(ReplyEdit::Unwrap))
-            }
-            Action::Refuse(why) => {
-                // The placeholder's error does not show the login, and only accepted clients' keys count.
-                if command.has_keys() && (View { tracker: &self.tracker, ctx }).can_ask_for_login()
-                {
-                    self.planner.ask_for_login();
-                    self.send_questions(input, ctx);
-                }
-                match CommandFlags::of(*command).effect(*command, request) {
-                    // The client takes its transaction to be over, so it must be.
-                    CommandEffect::Exec | CommandEffect::Discard => {
-                        substitute.push(&ABORT_TRANSACTION)
-                    }
-                    _ => substitute.push(&[PLACEHOLDER_COMMAND]),
-                }
-                (Some(substitute.bytes()), Handling::Refused, Some(ReplyEdit::Refusal(why)))
-            }
-            Action::Local(reply, handling) => {
-                debug_assert_eq!(self.tracker.in_flight(), 0);
-                let call = self.describe(incoming, handling, Place::Scratch, ctx);
-                let (state, rates) = (self.tracker.state(), self.planner.rates());
-                self.recorder.record_local(&call, reply.shape, Recording { state, rates, ctx });
-                reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
-                return input.cut(incoming.len, &mut self.to_upstream);
-            }
-            Action::Drop => {
-                self.record_unanswered(incoming, Handling::Scanned, ctx);
-                return input.cut(incoming.len, &mut self.to_upstream);
-            }
-            Action::Close(reply) => {
-                self.record_unanswered(incoming, Handling::Forwarded, ctx);
-                return self.close(reply);
-            }
-        };
-        let follow = self.follow(incoming, handling, reply_edit, ctx);
-        let needs_login_check =
-            matches!(&follow, Follow::Call(expected, _) if expected.needs_login_check());
-        self.writer(input, ctx).send_client(incoming.len, replacement, follow);
-        if needs_login_check {
-            let mut ping = Pipeline::default();
-            ping.push(&["PING"]);
-            self.writer(input, ctx).send_own(&ping, [Purpose::Login]);
+        if let Action::Local(reply, _) = &mut action {
+            debug_assert!(self.replies.is_between_replies());
+            self.byte_sent_ahead.take().into_iter().for_each(|byte| reply.skip_first_byte(byte));
+        }
+        if let Some(final_reply) = self.forwarder(input, ctx).act(action, incoming, multibulk) {
+            self.close(final_reply);
         }
     }
 
-    /// Tells the tracker of a request that is about to be sent, and says how its reply is followed.
-    fn follow(
+    /// Sends what must come before a streamed request's bytes. Returns how many of those it replaces.
+    fn start_stream(
         &mut self,
-        incoming: &Incoming,
-        handling: Handling,
-        reply_edit: Option<ReplyEdit>,
+        action: Action,
+        start: &Incoming,
+        input: &mut Splice,
         ctx: &mut BatchContext,
-    ) -> Follow {
-        let Incoming { command, request, .. } = incoming;
-        let effect = match (CommandFlags::of(*command).effect(*command, request), handling) {
-            (CommandEffect::Exec | CommandEffect::Discard, Handling::Refused) => {
-                CommandEffect::Exec
+    ) -> usize {
+        let mut replaced = 0;
+        match &action {
+            Action::Forward(Edit::Ttl(edit)) => {
+                let mut header = Vec::new();
+                write_header(&mut header, b'*', start.request.count() + edit.appended_count());
+                replaced = memchr::memchr(b'\n', input.rest()).map_or(0, |end| end + 1);
+                self.writer(input, ctx).send_client(replaced, Some(&header), Follow::Not);
             }
-            (_, Handling::Refused) => CommandEffect::Plain,
-            (effect, _) => {
-                self.planner.note_forwarded(
-                    *command,
-                    request,
-                    View { tracker: &self.tracker, ctx },
-                );
-                effect
+            Action::Forward(Edit::ExpireKeys(expiry)) if !expiry.is_in_transaction => {
+                self.forwarder(input, ctx).open_transaction();
             }
-        };
-        let Some(mut expected) = self.tracker.announce(effect, *command, request) else {
-            self.record_unanswered(incoming, handling, ctx);
-            return Follow::Not;
-        };
-        if let Some(edit) = &reply_edit {
-            expected.keep_entry(edit.heap_bytes());
+            _ => {}
         }
-        let mut call = match self.is_queue_full() {
-            true => self.record_unanswered(incoming, handling, ctx),
-            false => self.describe(incoming, handling, Place::InFlight, ctx),
-        };
-        if call.is_recorded && expected.can_be_counted() {
-            return Follow::Count;
-        }
-        if call.is_recorded || call.keys as usize + 1 != request.count() {
-            expected.ignore_items();
-        }
-        call.reply_edit = reply_edit.map(Box::new);
-        Follow::Call(expected, call)
-    }
-
-    fn describe(
-        &mut self,
-        incoming: &Incoming,
-        handling: Handling,
-        place: Place,
-        ctx: &BatchContext,
-    ) -> Call {
-        let Incoming { command, request, .. } = incoming;
-        let mut call = self.recorder.describe(*command, request, self.held_micros(ctx), place);
-        self.recorder.defer(&mut call, request, self.planner.take_deferred_rules(), place);
-        Call { handling, ..call }
-    }
-
-    /// Counts a request at once, because its reply will not be matched to it.
-    fn record_unanswered(
-        &mut self,
-        incoming: &Incoming,
-        handling: Handling,
-        ctx: &mut BatchContext,
-    ) -> Call {
-        let mut call = self.describe(incoming, handling, Place::Scratch, ctx);
-        let (state, rates) = (self.tracker.state(), self.planner.rates());
-        self.recorder.record_unanswered(
-            &mut call,
-            Place::Scratch,
-            false,
-            Recording { state, rates, ctx },
-        );
-        call
+        let (command, policy) = (start.command, Arc::clone(ctx.policy));
+        self.front = Front::Streaming(Box::new(Streaming { command, action, policy }));
+        replaced
     }
 
     /// Judges a streamed request by its outline. Redis has all of it but the bytes at hand.
@@ -498,31 +441,33 @@ impl Session {
         let Streaming { command, action, policy } = *streaming;
         let (outline, view) =
             (Incoming { command, ..outline }, View { tracker: &self.tracker, ctx });
-        if let Some(action) = action {
-            self.act(action, &outline, None, input, ctx);
-        } else if let Some(why) = self.planner.evaluate_outline(&outline, &policy, view) {
-            // Only closing the connection makes Redis drop the start of the request.
-            self.record_unanswered(&outline, Handling::Refused, ctx);
-            self.close(error_reply(&why));
-        } else {
-            self.act(Action::Forward(Edit::None), &outline, None, input, ctx);
-        }
+        let refusal =
+            action.keeps_bytes().then(|| self.planner.evaluate_outline(&outline, &policy, view));
+        // Only closing the connection makes Redis drop the start of a request.
+        let refusal =
+            refusal.flatten().map(|why| Action::Close(error_reply(&why), Handling::Refused));
+        self.act(refusal.unwrap_or(action), &outline, None, input, ctx);
     }
 
-    /// Sends `MULTI; UNLINK ...; DEL ...`. The EXEC takes the place of the client's request.
-    fn send_unlink(
-        &mut self,
-        Incoming { command, request, .. }: &Incoming,
-        input: &mut Splice,
-        ctx: &BatchContext,
-    ) {
-        let mut requests = Pipeline::default();
-        requests.push(&["MULTI"]);
-        requests.push(&unlinking(*command, request));
-        requests.push(&Vec::from_iter(request.args()));
-        let command = |is_first| WrapperStep::Command { is_first, is_original: !is_first };
-        let steps = [WrapperStep::Multi, command(true), command(false)];
-        self.writer(input, ctx).send_own(&requests, steps.map(Purpose::Wrapper));
+    #[inline]
+    fn forwarder<'a, 'i, 'c>(
+        &'a mut self,
+        input: &'a mut Splice<'i>,
+        ctx: &'a mut BatchContext<'c>,
+    ) -> Forwarder<'a, 'i, 'c> {
+        let (held_micros, is_queue_full) = (self.held_micros(ctx), self.is_queue_full());
+        let Self { to_client, to_upstream, tracker, planner, recorder, .. } = self;
+        Forwarder {
+            to_client,
+            to_upstream,
+            tracker,
+            planner,
+            recorder,
+            input,
+            ctx,
+            held_micros,
+            is_queue_full,
+        }
     }
 
     #[inline]
@@ -555,6 +500,7 @@ impl Session {
     fn end_requests(&mut self, ctx: &BatchContext) {
         if !self.is_waiting() {
             self.planner.forget_sizes();
+            self.planner.remedies().reads().forget_flight();
             self.requests.shrink();
         } else if self.waits.skip() == Skip::All {
             self.planner.forget_sizes();
@@ -570,7 +516,8 @@ impl Session {
 
     #[inline]
     fn held_micros(&self, ctx: &BatchContext) -> u32 {
-        u32::try_from(ctx.now.0.saturating_sub(self.arrived.0)).unwrap_or(u32::MAX)
+        u32::try_from(ctx.now.0.saturating_sub(self.arrived.max(self.released_at).0))
+            .unwrap_or(u32::MAX)
     }
 
     fn held_limit(&self, command: Command, ctx: &BatchContext) -> usize {
@@ -580,11 +527,12 @@ impl Session {
         if is_enforced && has_room { HELD_ENFORCED_REQUEST } else { HELD_REQUEST }
     }
 
-    /// While memory is short, a streamed request's keys are kept only if a rule may refuse it by them.
+    /// While memory is short, a streamed request's keys are kept only if a rule needs them.
     fn limit_outline(&self, reader: &mut RequestReader, ctx: &BatchContext) {
         if let Front::Streaming(streaming) = &self.front
             && ctx.shared.request_memory.is_exhausted()
             && !streaming.policy.refuses_by_key(streaming.command)
+            && !matches!(streaming.action, Action::Forward(Edit::ExpireKeys(_)))
         {
             reader.limit_outline(SMALL_OUTLINE);
         }
@@ -595,10 +543,4 @@ impl Session {
 fn changes_state(command: Command, request: &Request) -> bool {
     let effect = CommandFlags::of(command).effect(command, request);
     !matches!(effect, CommandEffect::Plain | CommandEffect::Blocking)
-}
-
-fn listing(command: Command, request: &Request) -> Option<ReplyEdit> {
-    let effect = CommandFlags::of(command).effect(command, request);
-    matches!(effect, CommandEffect::Listing | CommandEffect::Hello).then_some(())?;
-    Listing::of(command, request).map(ReplyEdit::Listing)
 }

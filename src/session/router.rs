@@ -20,6 +20,7 @@ use crate::protocol::{
     CommandEffect, CommandFlags, ConnectionState, Credentials, Login, StateChange,
 };
 use crate::resp::{Pipeline, error_reply};
+use crate::stats::Handling;
 
 /// A larger request or reply would hold up the other clients of a shared connection.
 const MAX_SHARED_BYTES: usize = 64 << 10;
@@ -47,10 +48,7 @@ impl PoolKey {
     /// The requests that put a new connection in this state.
     pub fn handshake(&self) -> Pipeline {
         let mut requests = Pipeline::default();
-        if let Some(Credentials { user, password }) = &self.credentials {
-            let args = [Some(&b"AUTH"[..]), user.as_deref(), Some(password)];
-            requests.push(&Vec::from_iter(args.into_iter().flatten()));
-        }
+        self.credentials.iter().for_each(|credentials| credentials.write_auth(&mut requests));
         if self.resp3 {
             requests.push(&["HELLO", "3"]);
         }
@@ -79,7 +77,10 @@ pub(super) struct Router {
     has_written: bool,
     /// A WAIT on the present connection would know nothing of some of the client's writes.
     has_written_elsewhere: bool,
+    /// The client had not read all of its replies when this batch of requests began.
+    has_unread_replies: bool,
     window: Window,
+    is_window_open: bool,
     moves: u32,
     moves_since: Moment,
 }
@@ -91,20 +92,21 @@ impl Router {
         !self.has_own_connection
     }
 
+    /// A client that has unread replies sends no more over a shared connection until it has read.
+    #[inline]
+    pub fn start_batch(&mut self, has_unread_replies: bool) {
+        self.has_unread_replies = has_unread_replies;
+    }
+
     /// What must happen before the request can be planned and sent, if anything.
     #[inline]
-    pub fn route(
-        &mut self,
-        incoming: &Incoming,
-        has_unread_replies: bool,
-        view: View,
-    ) -> Option<Decision> {
+    pub fn route(&mut self, incoming: &Incoming, view: View) -> Option<Decision> {
         let Incoming { command, request, stage, .. } = incoming;
         let flags = CommandFlags::of(*command);
         let effect = flags.effect(*command, request);
         let class = class_of(*command, effect, request);
         if effect == CommandEffect::Quit && self.is_sharing() {
-            return Some(Decision::Act(Action::Close(b"+OK\r\n".to_vec())));
+            return Some(Decision::Act(Action::Close(b"+OK\r\n".to_vec(), Handling::Forwarded)));
         }
         self.is_pinned |= class == Class::Stateful
             || *stage != Stage::Whole
@@ -129,7 +131,9 @@ impl Router {
                     login.filter(|login| is_renewal && (is_sure || is_same_user(login)));
                 return Some(Until::OwnConnection.required());
             }
-            if has_unread_replies || !self.window.has_room(view.tracker.in_flight()) {
+            if !self.is_window_open
+                && (self.has_unread_replies || !self.window.has_room(view.tracker.in_flight()))
+            {
                 return Some(Until::Window.required());
             }
             self.window.send(request.wire_len());
@@ -170,6 +174,11 @@ impl Router {
                 kept.clone_from(new);
             }
         }
+    }
+
+    /// Lets all that is held be sent at once, because the client has left.
+    pub fn open_window(&mut self) {
+        self.is_window_open = true;
     }
 
     /// Whether a client that waits for room in its window should stop sharing instead.
@@ -253,8 +262,9 @@ pub(super) fn refuse_wait(command: Command, view: View) -> Decision {
              writes are not shared any more until keyweir is restarted"
         );
     }
-    Decision::Act(Action::Close(error_reply(&format!(
+    let error = error_reply(&format!(
         "ERR keyweir: {command} cannot vouch for writes that --multiplex sent over another \
          connection. Writes are no longer shared: reconnect, and write again"
-    ))))
+    ));
+    Decision::Act(Action::Close(error, Handling::Refused))
 }

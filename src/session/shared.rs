@@ -1,11 +1,14 @@
 //! What all sessions share, and what one session is lent for a batch of bytes.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::leases::Leases;
 use super::recent::RecentResults;
 use super::size_cache::{SizeCache, SizeScope};
 use crate::budget::Budget;
+use crate::cache::{CacheLimits, ReadCache, SharedCache};
 use crate::clock::Moment;
 use crate::policy::{LivePolicy, Policy};
 use crate::protocol::ConnectionState;
@@ -22,6 +25,8 @@ pub struct Shared {
     pub policy: Arc<LivePolicy>,
     pub topology: Arc<Topology>,
     pub health: Arc<Health>,
+    pub cache: Arc<SharedCache>,
+    pub(super) leases: Leases,
     pub(super) scans: ScanBudget,
     pub(super) request_memory: Arc<Budget>,
     pub(super) sizes: SizeCache,
@@ -35,13 +40,15 @@ impl Shared {
         policy: Arc<LivePolicy>,
         topology: Arc<Topology>,
         health: Arc<Health>,
-        limits: ScanLimits,
+        (scan, cache): (ScanLimits, CacheLimits),
     ) -> Self {
         Self {
             policy,
             topology,
             health,
-            scans: ScanBudget::new(limits),
+            cache: SharedCache::new(cache),
+            leases: Leases::default(),
+            scans: ScanBudget::new(scan),
             request_memory: Budget::new(REQUEST_MEMORY),
             sizes: SizeCache::default(),
             recent: RecentResults::default(),
@@ -59,6 +66,8 @@ pub struct BatchContext<'a> {
     pub shared: &'a Shared,
     pub policy: &'a Arc<Policy>,
     pub stats: &'a mut Stats,
+    /// The worker's cache.
+    pub reads: &'a RefCell<ReadCache>,
 }
 
 impl<'a> BatchContext<'a> {

@@ -13,6 +13,9 @@ use crate::policy::{Fallback, Stage};
 use crate::protocol::{CommandEffect, CommandFlags, Login};
 use crate::resp::{Request, RequestScanner, Scanned, Shape, error_code};
 
+/// While the memory budget is exhausted, a connection asks only as many questions as fit in this.
+const ALLOWANCE: usize = 64 << 10;
+
 /// What is known of a request's size.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Size {
@@ -247,7 +250,11 @@ impl Sizer {
     fn ask_about(&mut self, command: Command, request: &Request, view: View) {
         let size = self.size(command, request, Accuracy::Certain, view);
         let Some(limit) = size.undecided else { return };
+        let is_short_of_memory = view.ctx.shared.request_memory.is_exhausted();
         command.measure(request, |question| {
+            if is_short_of_memory && self.prober.allocated() >= ALLOWANCE {
+                return Bounds::UNKNOWN;
+            }
             self.prober.ask(question, limit.saturating_add(1), &view.sizes());
             Bounds::UNKNOWN
         });
@@ -293,7 +300,7 @@ fn knows_whose_keys(view: View) -> bool {
 
 /// Calls `each` with the whole requests at the start of `input`, until it returns false. Returns how
 /// many bytes they took, or `None` if more bytes would not let it go on.
-fn for_each_request(
+pub(super) fn for_each_request(
     input: &[u8],
     mut each: impl FnMut(Command, &Request) -> bool,
 ) -> Option<usize> {

@@ -39,6 +39,11 @@ impl<'a> View<'a> {
             .is_some_and(|user| self.ctx.shared.recent.is_denied(user, ability, self.ctx.now))
     }
 
+    /// Whether the user may run PEXPIRE in a transaction. `None` if Redis must be asked.
+    pub fn may_expire(self) -> Option<bool> {
+        self.ctx.shared.recent.may_expire(self.user()?, self.ctx.now)
+    }
+
     pub fn note_denied(self, ability: Ability) {
         if let Some(user) = self.user() {
             self.ctx.shared.recent.note_denied(user, ability, self.ctx.now);

@@ -7,6 +7,7 @@
 //! - A write must not run long after its client has left, because it could overwrite newer data.
 //! - A client that writes a long pipeline before it reads must not deadlock.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use crate::clock::Moment;
@@ -15,7 +16,10 @@ const MAX_OPTIONAL_WAITS: usize = 2;
 /// How long the requests of a client that has closed its side may still wait. A command such as
 /// BLPOP may not block after all, and the answers that a rule needs are then on their way.
 const CLOSED_CLIENT_TIMEOUT: Duration = Duration::from_millis(100);
-/// How long reading may stay paused while nothing moves. keyweir cannot see a client close meanwhile.
+/// The same for a write that waits for a Redis that is slow, where a rule might still refuse it.
+const HELD_WRITE_TIMEOUT: Duration = Duration::from_millis(300);
+/// How long reading may stay paused while nothing moves. keyweir may not see a client close meanwhile.
+const OPTIONAL_BACKLOG_TIMEOUT: Duration = Duration::from_millis(100);
 const BACKLOG_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Which waits are skipped, until the replies have caught up.
@@ -33,6 +37,8 @@ pub(super) enum Skip {
 pub(super) enum ClientSide {
     #[default]
     Open,
+    /// It has closed its side, but some of what it sent has not been read yet.
+    Closing,
     /// It will send no more. It may have left, or it may still be reading.
     Closed,
     /// It can no longer be written to.
@@ -54,9 +60,24 @@ pub(super) struct Holdup {
     pub bytes_written: u64,
 }
 
+/// The request that is about to be planned, and the client's replies before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Position {
+    pub arrived: Moment,
+    /// The bytes that wait to be written to the client, and those that wait for earlier replies.
+    pub unwritten_bytes: usize,
+    pub queued_bytes: usize,
+    /// The client has no connection of its own.
+    pub is_sharing: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Waits {
+    position: Position,
+    /// Wakes the connection's task, when another connection ends a wait.
+    waker: Option<Waker>,
     client: ClientSide,
+    has_writes: bool,
     skip: Skip,
     /// When the last waits that took a round trip ended, the older one first.
     ends: [Moment; MAX_OPTIONAL_WAITS],
@@ -68,12 +89,32 @@ pub(super) struct Waits {
 }
 
 impl Waits {
+    pub fn set_waker(&mut self, waker: Waker) {
+        self.waker = Some(waker);
+    }
+
+    pub fn waker(&self) -> &Waker {
+        self.waker.as_ref().unwrap_or(Waker::noop())
+    }
+
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
     pub fn client(&self) -> ClientSide {
         self.client
     }
 
-    pub fn close_client(&mut self, side: ClientSide) {
+    /// `has_writes` says that there may be a write among its requests that have not been sent.
+    pub fn close_client(&mut self, side: ClientSide, has_writes: bool) {
         self.client = self.client.max(side);
+        self.has_writes |= has_writes;
+    }
+
+    /// Whether the client is gone, or may have left behind a write that must not run late.
+    pub fn is_in_a_hurry(&self) -> bool {
+        self.has_writes || self.client == ClientSide::Gone
     }
 
     pub fn skip(&self) -> Skip {
@@ -97,12 +138,13 @@ impl Waits {
 
     /// Call this before a request is planned. It ends the wait that was counted last.
     #[inline]
-    pub fn prepare(&mut self, arrived: Moment, now: Moment) {
+    pub fn prepare(&mut self, position: Position, now: Moment) {
         if std::mem::take(&mut self.is_counting) {
             self.ends.rotate_left(1);
             self.ends[MAX_OPTIONAL_WAITS - 1] = now;
         }
-        self.is_used_up = self.ends[0] > arrived;
+        self.is_used_up = self.ends[0] > position.arrived;
+        self.position = position;
     }
 
     /// The waits have found a key to scan, so more of them may be worth their time.
@@ -138,18 +180,26 @@ impl Waits {
         self.deadlines(holdup).into_iter().flatten().map(|(at, _)| at).min()
     }
 
-    fn deadlines(&self, holdup: Holdup) -> [Option<(Moment, Skip)>; 2] {
-        let skip = |could_last_for_ever: bool| match could_last_for_ever {
-            true => Skip::All,
-            false if holdup.is_optional => Skip::Optional,
-            false => Skip::None,
-        };
-        let closed = (self.client != ClientSide::Open)
-            .then(|| (holdup.arrived + CLOSED_CLIENT_TIMEOUT, skip(holdup.may_be_blocked)));
-        let backlog = self.paused.map(|(since, _)| {
-            (since + BACKLOG_TIMEOUT, skip(holdup.may_be_blocked || holdup.has_unread_replies))
-        });
-        [closed, backlog].map(|deadline| deadline.filter(|(_, skip)| *skip > self.skip))
+    fn deadlines(&self, holdup: Holdup) -> [Option<(Moment, Skip)>; 5] {
+        let (is_closed, paused_at) =
+            (self.client != ClientSide::Open, self.paused.map(|(at, _)| at));
+        let could_deadlock = holdup.may_be_blocked || holdup.has_unread_replies;
+        let after =
+            |timeout, skip, applies: bool| applies.then_some((holdup.arrived + timeout, skip));
+        [
+            after(CLOSED_CLIENT_TIMEOUT, Skip::All, is_closed && holdup.may_be_blocked),
+            after(
+                CLOSED_CLIENT_TIMEOUT,
+                Skip::Optional,
+                holdup.is_optional && self.is_in_a_hurry(),
+            ),
+            after(HELD_WRITE_TIMEOUT, Skip::All, self.has_writes),
+            paused_at
+                .filter(|_| holdup.is_optional)
+                .map(|at| (at + OPTIONAL_BACKLOG_TIMEOUT, Skip::Optional)),
+            paused_at.filter(|_| could_deadlock).map(|at| (at + BACKLOG_TIMEOUT, Skip::All)),
+        ]
+        .map(|deadline| deadline.filter(|(_, skip)| *skip > self.skip))
     }
 }
 
@@ -167,9 +217,9 @@ mod tests {
     };
 
     #[test]
-    fn a_slow_redis_never_lets_a_request_past_a_rule() {
+    fn a_slow_redis_never_lets_a_read_past_a_rule() {
         let mut waits = Waits::default();
-        waits.close_client(ClientSide::Closed);
+        waits.close_client(ClientSide::Closed, false);
         [0, 60_000_000].into_iter().for_each(|micros| waits.update(FOR_REDIS, Moment(micros)));
         assert!(waits.allows(false) && waits.next_deadline(FOR_REDIS).is_none());
     }

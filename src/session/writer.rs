@@ -3,6 +3,8 @@
 //! Each method both writes the bytes and pushes the entry. The client's own bytes are passed on from
 //! the input without a copy, until something is left out or put in between them.
 
+use bytes::BytesMut;
+
 use super::call::{Call, Purpose, Tracker};
 use crate::clock::Moment;
 use crate::protocol::{Expected, Outbox, Sent, Splice};
@@ -36,6 +38,7 @@ impl<'a, 'i> UpstreamWriter<'a, 'i> {
 
     /// Sends the client's request, which takes the next `len` bytes of the input, or `replacement`
     /// in its place.
+    #[inline]
     pub fn send_client(&mut self, len: usize, replacement: Option<&[u8]>, follow: Follow) {
         match replacement {
             None => self.input.pass(len),
@@ -44,6 +47,28 @@ impl<'a, 'i> UpstreamWriter<'a, 'i> {
                 self.outbox.push(bytes);
             }
         }
+        self.push(follow);
+    }
+
+    /// The same, for a replacement that `write` appends.
+    #[inline]
+    pub fn send_edited(&mut self, len: usize, write: impl FnOnce(&mut BytesMut), follow: Follow) {
+        let rest = self.input.rest().len();
+        self.input.cut(len, self.outbox);
+        // The requests behind it are probably edited too, and one allocation then serves them all.
+        self.outbox.writer().reserve(rest + rest / 4);
+        write(self.outbox.writer());
+        self.push(follow);
+    }
+
+    /// Sends the client's request as one of the proxy's own, whose reply the client does not get.
+    pub fn send_as_own(&mut self, len: usize, replacement: Option<&[u8]>, purpose: Purpose) {
+        self.send_client(len, replacement, Follow::Not);
+        self.tracker.push_proxy(purpose, self.now);
+    }
+
+    #[inline]
+    fn push(&mut self, follow: Follow) {
         match follow {
             Follow::Not => {}
             Follow::Count => self.tracker.push_counted(self.now),

@@ -26,6 +26,10 @@ pub struct Health {
     pub log_lines_dropped_total: AtomicU64,
     /// WAIT and WAITAOF requests that `--multiplex` had to refuse.
     pub refused_waits_total: AtomicU64,
+    /// What the cache has allocated. Sampled a few times a second.
+    pub cache_bytes: AtomicU64,
+    /// Tracking connections that could not be used, by `cache::TrackingFailure`.
+    pub cache_tracking_failures_total: [AtomicU64; 5],
     pub protocol_errors_total: AtomicU64,
     /// Connections whose replies can no longer be matched to their requests, by [`OpaqueReason`].
     pub opaque_connections_total: [AtomicU64; OpaqueReason::ALL.len()],

@@ -42,6 +42,20 @@ impl Intent {
         }
     }
 
+    /// The same request with a TTL of this many milliseconds, or with KEEPTTL for `None`.
+    #[inline]
+    pub fn with_ttl(self, millis: Option<u64>) -> Self {
+        let seconds = millis.and_then(|millis| u32::try_from(millis / 1000).ok());
+        Self { ttl: seconds.map_or(Ttl::Kept, Ttl::Seconds), ..self }
+    }
+
+    /// The same request with `new` in place of the relative TTL `old`, which is in the same unit.
+    pub fn with_scaled_ttl(self, new: u64, old: Option<i64>) -> Self {
+        let (Ttl::Seconds(seconds), Some(old)) = (self.ttl, old) else { return self };
+        let scaled = f64::from(seconds) * new as f64 / old as f64;
+        Self { ttl: Ttl::Seconds(scaled.round() as u32), ..self }
+    }
+
     /// Whether the reply lists each member's score as an item of its own.
     pub fn is_paired(self, resp3: bool) -> bool {
         self.with_scores && !resp3

@@ -22,6 +22,10 @@ pub enum Handling {
     Scanned,
     /// Sent as UNLINK, or with ASYNC.
     Unlinked,
+    /// Answered from the cache.
+    Cached,
+    /// Answered with the reply to an identical read that it waited for.
+    Coalesced,
 }
 
 impl Handling {
@@ -29,7 +33,7 @@ impl Handling {
     pub fn reaches_redis(self) -> bool {
         match self {
             Self::Forwarded | Self::Scanned | Self::Unlinked => true,
-            Self::Refused => false,
+            Self::Refused | Self::Cached | Self::Coalesced => false,
         }
     }
 }

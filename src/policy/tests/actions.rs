@@ -151,18 +151,7 @@ fn a_dry_run_estimates_the_hits_of_a_cache() {
         assert_eq!(hits() > before, is_hit, "{line} at {millis}");
     }
     assert_eq!(live.report().rules[0].cache_results[2], (CacheResult::Miss, 4));
-    assert_eq!(live.current().enforced_ids(Action::Cache).count(), 0);
-}
-
-#[test]
-fn the_id_changes_only_if_the_rule_does() {
-    let id = |rules: &[&str]| live(rules).current().enforced_ids(Action::Cache).next();
-    let rule = "action = 'cache'; keys = 'a'; max_age = '1s'";
-    assert_eq!(id(&[rule]), id(&["keys = ['a']; action = 'cache'", "action = 'scan'"]));
-    for (from, to) in [("'a'", "'b'"), ("1s", "2s"), ("'1s'", "'1s'; users = 'app'")] {
-        assert_ne!(id(&[rule]), id(&[&rule.replace(from, to)]), "{to}");
-    }
-    assert_eq!(id(&[&format!("{rule}; expires = 2020-01-01T00:00:00Z")]), None);
+    assert!(!live.current().uses_cache());
 }
 
 #[test]

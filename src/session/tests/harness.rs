@@ -13,6 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cache::{CacheLimits, ReadCache};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::key::Naming;
@@ -28,6 +29,7 @@ const START: Moment = Moment(1_800_000_000_000_000);
 /// What the sessions of one proxy share.
 pub struct World {
     pub shared: Shared,
+    pub reads: RefCell<ReadCache>,
     stats: RefCell<Stats>,
     now: Cell<Moment>,
     /// Redis's bytes arrive in pieces of this size.
@@ -46,8 +48,15 @@ impl World {
         let limits = ScanLimits { page: 10, concurrent: 1, ..ScanLimits::default() };
         let stats =
             Stats::new(START, Thresholds::default(), &Naming::default(), Arc::new(|_| None));
+        let shared = Shared::new(
+            Arc::new(policy),
+            Arc::default(),
+            Arc::default(),
+            (limits, CacheLimits::default()),
+        );
         Rc::new(Self {
-            shared: Shared::new(Arc::new(policy), Arc::default(), Arc::default(), limits),
+            reads: RefCell::new(ReadCache::new(Arc::clone(&shared.cache))),
+            shared,
             stats: RefCell::new(stats),
             now: Cell::new(START),
             reply_piece,
@@ -95,7 +104,14 @@ impl World {
 
     fn batch<T>(&self, act: impl FnOnce(&mut BatchContext) -> T) -> T {
         let (policy, stats) = (&self.shared.policy.current(), &mut self.stats.borrow_mut());
-        act(&mut BatchContext { now: self.now(), node: 0, shared: &self.shared, policy, stats })
+        act(&mut BatchContext {
+            now: self.now(),
+            node: 0,
+            shared: &self.shared,
+            policy,
+            stats,
+            reads: &self.reads,
+        })
     }
 }
 

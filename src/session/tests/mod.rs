@@ -1,10 +1,14 @@
 //! Conversations with a session, without sockets and on virtual time.
 
+mod cache;
+mod delay;
 mod fast_path;
 mod harness;
+mod lease;
 mod model;
 mod multiplex;
 mod ordering;
 mod scans;
 mod sizes;
+mod ttl;
 mod unlink;

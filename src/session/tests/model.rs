@@ -75,7 +75,7 @@ fn run(words: &[&str]) -> String {
             "+OK|".to_owned()
         }
         ["HLEN" | "SCARD", key] => if key.starts_with("big") { ":1000|" } else { ":2|" }.to_owned(),
-        ["INCR" | "DEL" | "HSET" | "EVAL" | "DBSIZE", ..] => ":1|".to_owned(),
+        ["INCR" | "UNLINK" | "DEL" | "HSET" | "EVAL" | "DBSIZE", ..] => ":1|".to_owned(),
         ["TYPE", _] => "+hash|".to_owned(),
         ["HGETALL", _] => "*4|$1|a|$1|1|$1|b|$1|2|".to_owned(),
         ["HSCAN", ..] => "*2|$1|0|*4|$1|a|$1|1|$1|b|$1|2|".to_owned(),

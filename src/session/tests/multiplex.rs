@@ -73,6 +73,13 @@ fn a_client_that_does_not_read_has_one_window_in_flight() {
 }
 
 #[test]
+fn a_write_beyond_the_window_is_sent_once_its_client_has_closed() {
+    let mut talk = sharing(&World::new(&[], 1));
+    talk.client_bytes(&[encode("GET k").repeat(20), encode("SET state old")].concat()).half_close();
+    assert_eq!([talk.wait(299).take_sent().len(), talk.wait(1).take_sent().len()], [16, 5]);
+}
+
+#[test]
 fn a_renewed_token_is_tried_before_the_old_one() {
     for login in ["AUTH app token2", "HELLO 2 AUTH app token2"] {
         let mut talk = sharing(&World::new(&[], 1));

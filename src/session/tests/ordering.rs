@@ -63,8 +63,7 @@ fn a_client_that_leaves_behind_a_blocking_command_is_still_judged() {
         let mut talk = world.established();
         talk.client("BLPOP jobs 1; DEL big").expect_sent("BLPOP jobs 1; TYPE big");
         talk.half_close().wait(99).redis("*-1|+hash").expect_sent("HLEN big");
-        // Nothing is blocked any more, so Redis may now take as long as it likes.
-        talk.wait(60_000)
+        talk.wait(100)
             .redis(":50")
             .expect_sent("keyweir-refused")
             .expect_status(Status::RequestsEnded);
@@ -79,6 +78,18 @@ fn a_client_that_leaves_does_not_stay_in_line_for_an_item() {
         talk.half_close().wait(99).expect_status(Status::Open);
         talk.wait(1).expect_sent("DEL k").expect_status(Status::RequestsEnded);
         assert_eq!(world.rule(0).undecided, 1);
+    });
+}
+
+#[test]
+fn a_slow_redis_holds_up_a_closed_clients_reads_but_not_its_writes() {
+    script(&["commands = 'HGETALL'; elements_over = 10; action = 'block'"], |world| {
+        let mut reader = world.established();
+        reader.client("HGETALL big; GET k").expect_sent("HLEN big").half_close().wait(5000);
+        reader.redis(":50").expect_sent("keyweir-refused; GET k");
+        let mut writer = world.established();
+        writer.client("HGETALL h; SET state old").expect_sent("HLEN h").half_close().wait(299);
+        writer.expect_sent("").wait(1).expect_sent("HGETALL h; SET state old");
     });
 }
 

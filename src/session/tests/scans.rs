@@ -82,10 +82,32 @@ fn a_half_closed_client_gets_its_replies_from_redis() {
 #[test]
 fn no_wrong_byte_follows_the_one_that_tested_a_half_closed_client() {
     script(&[SCAN], |world| {
-        let mut talk = scanning_keys(world, "; GET k");
+        let mut talk = scanning_keys(world, "; DEL k");
         talk.half_close().redis("*2|$1|9|*0|-BUSY script|$-1").expect_status(Status::Finished);
         talk.finish().expect_heard("*");
     });
+}
+
+#[test]
+fn a_half_closed_client_with_no_write_waiting_keeps_its_scan_until_it_is_gone() {
+    script(&[SCAN_OR_BLOCK], |world| {
+        let mut talk = scanning_keys(world, "; GET k");
+        talk.half_close().wait(1000).expect_sent("").expect_heard("*");
+        talk.redis("*2|$1|0|*0").expect_heard("1|$1|a").expect_sent("GET k");
+        scanning_keys(world, "")
+            .half_close()
+            .leave()
+            .redis("*2|$1|9|*0")
+            .expect_sent("keyweir-refused");
+    });
+}
+
+#[test]
+fn a_scanned_reply_never_lands_inside_a_push() {
+    let mut talk = scanning_keys(&World::new(&[SCAN], usize::MAX), "");
+    let message = "x".repeat(100_000);
+    talk.redis(&format!("*2|$1|0|*0|>1|$100007|{message}")).redis("end..");
+    talk.expect_heard(&format!(">1|$100007|{message}|end..|*1|$1|a"));
 }
 
 #[test]
@@ -93,9 +115,8 @@ fn a_cancelled_scan_leaves_no_watch_behind() {
     script(&[SCAN_OR_BLOCK], |world| {
         let mut talk = world.established();
         start_hash_scan(&mut talk);
-        talk.half_close()
-            .expect_heard("")
-            .expect_sent("EXEC keyweir-refused; keyweir-refused; PING");
+        talk.client("DEL k").half_close().expect_heard("");
+        talk.expect_sent("EXEC keyweir-refused; keyweir-refused; PING; DEL k");
     });
 }
 
@@ -104,7 +125,7 @@ fn a_scan_ends_when_its_backlog_hides_whether_the_client_has_left() {
     script(&[SCAN], |world| {
         let mut talk = scanning_keys(world, "");
         talk.client_bytes(&encode(&format!("SET k {}", "v".repeat(1000))).repeat(1100));
-        assert_eq!(talk.wait(499).take_sent().len(), 0);
+        assert_eq!(talk.wait(99).take_sent().len(), 0);
         assert_eq!(talk.wait(1).take_sent().len(), 1101);
         assert_eq!(world.fallbacks(0), [Fallback::Backlog]);
     });
@@ -119,7 +140,9 @@ fn a_scan_beyond_the_limit_waits_its_turn_briefly() {
         late.wait(2).expect_sent("KEYS *");
         lucky.client("KEYS *").expect_sent("DBSIZE").redis(":5000").wait(100).expect_sent("");
         running.redis("*2|$1|0|*0").expect_heard("*1|$1|a");
-        lucky.wait(2).expect_sent("MULTI");
+        lucky.is_reading = false;
+        lucky.redis(">1|+push").wait(1000).expect_sent("").is_reading = true;
+        lucky.resume().expect_sent("MULTI");
         assert_eq!(world.fallbacks(0), [Fallback::Busy]);
     });
 }

@@ -1,6 +1,7 @@
 //! `unlink` rules.
 
-use super::harness::{Conversation, script};
+use super::harness::{Conversation, World, encode, script};
+use super::model::ModelRedis;
 
 const UNLINK: &str = "action = 'unlink'";
 const WRAPPED: &str = "MULTI; UNLINK k; DEL k; EXEC";
@@ -27,6 +28,30 @@ fn redis_checks_the_right_to_del_each_time_without_a_further_round_trip() {
             .redis("+OK|+QUEUED|-NOPERM del|-EXECABORT x|$1|v")
             .expect_heard("-NOPERM del|$1|v");
     });
+}
+
+#[test]
+fn a_del_that_redis_will_not_queue_is_sent_as_it_is() {
+    for replies in [
+        "+OK|-OOM|-OOM|-EXECABORT x",
+        "+OK|-NOPERM unlink|+QUEUED|-EXECABORT x",
+        "+OK|+QUEUED|+QUEUED|-EXECABORT exec",
+    ] {
+        script(&[UNLINK], |world| {
+            let mut talk = world.established();
+            check(&mut talk, 900, 10_000).expect_sent(WRAPPED).client("GET k").redis(replies);
+            talk.expect_sent("DEL k; GET k").expect_heard("");
+        });
+    }
+}
+
+#[test]
+fn every_del_of_a_deep_pipeline_gets_its_own_reply() {
+    let world = World::new(&[UNLINK], usize::MAX);
+    check(&mut world.established(), 900, 0).expect_sent(WRAPPED);
+    let mut talk = world.established();
+    ModelRedis::default().serve(talk.client_bytes(&encode("DEL k").repeat(20_000)));
+    assert!(talk.heard == b":1\r\n".repeat(20_000) && !talk.session.is_opaque());
 }
 
 #[test]
