@@ -1,5 +1,6 @@
 //! The load: `redis-benchmark` for throughput, and one timed client for latency.
 
+use std::iter;
 use std::ops::Range;
 use std::process::Command;
 use std::thread;
@@ -55,11 +56,18 @@ pub struct RoundTrips(Vec<f64>);
 impl RoundTrips {
     /// Times one GET after another, with `pause` between them, for as long as `go_on` says.
     pub fn time(port: u16, pause: Duration, mut go_on: impl FnMut() -> bool) -> Self {
+        let further = iter::from_fn(|| go_on().then_some(()));
+        let keys = iter::once(()).chain(further).map(|()| key(fastrand::usize(..KEYS)));
+        Self::time_keys(port, pause, keys)
+    }
+
+    /// Times a GET of each key.
+    pub fn time_keys(port: u16, pause: Duration, keys: impl Iterator<Item = String>) -> Self {
         let mut client = Client::connect(&format!("127.0.0.1:{port}"));
         client.run("GET connected");
         let mut times = Vec::new();
-        while times.is_empty() || go_on() {
-            let get = request(&format!("GET {}", key(fastrand::usize(..KEYS))));
+        for key in keys {
+            let get = request(&format!("GET {key}"));
             let sent = Instant::now();
             client.write(&get);
             client.read_raw();

@@ -13,6 +13,7 @@ mod distant;
 mod latency;
 mod load;
 mod pools;
+mod remedies;
 mod table;
 mod targets;
 
@@ -30,6 +31,8 @@ enum Section {
     Pools,
     /// What rules cost when Redis is 2 ms away
     Distant,
+    /// What a cached key saves, and what `cache` and `ttl` rules cost
+    Remedies,
     /// How CPU and memory grow with connections, keys, rules and value size
     Growth,
     /// Latency with and without a scrape each second and an open page
@@ -62,6 +65,7 @@ fn main() {
             Section::Latency => latency::added,
             Section::Pools => pools::compare,
             Section::Distant => distant::compare,
+            Section::Remedies => remedies::compare,
             Section::Growth => cost::growth,
             Section::Scrapes => latency::scrapes,
             Section::Rewrites => latency::rewrites,

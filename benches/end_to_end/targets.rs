@@ -81,7 +81,7 @@ impl Target {
         Self::Keyweir(Box::new(proxy))
     }
 
-    fn pinned(self) -> Self {
+    pub fn pinned(self) -> Self {
         self.process().into_iter().for_each(|process| Cpu::Proxy.take(process));
         self
     }
