@@ -31,18 +31,19 @@ mod recent;
 mod recorder;
 mod remedies;
 mod replies;
+mod reply_editor;
 mod requests;
 mod router;
 mod shareable;
 mod shared;
 mod size_cache;
 mod sizer;
+mod streaming;
 mod view;
 mod waits;
 mod window;
 mod writer;
 
-use std::sync::Arc;
 use std::task::Waker;
 
 pub use router::PoolKey;
@@ -51,20 +52,19 @@ pub use shared::{BatchContext, Shared};
 use crate::budget::Lease;
 use crate::client::Client;
 use crate::clock::Moment;
-use crate::command::Command;
-use crate::policy::Policy;
 use crate::protocol::{
     Login, OpaqueReason, Outbox, ReplyReader, RequestReader, Splice, UnknownIdentity,
 };
 use crate::resp::Pipeline;
-use crate::rewrite::Unwrapper;
 use arrivals::Arrivals;
 use call::Tracker;
-use decision::{Action, Until, Wait};
+use decision::{Until, Wait};
 use exchange::{Exchange, Outcome};
 use planner::Planner;
 use recorder::{Recorder, Recording};
+use reply_editor::ReplyEditor;
 use router::Router;
+use streaming::Streaming;
 use waits::{ClientSide, Holdup, Waits};
 
 /// Requests that wait behind another are held up to this size, and then reading pauses.
@@ -110,14 +110,6 @@ enum Front {
     Streaming(Box<Streaming>),
 }
 
-struct Streaming {
-    command: Command,
-    /// What is done at its end. Unless that forwards it, its bytes are dropped until then.
-    action: Action,
-    /// The policy that judged its start also judges its end.
-    policy: Arc<Policy>,
-}
-
 enum Lifecycle {
     Open,
     /// No more requests are taken. The client gets `final_reply` after the replies in flight.
@@ -138,7 +130,7 @@ pub struct Session {
     /// `None` if the client always has a connection of its own.
     router: Option<Box<Router>>,
     recorder: Recorder,
-    unwrapper: Unwrapper,
+    editor: ReplyEditor,
     waits: Waits,
     front: Front,
     arrivals: Arrivals,
@@ -168,7 +160,7 @@ impl Session {
             planner: Planner::default(),
             router: multiplex.then(Box::default),
             recorder: Recorder::default(),
-            unwrapper: Unwrapper::default(),
+            editor: ReplyEditor::default(),
             waits: Waits::default(),
             front: Front::Ready,
             arrivals: Arrivals::default(),

@@ -10,18 +10,17 @@ use tracing::debug;
 
 use super::call::{Call, Purpose, ReplyEdit};
 use super::decision::{Until, Wait};
-use super::forwarder::PLACEHOLDER_COMMAND;
 use super::recorder::{Place, Recording};
+use super::reply_editor::is_redirect;
 use super::view::View;
 use super::waits::ClientSide;
 use super::{BatchContext, Front, Lifecycle, Session};
 use crate::cache::Impact;
 use crate::clock::Moment;
-use crate::command::Command;
 use crate::protocol::{
-    CommandFlags, Completed, Frame, NextReply, OpaqueReason, ReadMode, Received, Settled, Splice,
+    Completed, Frame, NextReply, OpaqueReason, ReadMode, Received, Settled, Splice,
 };
-use crate::resp::{Pipeline, ReplyScanner, Shape, error_code, error_reply, write_header};
+use crate::resp::{Pipeline, ReplyScanner, Shape, error_code, write_header};
 use crate::stats::{Handling, ProbedSize};
 use crate::topology::Ends;
 
@@ -279,7 +278,7 @@ impl Session {
             edit => edit,
         };
         let replacement =
-            whole.and_then(|whole| self.edit_reply(whole, edit, call.command, ends, ctx));
+            whole.and_then(|whole| self.editor.edit(whole, edit, call.command, ends, ctx.shared));
         if let Some(Ok((_, Some(shape)))) =
             replacement.as_ref().map(|new| ReplyScanner::default().scan(new, false))
         {
@@ -287,51 +286,6 @@ impl Session {
         }
         self.complete(completed, error_code(replacement.as_deref().unwrap_or(&frame.bytes)), ctx);
         replacement
-    }
-
-    /// What the client gets in place of the `whole` reply to its request, if not that reply.
-    fn edit_reply(
-        &mut self,
-        whole: &[u8],
-        edit: Option<ReplyEdit>,
-        command: Command,
-        ends: Ends,
-        ctx: &BatchContext,
-    ) -> Option<Vec<u8>> {
-        let (shared, code) = (ctx.shared, error_code(whole));
-        // A script can make its error look like a redirect to any address.
-        let is_trusted = !CommandFlags::of(command).scripted;
-        let redirect = |reply: &[u8]| {
-            is_redirect(reply).then_some(())?;
-            // Redis does not announce that a slot has moved, or that a node is no longer a primary.
-            shared.cache.writes.invalidate_everything();
-            shared.topology.translate_redirect(ends, reply, is_trusted)
-        };
-        let names_placeholder =
-            || memchr::memmem::find(whole, PLACEHOLDER_COMMAND.as_bytes()).is_some();
-        match (edit, code) {
-            (Some(ReplyEdit::Unwrap), _) => {
-                let reply = self.unwrapper.finish(whole);
-                if error_code(&reply) == Some(b"NOPERM") {
-                    // A right that the wrapping needs may have been taken away.
-                    shared.recent.clear();
-                }
-                Some(redirect(&reply).unwrap_or(reply))
-            }
-            // Any other error, such as NOAUTH, is what the request itself would have got.
-            (Some(ReplyEdit::Refusal(text)), Some(code))
-                if code == b"EXECABORT" || names_placeholder() =>
-            {
-                Some(error_reply(&text))
-            }
-            (Some(ReplyEdit::Listing(listing)), None) => {
-                shared.topology.translate_listing(ends, listing, whole)
-            }
-            (
-                Some(ReplyEdit::Refusal(_) | ReplyEdit::Listing(_) | ReplyEdit::Share(_)) | None,
-                _,
-            ) => redirect(whole),
-        }
     }
 
     /// Takes the reply to a GET under a `lease` rule. If another client is rebuilding the value, this
@@ -426,7 +380,7 @@ impl Session {
             (&frame.bytes[..], frame.shape, View { tracker: &self.tracker, ctx });
         match (purpose, &mut self.front) {
             (Purpose::Login, _) => self.planner.on_login_reply(),
-            (Purpose::Wrapper(step), _) => self.unwrapper.on_reply(step, head),
+            (Purpose::Wrapper(step), _) => self.editor.on_wrapper_reply(step, head),
             (Purpose::Probe(probe), _) => {
                 let Some((collection, elements)) =
                     self.planner.on_probe_reply(&probe, head, shape, view)
@@ -502,8 +456,4 @@ impl Session {
         );
         self.record_settled(ctx);
     }
-}
-
-fn is_redirect(reply: &[u8]) -> bool {
-    matches!(error_code(reply), Some(b"MOVED" | b"ASK" | b"REDIRECT"))
 }

@@ -4,7 +4,6 @@
 //! those behind it are held, and [`Session::resume`] reads it again when the wait is over.
 
 use std::iter::repeat_with;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::Purpose;
@@ -14,27 +13,16 @@ use super::forwarder::Forwarder;
 use super::recorder::Place;
 use super::router::refuse_wait;
 use super::sizer::for_each_request;
+use super::streaming::Streaming;
 use super::view::View;
 use super::waits::{ClientSide, Position, Skip};
 use super::writer::{Follow, UpstreamWriter};
-use super::{BatchContext, Front, Session, Streaming, fast_path};
+use super::{BatchContext, Front, Session, fast_path};
 use crate::command::Command;
 use crate::policy::{Fallback, Stage};
-use crate::protocol::{
-    CommandEffect, CommandFlags, Expected, Framed, Login, RequestReader, Sent, Splice,
-};
-use crate::resp::{Pipeline, Request, error_reply, write_header};
+use crate::protocol::{CommandFlags, Expected, Framed, RequestReader, Sent, Splice};
+use crate::resp::{Pipeline, error_reply, write_header};
 use crate::stats::Handling;
-
-/// A larger request is streamed.
-const HELD_REQUEST: usize = 64 << 10;
-/// The same where a rule may act on the command, so that a late refusal seldom has to close.
-const HELD_ENFORCED_REQUEST: usize = 2 << 20;
-/// Room for a streamed request's keys. Keys beyond it are not counted, and a rule that blocks takes
-/// them to match. The last size applies while the memory budget is exhausted.
-const OUTLINE: usize = 1 << 20;
-const WATCHED_OUTLINE: usize = 16 << 20;
-const SMALL_OUTLINE: usize = 16 << 10;
 
 impl Session {
     /// Takes bytes from the client. Returns those of them that follow [`Session::to_upstream`].
@@ -211,14 +199,16 @@ impl Session {
             }
             Ok(Framed::Start { request, needs }) => {
                 let start = incoming(request, Stage::Start, bytes.len());
-                if needs <= self.held_limit(start.command, ctx) {
+                if needs
+                    <= Streaming::threshold(start.command, View { tracker: &self.tracker, ctx })
+                {
                     return false;
                 }
                 let Some(action) = self.decide(&start, input, ctx) else { return false };
-                let (command, keeps_all) = (start.command, changes_state(start.command, &request));
-                let room = if ctx.policy.watches(command) { WATCHED_OUTLINE } else { OUTLINE };
-                let replaced = self.start_stream(action, &start, input, ctx);
-                reader.start_streaming(command, room, keeps_all);
+                let replaced = self.start_stream(&action, &start, input, ctx);
+                let streaming = Streaming::new(action, &start, ctx.policy);
+                streaming.begin(reader);
+                self.front = Front::Streaming(Box::new(streaming));
                 let skipped = reader.read(&bytes[..replaced]);
                 debug_assert!(matches!(skipped, Ok(Framed::Part(_) | Framed::Incomplete)));
                 self.limit_outline(reader, ctx);
@@ -412,13 +402,13 @@ impl Session {
     /// Sends what must come before a streamed request's bytes. Returns how many of those it replaces.
     fn start_stream(
         &mut self,
-        action: Action,
+        action: &Action,
         start: &Incoming,
         input: &mut Splice,
         ctx: &mut BatchContext,
     ) -> usize {
         let mut replaced = 0;
-        match &action {
+        match action {
             Action::Forward(Edit::Ttl(edit)) => {
                 let mut header = Vec::new();
                 write_header(&mut header, b'*', start.request.count() + edit.appended_count());
@@ -430,15 +420,13 @@ impl Session {
             }
             _ => {}
         }
-        let (command, policy) = (start.command, Arc::clone(ctx.policy));
-        self.front = Front::Streaming(Box::new(Streaming { command, action, policy }));
         replaced
     }
 
     /// Judges a streamed request by its outline. Redis has all of it but the bytes at hand.
     fn end_stream(&mut self, outline: Incoming, input: &mut Splice, ctx: &mut BatchContext) {
         let Front::Streaming(streaming) = std::mem::take(&mut self.front) else { return };
-        let Streaming { command, action, policy } = *streaming;
+        let Streaming { command, action, policy, .. } = *streaming;
         let (outline, view) =
             (Incoming { command, ..outline }, View { tracker: &self.tracker, ctx });
         let refusal =
@@ -520,27 +508,9 @@ impl Session {
             .unwrap_or(u32::MAX)
     }
 
-    fn held_limit(&self, command: Command, ctx: &BatchContext) -> usize {
-        let is_enforced =
-            self.tracker.state().login == Login::Accepted && ctx.policy.enforces(command);
-        let has_room = !ctx.shared.request_memory.is_exhausted();
-        if is_enforced && has_room { HELD_ENFORCED_REQUEST } else { HELD_REQUEST }
-    }
-
-    /// While memory is short, a streamed request's keys are kept only if a rule needs them.
     fn limit_outline(&self, reader: &mut RequestReader, ctx: &BatchContext) {
-        if let Front::Streaming(streaming) = &self.front
-            && ctx.shared.request_memory.is_exhausted()
-            && !streaming.policy.refuses_by_key(streaming.command)
-            && !matches!(streaming.action, Action::Forward(Edit::ExpireKeys(_)))
-        {
-            reader.limit_outline(SMALL_OUTLINE);
+        if let Front::Streaming(streaming) = &self.front {
+            streaming.limit_outline(reader, View { tracker: &self.tracker, ctx });
         }
     }
-}
-
-/// Whether arguments other than keys say something about the connection, as AUTH's do.
-fn changes_state(command: Command, request: &Request) -> bool {
-    let effect = CommandFlags::of(command).effect(command, request);
-    !matches!(effect, CommandEffect::Plain | CommandEffect::Blocking)
 }
