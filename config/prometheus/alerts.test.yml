@@ -24,6 +24,11 @@ tests:
       - {series: 'keyweir_command_duration_seconds_count{job="keyweir"}', values: 0+6000x30}
       - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="k"}', values: 12000x30}
       - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="celery"}', values: 50000x30}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="cached"}', values: 50000x30}
+      - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", db="0", key="cached"}', values: 90000000x30}
+      - {series: 'keyweir_hot_key_cached_ratio{job="keyweir", db="0", key="cached"}', values: 0.999x30}
+      - {series: 'keyweir_cache_tracking_failures_total{job="keyweir", reason="closed"}', values: 0x5 1x24}
+      - {series: 'keyweir_rule_delay_refusals_total{job="keyweir", rule="d", dry_run="true"}', values: 0+9x30}
       - {series: 'keyweir_hot_key_expected{job="keyweir", db="0", key="celery"}', values: 1x30}
       - {series: 'keyweir_hot_key_bytes_per_second{job="keyweir", db="0", key="k"}', values: 200000x30}
       - {series: 'keyweir_big_key_bytes{job="keyweir", db="0", key="k"}', values: 50000x30}
@@ -238,3 +243,28 @@ tests:
           - exp_labels: {job: keyweir, rule: a, severity: warning}
             exp_annotations: {summary: Rule a is refusing requests}
       - {alertname: KeyweirBlocking, eval_time: 40m, exp_alerts: []}
+
+  - name: remedies that fall short
+    interval: 1m
+    input_series:
+      - {series: 'keyweir_rule_delay_refusals_total{job="keyweir", rule="d", dry_run="false"}', values: 0+9x20}
+      - {series: 'keyweir_cache_tracking_failures_total{job="keyweir", reason="refused"}', values: 0+6x20}
+      - {series: 'keyweir_commands_total{job="keyweir", command="get"}', values: 0+240000x20}
+      - {series: 'keyweir_hot_key_requests_per_second{job="keyweir", db="0", key="k"}', values: 4000x20}
+      - {series: 'keyweir_hot_key_cached_ratio{job="keyweir", db="0", key="k"}', values: 0.5x20}
+    alert_rule_test:
+      - alertname: KeyweirDelayRefusing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, rule: d, severity: warning}
+            exp_annotations: {summary: Rule d is refusing requests that would wait too long}
+      - alertname: KeyweirCacheTrackingFails
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, reason: refused, severity: warning}
+            exp_annotations: {summary: "Cache rules can only coalesce, because tracking fails: refused"}
+      - alertname: KeyweirHotKey
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: keyweir, db: "0", key: k, severity: warning}
+            exp_annotations: {summary: k gets 2k requests a second}

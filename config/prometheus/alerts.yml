@@ -62,9 +62,13 @@ groups:
   - name: keyweir-keys
     rules:
       # The first key of a healthy cache can have a tenth of all requests, so this asks for a fifth.
+      # This alert and the next leave out the reads that a cache or coalesce rule answered.
       - alert: KeyweirHotKey
         expr: |
-          sum by (job, db, key) (keyweir_hot_key_requests_per_second) > 1000
+          sum by (job, db, key) (
+            keyweir_hot_key_requests_per_second * (1 - keyweir_hot_key_cached_ratio)
+              or keyweir_hot_key_requests_per_second
+          ) > 1000
             > on (job) group_left () 0.2 * sum by (job) (rate(keyweir_commands_total[5m]))
             unless on (job, db, key) keyweir_hot_key_expected
         for: 5m
@@ -73,7 +77,11 @@ groups:
           summary: "{{ $labels.key }} gets {{ $value | humanize }} requests a second"
 
       - alert: KeyweirHotKeyBytes
-        expr: sum by (job, db, key) (keyweir_hot_key_bytes_per_second) > 10 * 2^20
+        expr: |
+          sum by (job, db, key) (
+            keyweir_hot_key_bytes_per_second * (1 - keyweir_hot_key_cached_ratio)
+              or keyweir_hot_key_bytes_per_second
+          ) > 10 * 2^20
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -161,6 +169,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Rule {{ $labels.rule }} is refusing requests"
+
+      - alert: KeyweirDelayRefusing
+        expr: sum by (job, rule) (increase(keyweir_rule_delay_refusals_total{dry_run="false"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Rule {{ $labels.rule }} is refusing requests that would wait too long"
+
+      # One failure, as when Redis restarts, leaves the range before the alert fires.
+      - alert: KeyweirCacheTrackingFails
+        expr: sum by (job, reason) (increase(keyweir_cache_tracking_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cache rules can only coalesce, because tracking fails: {{ $labels.reason }}"
 
       - alert: KeyweirScanFallbacks
         expr: sum by (job, rule, reason) (increase(keyweir_rewrite_fallbacks_total[10m])) > 0

@@ -49,6 +49,8 @@ catalog! {
         "Bytes in and out for a hot key over the last minute; a lower bound.";
     HotKeyTime GAUGE "hot_key_time_ratio" [db, key]
         "The estimated share of the last minute that Redis spent on a key.";
+    HotKeyCached GAUGE "hot_key_cached_ratio" [db, key]
+        "The share of a hot key's requests that a cache or coalesce rule answered, if it is not 0.";
     HotKeyExpected GAUGE "hot_key_expected" [db, key]
         "1 for a hot key that belongs to a job queue or is muted, so that alerts can leave it out.";
     BigKeyBytes GAUGE "big_key_bytes" [db, key]
@@ -81,6 +83,20 @@ catalog! {
         "Requests that a rule let pass because their size was not known.";
     RewriteFallbacks COUNTER "rewrite_fallbacks_total" [rule, reason]
         "Requests that a scan could not answer, so that the rule's fallback applied.";
+    RuleHeld COUNTER "rule_held_requests_total" [rule, action, dry_run]
+        "Requests that a delay or lease rule made wait.";
+    RuleDelayRefusals COUNTER "rule_delay_refusals_total" [rule, dry_run]
+        "Requests that a delay rule refused, because they would have waited beyond max_wait.";
+    RuleUnchanged COUNTER "rule_unchanged_writes_total" [rule]
+        "Writes that a ttl rule matched, but had to forward as they were.";
+    CacheRequests COUNTER "cache_requests_total" [rule, result]
+        "Reads that an enforced cache or coalesce rule matched, by how they were answered.";
+    CacheEstimates COUNTER "cache_estimated_requests_total" [rule, result]
+        "The hits and misses that the dry run of a cache rule would have had.";
+    CacheBytes GAUGE "cache_bytes" []
+        "The memory that the cache uses.";
+    CacheTrackingFailures COUNTER "cache_tracking_failures_total" [reason]
+        "Tracking connections that failed, so that cache rules could only coalesce.";
     PolicyInfo GAUGE "policy_info" [hash] "1, with the hash of the policy in force.";
     PolicyReloadSuccessful GAUGE "policy_last_reload_successful" []
         "0 while the policy file is rejected and an older policy is in force.";

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::catalog::Name;
 use super::families::Families;
 use crate::advice::{self, Context, Finding, Kind};
-use crate::policy::PolicyReport;
+use crate::cache::TrackingFailure;
+use crate::policy::{Action, CacheResult, PolicyReport, RuleReport};
 use crate::protocol::OpaqueReason;
 use crate::stats::{Calls, Health, Snapshot};
 
@@ -82,14 +83,7 @@ impl Families {
     }
 
     pub fn policy(&mut self, policy: &PolicyReport) {
-        for rule in &policy.rules {
-            let labels = [&rule.name, rule.action.as_str(), &rule.dry_run.to_string()];
-            self.count(Name::RuleMatches, &labels, rule.matches);
-            self.count(Name::RuleUnknownSizes, &[&rule.name], rule.undecided);
-            for (reason, count) in &rule.fallbacks {
-                self.count(Name::RewriteFallbacks, &[&rule.name, reason.as_str()], *count);
-            }
-        }
+        policy.rules.iter().for_each(|rule| self.rule(rule));
         if let Some(hash) = &policy.hash {
             self.count(Name::PolicyInfo, &[hash], true);
         }
@@ -98,7 +92,42 @@ impl Families {
         self.count(Name::PolicyReloadFailures, &[], policy.reload_failures);
     }
 
+    /// A rule has only the series that its action can raise.
+    fn rule(&mut self, rule: &RuleReport) {
+        let (name, dry_run) = (rule.name.as_str(), rule.dry_run.to_string());
+        let labels = [name, rule.action.as_str(), &dry_run];
+        self.count(Name::RuleMatches, &labels, rule.matches);
+        self.count(Name::RuleUnknownSizes, &[name], rule.undecided);
+        for (reason, count) in &rule.fallbacks {
+            self.count(Name::RewriteFallbacks, &[name, reason.as_str()], *count);
+        }
+        // Estimates have a name of their own, so that no sum mistakes them for load that was saved.
+        for &(result, count) in &rule.cache_results {
+            let is_estimated = matches!(result, CacheResult::Hit | CacheResult::Miss);
+            if !rule.dry_run {
+                self.count(Name::CacheRequests, &[name, result.as_str()], count);
+            } else if rule.action == Action::Cache && is_estimated {
+                self.count(Name::CacheEstimates, &[name, result.as_str()], count);
+            }
+        }
+        match rule.action {
+            Action::Delay => {
+                self.count(Name::RuleHeld, &labels, rule.held);
+                self.count(Name::RuleDelayRefusals, &[name, &dry_run], rule.refused);
+            }
+            Action::Lease if !rule.dry_run => self.count(Name::RuleHeld, &labels, rule.held),
+            Action::Ttl if !rule.dry_run => {
+                self.count(Name::RuleUnchanged, &[name], rule.unchanged)
+            }
+            _ => {}
+        }
+    }
+
     pub fn health(&mut self, health: &Health) {
+        let failures = TrackingFailure::ALL.iter().zip(&health.cache_tracking_failures_total);
+        for (reason, count) in failures {
+            self.count(Name::CacheTrackingFailures, &[reason.as_str()], count.load(Relaxed));
+        }
         for (reason, count) in OpaqueReason::ALL.iter().zip(&health.opaque_connections_total) {
             self.count(Name::OpaqueConnections, &[reason.as_str()], count.load(Relaxed));
         }
@@ -108,6 +137,7 @@ impl Families {
         self.seconds(Name::OldestRequest, &[], health.upstream_oldest_request_micros.load(Relaxed));
         for (name, figure) in [
             (Name::InFlight, &health.upstream_requests_in_flight),
+            (Name::CacheBytes, &health.cache_bytes),
             (Name::RefusedWaits, &health.refused_waits_total),
             (Name::StuckWorkers, &health.stuck_workers),
             (Name::DroppedLogLines, &health.log_lines_dropped_total),

@@ -30,6 +30,7 @@ impl Rankings {
         ];
         let expected = counts.hot_keys.iter().filter(|hot| is_expected(hot, context));
         let expected = Vec::from_iter(expected.map(|hot| key_labels(&hot.key)));
+        let mut cached = cached_ratios(counts);
         let mut withheld = 0;
         for ((name, mut ranking), admission) in rankings.into_iter().zip(&mut self.0) {
             // Ties must fall the same way in each scrape, or they would use up the allowance.
@@ -41,6 +42,10 @@ impl Rankings {
                 if matches!(name, Name::HotKeyRequests) && expected.contains(&series) {
                     families.count(Name::HotKeyExpected, &labels, true);
                 }
+                let is_traffic = matches!(name, Name::HotKeyRequests | Name::HotKeyBytes);
+                if is_traffic && let Some(ratio) = cached.remove(&series) {
+                    families.value(Name::HotKeyCached, &labels, ratio);
+                }
             }
         }
         families.count(Name::Withheld, &[], withheld as u64);
@@ -50,6 +55,13 @@ impl Rankings {
 fn is_expected(hot: &HotKey, context: &Context) -> bool {
     advice::is_busy_by_design(hot)
         || [Kind::HotReads, Kind::HotWrites].iter().any(|&kind| context.mutes_key(kind, &hot.key))
+}
+
+/// By the labels of each key that had a read answered without Redis.
+fn cached_ratios(counts: &Counts) -> BTreeMap<Vec<String>, f64> {
+    let cached = counts.hot_keys.iter().filter(|hot| hot.tally.cached > 0);
+    let ratio = |hot: &HotKey| hot.tally.cached as f64 / hot.tally.requests.max(1) as f64;
+    cached.map(|hot| (key_labels(&hot.key), ratio(hot))).collect()
 }
 
 fn key_labels(key: &Key) -> Vec<String> {

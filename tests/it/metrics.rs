@@ -6,7 +6,7 @@ use std::process::Command;
 
 use keyweir::metrics::{CATALOG, PREFIX};
 
-use crate::support::{Finished, Keyweir, Metrics, Redis};
+use crate::support::{Finished, Keyweir, Metrics, Redis, eventually};
 
 #[track_caller]
 fn assert_valid(proxy: &Keyweir, metrics: &Metrics) {
@@ -73,6 +73,60 @@ fn the_figures_are_those_of_the_traffic() {
     for name in ["process_cpu_seconds_total", "process_resident_memory_bytes", "process_open_fds"] {
         assert!(metrics.sum(&format!("{PREFIX}{name}"), &[]) > 0.0, "{name}");
     }
+}
+
+const REMEDIES: &str = "rule = [
+    { name = 'try', keys = ['hot'], action = 'cache', max_age = '1m', dry_run = true },
+    { name = 'cache', keys = ['hot'], action = 'cache', max_age = '1m' },
+    { name = 'slow', commands = ['INCR'], rate_over = '1/h', action = 'delay' },
+    { name = 'once', keys = ['page'], action = 'lease', max_wait = '1m' },
+    { name = 'expire', keys = ['cart'], action = 'ttl', default_ttl = '1h' },
+]";
+
+#[test]
+fn the_cache_has_its_results_its_memory_and_its_failures() {
+    let redis = Redis::start();
+    redis.run("SET hot v");
+    let proxy = Keyweir::with_policy(&redis, REMEDIES);
+    let (mut client, mut reads) = (proxy.client(), 0.0);
+    let results =
+        |result| proxy.metrics().sum("keyweir_cache_requests_total", &[("result", result)]);
+    eventually("a hit", || {
+        (0..10).for_each(|_| _ = client.run("GET hot"));
+        reads += 10.0;
+        results("hit") > 0.0 && proxy.metrics().sum("keyweir_cache_bytes", &[]) > 0.0
+    });
+    let misses = redis.calls("get") as f64;
+    assert_eq!((results("hit"), results("miss") + results("bypass")), (reads - misses, misses));
+
+    let metrics = proxy.metrics();
+    assert_valid(&proxy, &metrics);
+    let ratio = metrics.sum("keyweir_hot_key_cached_ratio", &[("key", "hot")]);
+    assert_eq!(ratio, (reads - misses) / reads);
+    let estimate = [("rule", "try"), ("result", "hit")];
+    assert_eq!(metrics.sum("keyweir_cache_estimated_requests_total", &estimate), reads - 1.0);
+    assert!(metrics.select("keyweir_cache_requests_total", &estimate).is_empty());
+
+    redis.run("CLIENT KILL TYPE normal");
+    proxy.expect_metric("keyweir_cache_tracking_failures_total", &[("reason", "closed")], 1.0);
+}
+
+#[test]
+fn requests_that_were_held_refused_or_left_unchanged_are_counted() {
+    let redis = Redis::start();
+    let proxy = Keyweir::with_policy(&redis, REMEDIES);
+    let (mut client, mut waiter) = (proxy.client(), proxy.client());
+    client.run("GET page");
+    waiter.send("GET page");
+    proxy.expect_metric("keyweir_rule_held_requests_total", &[("rule", "once")], 1.0);
+    client.run("SET page html");
+    assert_eq!(waiter.read().text(), "html");
+
+    for line in ["INCR n", "INCR n", "WATCH n", "MSET cart 1"] {
+        client.run(line);
+    }
+    proxy.expect_metric("keyweir_rule_delay_refusals_total", &[("rule", "slow")], 1.0);
+    proxy.expect_metric("keyweir_rule_unchanged_writes_total", &[("rule", "expire")], 1.0);
 }
 
 #[test]

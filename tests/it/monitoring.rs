@@ -24,6 +24,29 @@ name = 'try'
 commands = ['GET']
 action = 'block'
 dry_run = true
+
+[[rule]]
+name = 'estimate'
+keys = ['user:*']
+action = 'cache'
+dry_run = true
+
+[[rule]]
+name = 'cache'
+keys = ['user:1']
+action = 'cache'
+
+[[rule]]
+name = 'slow'
+commands = ['EVAL']
+rate_over = '1000/s'
+action = 'delay'
+
+[[rule]]
+name = 'expire'
+keys = ['user:*']
+action = 'ttl'
+default_ttl = '1h'
 ";
 
 /// The queries of every panel, with Grafana's variables filled in.
@@ -82,6 +105,7 @@ fn every_query_of_the_dashboard_returns_data() {
         for client in &mut clients {
             // A key is exported by name only once it is in repeated use.
             client.pipeline(["SET user:1 a", "GET user:1", "GET user:2"].repeat(10));
+            (0..5).for_each(|_| _ = client.run("GET user:1"));
             client.run_raw("HGETALL wide");
             client.pipeline(["MULTI", "KEYS *", "EXEC"]);
             client.call(&["EVAL", "return 1", "0"]);
