@@ -24,7 +24,7 @@ pub struct Who {
 }
 
 /// A client behind a key, a group or a finding. Lists of them have the busiest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientShare {
     #[serde(flatten)]
     pub who: Who,

@@ -103,6 +103,12 @@ impl Naming {
         }
     }
 
+    /// How a fixed key is shown. It has a plain id and a secret one, so two ways of naming show
+    /// keys alike if they agree in this.
+    pub fn sample(&self) -> String {
+        self.key(b"keyweir:1:someone@example.com")
+    }
+
     /// A client's name, user or library.
     pub fn client(&self, name: &[u8]) -> String {
         let name = shorten(name);

@@ -78,16 +78,19 @@ fn tidy(counts: &mut Counts, limits: RowLimits) {
 pub(super) struct Capture {
     pub started: Moment,
     pub history: History,
-    pub running: Slice,
+    /// `None` if only closed slices are wanted.
+    pub running: Option<Slice>,
     pub groups: Vec<GroupTotal>,
 }
 
 impl Capture {
     pub fn into_snapshot(mut self, now: Moment, window: Duration, rows: usize) -> Snapshot {
-        tidy(&mut self.running.counts, Snapshot::limits(Snapshot::MAX_ROWS));
         let mut lifetime =
             Lifetime { commands: self.history.commands.to_vec(), groups: Vec::new() };
-        merge_rows(&mut lifetime.commands, &self.running.counts.commands);
+        if let Some(running) = &mut self.running {
+            tidy(&mut running.counts, Snapshot::limits(Snapshot::MAX_ROWS));
+            merge_rows(&mut lifetime.commands, &running.counts.commands);
+        }
         merge_rows(&mut lifetime.groups, &self.groups);
         let steps = self.history.steps.iter().map(|step| Step::clone(step));
         let shown = |step: &Step| step.calls.requests > 0 && now.since(step.span.last) < LOOK_BACK;
@@ -95,8 +98,28 @@ impl Capture {
             window: self.counts(now, window, Snapshot::limits(rows)),
             recent: Some(self.counts(now, SLICE, Snapshot::limits(0))),
             lifetime,
-            series: steps.chain([self.running.counts.step()]).filter(shown).collect(),
+            series: steps
+                .chain(self.running.iter().map(|slice| slice.counts.step()))
+                .filter(shown)
+                .collect(),
         }
+    }
+
+    /// The minute up to the end of `recent`, with `recent` as its recent counts, and no series.
+    pub fn into_closed_snapshot(mut self, recent: Span) -> Snapshot {
+        self.history.slices.retain(|slice| slice.counts.span.first < recent.last);
+        let counts = |length| {
+            // A key that leads overall need not lead in every worker.
+            let mut counts = self.counts(recent.last, length, Snapshot::limits(64));
+            // At the exit, the last slice is closed before its end.
+            counts.span.last = recent.last;
+            counts
+        };
+        let mut lifetime = Lifetime::default();
+        merge_rows(&mut lifetime.commands, &self.history.commands);
+        merge_rows(&mut lifetime.groups, &self.groups);
+        let (window, recent) = (counts(DEFAULT_WINDOW), Some(counts(recent.duration())));
+        Snapshot { window, recent, lifetime, series: Vec::new() }
     }
 
     fn counts(&self, now: Moment, window: Duration, limits: RowLimits) -> Counts {
@@ -105,8 +128,7 @@ impl Capture {
         let from = slice_span(wanted).first.max(self.started);
         let within = |counts: &Counts| counts.span.last > from || from == self.started;
         let closed = self.history.slices.iter().rev().map(Arc::as_ref);
-        let slices =
-            [&self.running].into_iter().chain(closed).filter(|slice| within(&slice.counts));
+        let slices = self.running.iter().chain(closed).filter(|slice| within(&slice.counts));
         let slices: Vec<_> = slices.collect();
 
         let mut sum = leaders(&slices.iter().map(|slice| &slice.keys).collect::<Vec<_>>(), limits);

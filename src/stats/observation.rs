@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::Intent;
@@ -29,6 +30,22 @@ pub enum Handling {
 }
 
 impl Handling {
+    /// The name in the API and in the history.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Forwarded => "forwarded",
+            Self::Refused => "refused",
+            Self::Scanned => "scanned",
+            Self::Unlinked => "unlinked",
+            Self::Cached => "cached",
+            Self::Coalesced => "coalesced",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+    }
+
     /// Whether Redis does any work for the request.
     pub fn reaches_redis(self) -> bool {
         match self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{LOOK_BACK, NodeNames, Snapshot, Stats, Thresholds};
+use super::{LOOK_BACK, NodeNames, Snapshot, Span, Stats, Thresholds};
 use crate::clock::Moment;
 use crate::key::Naming;
 
@@ -44,10 +44,28 @@ impl StatsRegistry {
             };
             capture.into_snapshot(now, window.min(LOOK_BACK), each)
         });
-        let sum = snapshots.reduce(|mut sum, next| {
-            sum.merge(&next);
-            sum
-        });
-        sum.unwrap_or_default().shown(rows, naming, &self.thresholds)
+        sum(snapshots).shown(rows, naming, &self.thresholds)
     }
+
+    /// The minute up to the end of `recent`, once for each way of showing names. `recent` is made of
+    /// whole slices, so this costs the workers far less than [`StatsRegistry::snapshot`].
+    pub fn closed_snapshots<const N: usize>(
+        &self,
+        recent: Span,
+        namings: &[Naming; N],
+    ) -> [Snapshot; N] {
+        let sum = sum(self.workers.iter().map(|stats| {
+            let capture = stats.lock().capture_closed(recent.last);
+            capture.into_closed_snapshot(recent)
+        }));
+        namings.each_ref().map(|naming| sum.clone().shown(0, naming, &self.thresholds))
+    }
+}
+
+fn sum(snapshots: impl Iterator<Item = Snapshot>) -> Snapshot {
+    let sum = snapshots.reduce(|mut sum, next| {
+        sum.merge(&next);
+        sum
+    });
+    sum.unwrap_or_default()
 }

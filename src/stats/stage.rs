@@ -168,6 +168,13 @@ impl Stage {
         self.stats.snapshot(self.now, DEFAULT_WINDOW, 100, &Naming::default())
     }
 
+    /// What the history reads when a slice has just ended.
+    pub fn last_slice(&mut self) -> Snapshot {
+        let recent = Span { first: self.now - SLICE, last: self.now };
+        let snapshot = self.stats.capture_closed(self.now).into_closed_snapshot(recent);
+        snapshot.shown(0, &Naming::default(), &Thresholds::default())
+    }
+
     /// The last minute, with plain names.
     pub fn snapshot(&self) -> Snapshot {
         self.window(60)

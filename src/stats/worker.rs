@@ -134,9 +134,19 @@ impl Stats {
         Capture {
             started: self.started,
             history: self.history.clone(),
-            running: self.live.to_slice(so_far),
+            running: Some(self.live.to_slice(so_far)),
             groups: self.live.group_totals(),
         }
+    }
+
+    /// Takes the slices up to `end`. It copies no counts, unless the worker has been idle and so has
+    /// not closed the last of them.
+    pub(super) fn capture_closed(&mut self, end: Moment) -> Capture {
+        if self.running.first < end {
+            self.tick(end.max(self.running.last));
+        }
+        let (history, groups) = (self.history.clone(), self.live.group_totals());
+        Capture { started: self.started, history, running: None, groups }
     }
 
     /// As [`super::StatsRegistry::snapshot`], of this worker alone and at a given time.

@@ -135,7 +135,7 @@ pub(super) fn merge_commands(commands: &mut Vec<CommandUse>, more: &[CommandUse]
 
 /// Estimates how many distinct clients there were, by linear counting: each sets one of 128 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClientSet([u64; 2]);
+pub struct ClientSet(pub(crate) [u64; 2]);
 
 impl ClientSet {
     const BITS: u32 = u128::BITS;

@@ -18,6 +18,11 @@ impl Distribution {
         Self { buckets, sum, max }
     }
 
+    /// As [`Distribution::new`] takes them.
+    pub fn buckets(&self) -> &[(u32, u32)] {
+        &self.buckets
+    }
+
     pub fn count(&self) -> u64 {
         self.count_up_to(u64::MAX)
     }

@@ -48,6 +48,18 @@ pub enum ValueType {
 }
 
 impl ValueType {
+    pub const ALL: [Self; 9] = [
+        Self::String,
+        Self::Hash,
+        Self::List,
+        Self::Set,
+        Self::Zset,
+        Self::Stream,
+        Self::Array,
+        Self::VectorSet,
+        Self::Json,
+    ];
+
     /// As TYPE names it.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -138,6 +138,13 @@ impl Counts {
         stalls
     }
 
+    /// Adds the counts of another time, and keeps about `rows` of each ranking.
+    pub fn add(&mut self, other: &Self, rows: usize) {
+        self.merge(other);
+        let (by_requests, by_bytes, by_time, groups, clients) = (rows, rows, rows, rows, rows);
+        self.trim(RowLimits { by_requests, by_bytes, by_time, groups, clients, rows });
+    }
+
     /// Adds the counts of another time, worker or proxy. [`Counts::trim`] restores the order.
     pub(super) fn merge(&mut self, other: &Self) {
         merge_with_floors(
