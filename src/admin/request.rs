@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::{StatusCode, Uri};
+use jiff::tz::TimeZone;
 
+use crate::clock::Moment;
+use crate::history;
+use crate::incident::KEPT_FOR;
 use crate::overview::Filter;
 use crate::stats::{DEFAULT_WINDOW, LOOK_BACK, Snapshot, check_window};
 use crate::units::Period;
@@ -28,13 +32,16 @@ pub(super) enum Endpoint {
     Commands,
     Clients,
     Heavy,
+    Incidents,
+    Events,
+    Timeline,
     Overview,
     Snapshot,
 }
 
 /// The path under `/api/v1/`, and the value of `by` if it takes one. Of the entries for one path,
 /// the first is the default.
-const ENDPOINTS: [(&str, Option<&str>, Endpoint); 15] = [
+const ENDPOINTS: [(&str, Option<&str>, Endpoint); 18] = [
     ("hot-keys", Some("requests"), Endpoint::HotKeysByRequests),
     ("hot-keys", Some("bytes"), Endpoint::HotKeysByBytes),
     ("hot-keys", Some("time"), Endpoint::HotKeysByTime),
@@ -48,6 +55,9 @@ const ENDPOINTS: [(&str, Option<&str>, Endpoint); 15] = [
     ("commands", None, Endpoint::Commands),
     ("clients", None, Endpoint::Clients),
     ("heavy", None, Endpoint::Heavy),
+    ("incidents", None, Endpoint::Incidents),
+    ("events", None, Endpoint::Events),
+    ("timeline", None, Endpoint::Timeline),
     ("overview", None, Endpoint::Overview),
     ("snapshot", None, Endpoint::Snapshot),
 ];
@@ -56,6 +66,8 @@ const ENDPOINTS: [(&str, Option<&str>, Endpoint); 15] = [
 pub(super) struct ApiRequest {
     pub endpoint: Endpoint,
     pub window: Duration,
+    /// The end of the window, if that is not now.
+    pub at: Option<Moment>,
     pub limit: usize,
     pub filter: Filter,
     pub audience: Audience,
@@ -82,14 +94,20 @@ impl ApiRequest {
             let message = format!("no such path; /api/v1/ has {}", paths.join(", "));
             return Err((StatusCode::NOT_FOUND, message));
         };
-        // Heavy operations are rare events, and people often look for them minutes later.
-        let window = if endpoint == Endpoint::Heavy { LOOK_BACK } else { DEFAULT_WINDOW };
+        let window = match endpoint {
+            // Heavy operations are rare, and people often look for them minutes later.
+            Endpoint::Heavy => LOOK_BACK,
+            Endpoint::Incidents | Endpoint::Events => KEPT_FOR,
+            Endpoint::Timeline => Duration::MAX,
+            _ => DEFAULT_WINDOW,
+        };
         let is_whole = matches!(
             endpoint,
             Endpoint::Snapshot | Endpoint::Findings | Endpoint::Rules | Endpoint::Commands
         );
         let limit = if is_whole { Snapshot::MAX_ROWS } else { DEFAULT_LIMIT };
-        let mut request = Self { endpoint, window, limit, filter: Filter::default(), audience };
+        let mut request =
+            Self { endpoint, window, at: None, limit, filter: Filter::default(), audience };
 
         let bad = |message| (StatusCode::BAD_REQUEST, message);
         let Query(parameters) = Query::<Vec<(String, String)>>::try_from_uri(uri)
@@ -97,13 +115,33 @@ impl ApiRequest {
         for (parameter, value) in parameters {
             request.set(name, &parameter, value.trim()).map_err(bad)?;
         }
+        request.check_window().map_err(|cause| bad(format!("window: {cause}")))?;
         Ok(request)
+    }
+
+    /// Whether the answer may have to wait for the disk.
+    pub fn reads_history(&self) -> bool {
+        self.at.is_some() || self.endpoint == Endpoint::Timeline
+    }
+
+    fn check_window(&self) -> anyhow::Result<Duration> {
+        match (self.endpoint, self.at) {
+            (Endpoint::Timeline, _) if !self.window.is_zero() => Ok(self.window),
+            (Endpoint::Incidents | Endpoint::Events, _) | (_, Some(_)) => {
+                history::check_window(self.window)
+            }
+            _ => Ok(check_window(self.window)?),
+        }
     }
 
     fn set(&mut self, path: &str, parameter: &str, value: &str) -> Result<(), String> {
         match parameter {
             "by" => self.endpoint = ranking(path, value)?,
             "window" => self.window = window(value)?,
+            "at" if self.endpoint == Endpoint::Rules => {
+                return Err("at: the counts of rules are not stored; see events".to_owned());
+            }
+            "at" => self.at = Some(moment(value)?),
             "limit" => match value.parse::<usize>() {
                 Ok(limit @ 1..) => self.limit = limit.min(Snapshot::MAX_ROWS),
                 _ => return Err(format!("limit: {value:?} is not a whole number of 1 or more")),
@@ -119,7 +157,7 @@ impl ApiRequest {
             "names" => return Err(format!("names: {value:?} is not \"masked\"")),
             _ => {
                 return Err(format!(
-                    "{parameter:?} is not one of by, window, limit, filter and names"
+                    "{parameter:?} is not one of by, window, at, limit, filter and names"
                 ));
             }
         }
@@ -141,11 +179,18 @@ fn ranking(path: &str, wanted: &str) -> Result<Endpoint, String> {
 }
 
 fn window(text: &str) -> Result<Duration, String> {
-    let window = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => text.parse::<Period>().map_err(|cause| format!("window: {cause}"))?.0,
-    };
-    check_window(window).map_err(|cause| format!("window: {cause}"))
+    match text.parse() {
+        Ok(seconds) => Ok(Duration::from_secs(seconds)),
+        Err(_) => Ok(text.parse::<Period>().map_err(|cause| format!("window: {cause}"))?.0),
+    }
+}
+
+/// An RFC 3339 time, or microseconds as in the API's own answers.
+fn moment(text: &str) -> Result<Moment, String> {
+    let read = |text: &str| history::parse_time(text, Moment::now(), &TimeZone::UTC);
+    // In a query, the `+` of an offset arrives as a space unless it was escaped.
+    let time = || read(text).or_else(|cause| read(&text.replace(' ', "+")).map_err(|_| cause));
+    text.parse().map(Moment).or_else(|_| time()).map_err(|cause| format!("at: {cause}"))
 }
 
 #[cfg(test)]
@@ -171,6 +216,14 @@ mod tests {
     }
 
     #[test]
+    fn a_moment_is_a_time_with_any_offset_or_microseconds() {
+        for at in ["2027-01-15T08:00:00Z", "2027-01-15T10:00:00+02:00", "1800000000000000"] {
+            let request = parse(&format!("groups?window=2h&at={at}")).unwrap();
+            assert_eq!(request.at, Some(Moment(1_800_000_000_000_000)), "{at}");
+        }
+    }
+
+    #[test]
     fn each_mistake_is_named() {
         for (request, status, words) in [
             ("hotkeys", 404, "has hot-keys, big-keys, groups"),
@@ -183,6 +236,9 @@ mod tests {
             ("groups?window=0", 400, "more than 0s"),
             ("groups?window=1h", 400, "at most 15m"),
             ("groups?window=18446744073709551615", 400, "at most 15m"),
+            ("groups?at=soon", 400, "not a time"),
+            ("groups?at=now&window=25h", 400, "at most 24h"),
+            ("rules?at=now", 400, "not stored"),
             ("groups?limit=0", 400, "1 or more"),
             ("groups?limit=%ff", 400, "1 or more"),
             ("groups?names=plain", 400, "not \"masked\""),

@@ -1,6 +1,5 @@
 //! The paths of the admin port.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +20,7 @@ use super::budget::ResponseBudget;
 use super::request::{ApiError, ApiRequest, Audience};
 use super::single_flight::SingleFlight;
 use super::{access, api};
+use crate::history::OutOfRange;
 use crate::metrics::{self, Exporter};
 use crate::overview::Sources;
 use crate::page;
@@ -34,6 +34,8 @@ pub(super) struct AdminState {
     sources: Arc<Sources>,
     exporter: Exporter,
     flights: SingleFlight<Resource, Result<Bytes, ApiError>>,
+    /// Queries of the history have a queue of their own, so that a slow disk delays no scrape.
+    history_flights: SingleFlight<Resource, Result<Bytes, ApiError>>,
     budget: ResponseBudget,
 }
 
@@ -47,24 +49,41 @@ impl AdminState {
     pub fn new(sources: Sources) -> prometheus::Result<Self> {
         let sources = Arc::new(sources);
         let exporter = Exporter::new(Arc::clone(&sources))?;
-        let (flights, budget) = (SingleFlight::new(), ResponseBudget::default());
-        Ok(Self { closing: AtomicBool::new(false), sources, exporter, flights, budget })
+        Ok(Self {
+            closing: AtomicBool::new(false),
+            sources,
+            exporter,
+            flights: SingleFlight::new(),
+            history_flights: SingleFlight::new(),
+            budget: ResponseBudget::default(),
+        })
     }
 
     async fn answer(&self, resource: Resource) -> Result<Bytes, ApiError> {
-        let failed = |cause: &dyn Display| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string());
-        let make = || match &resource {
+        let flights = match &resource {
+            Resource::Api(request) if request.reads_history() => &self.history_flights,
+            _ => &self.flights,
+        };
+        let compute = async { Ok(self.budget.charge(self.compute(&resource).await?)) };
+        flights.run(resource.clone(), compute).await
+    }
+
+    async fn compute(&self, resource: &Resource) -> Result<Vec<u8>, ApiError> {
+        let body = match resource {
             // A scrape is never refused, or one slow client of the API could silence all alerts.
-            Resource::Metrics => self.exporter.scrape().map(Vec::from).map_err(|e| failed(&e)),
+            Resource::Metrics => self.exporter.scrape().map(Vec::from).map_err(Into::into),
             Resource::Api(request) if self.budget.has_room() => {
-                api::answer(&self.sources, request).map_err(|e| failed(&e))
+                api::answer(&self.sources, request).await
             }
             Resource::Api(_) => {
                 let message = "earlier answers are still being read; try again shortly";
-                Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()))
+                return Err((StatusCode::SERVICE_UNAVAILABLE, message.to_owned()));
             }
         };
-        self.flights.run(resource.clone(), || Ok(self.budget.charge(make()?))).await
+        body.map_err(|cause| match cause.downcast_ref::<OutOfRange>() {
+            Some(cause) => (StatusCode::NOT_FOUND, cause.to_string()),
+            None => (StatusCode::INTERNAL_SERVER_ERROR, format!("{cause:#}")),
+        })
     }
 }
 

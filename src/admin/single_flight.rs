@@ -28,12 +28,12 @@ impl<K: Eq + Hash, V: Clone> SingleFlight<K, V> {
         Self { next_start: Mutex::new(Instant::now()), in_flight: parking_lot::Mutex::default() }
     }
 
-    pub async fn run(&self, key: K, compute: impl FnOnce() -> V) -> V {
+    pub async fn run(&self, key: K, compute: impl Future<Output = V>) -> V {
         let compute_alone = || async {
             let mut next_start = self.next_start.lock().await;
             sleep_until(*next_start).await;
             let start = Instant::now();
-            let value = compute();
+            let value = compute.await;
             *next_start = Instant::now() + (start.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE);
             value
         };
@@ -61,17 +61,17 @@ mod tests {
     async fn those_who_wait_together_share_an_answer_and_latecomers_get_a_new_one() {
         let flights = SingleFlight::new();
         let computed = Cell::new(0);
-        let compute = || computed.replace(computed.get() + 1);
+        let compute = async || computed.replace(computed.get() + 1);
         let busy = flights.next_start.lock().await;
         let answers = tokio::join!(
             biased;
-            flights.run("a", compute),
-            flights.run("b", compute),
-            flights.run("a", compute),
+            flights.run("a", compute()),
+            flights.run("b", compute()),
+            flights.run("a", compute()),
             async move { drop(busy) },
         );
         assert_eq!(answers, (0, 1, 0, ()));
-        assert_eq!(flights.run("a", compute).await, 2);
+        assert_eq!(flights.run("a", compute()).await, 2);
     }
 
     #[tokio::test]
@@ -79,8 +79,8 @@ mod tests {
         let flights = SingleFlight::new();
         let work = Duration::from_millis(5);
         let start = Instant::now();
-        flights.run(1, || std::thread::sleep(work)).await;
-        flights.run(2, || ()).await;
+        flights.run(1, async { std::thread::sleep(work) }).await;
+        flights.run(2, async {}).await;
         assert!(start.elapsed() >= work * (1 + PAUSE_FACTOR));
     }
 }

@@ -9,6 +9,7 @@ mod completions;
 mod explain;
 mod keyspace;
 mod logging;
+mod mask;
 mod offline;
 mod purge;
 mod report;
@@ -34,7 +35,7 @@ enum Command {
     /// Run the proxy
     Run(Box<crate::config::Flags>),
 
-    /// Print the findings and rankings of running proxies
+    /// Print the findings and rankings of running proxies, now or at a past time
     Report(report::Args),
 
     /// Watch running proxies live in the terminal
@@ -55,6 +56,9 @@ enum Command {
     /// Report on recorded MONITOR logs, and show what a policy would have done
     Analyze(analyze::Args),
 
+    /// Print the masked name of a key, to search for it in logs, metrics and the history
+    Mask(mask::Args),
+
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -69,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Survey(args) => survey::run(&args),
         Command::Purge(args) => purge::run(&args),
         Command::Analyze(args) => analyze::run(&args),
+        Command::Mask(args) => mask::run(&args),
         Command::Completions(args) => completions::run(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,17 +1,22 @@
-//! `keyweir report`: what running proxies have seen, once.
+//! `keyweir report`: what running proxies have seen, once, or what their history holds.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
+use jiff::tz::TimeZone;
 
+use crate::clock::Moment;
 use crate::fleet::Fleet;
+use crate::history::{self, OutOfRange, Reader};
 use crate::net::{Address, DiscreetParser};
+use crate::overview::Overview;
 use crate::report;
 use crate::stats::{Snapshot, check_window};
 use crate::units::Period;
 
-/// Whom to ask, and about what time. `top` takes the same.
+/// Whom to ask. `top` takes the same.
 #[derive(Debug, clap::Args)]
 pub struct Source {
     /// A proxy's admin address. Repeat it, or give a DNS name with many addresses, to merge a fleet
@@ -19,13 +24,10 @@ pub struct Source {
     #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380")]
     #[arg(value_parser = DiscreetParser(Address::admin))]
     admin: Vec<Address>,
-
-    /// How far to look back, up to 15m
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = window)]
-    pub window: Period,
 }
 
-fn window(text: &str) -> Result<Period> {
+/// The window of a view of the present.
+pub fn window(text: &str) -> Result<Period> {
     Ok(Period(check_window(text.parse::<Period>()?.0)?))
 }
 
@@ -45,6 +47,18 @@ pub struct Args {
     #[command(flatten)]
     source: Source,
 
+    /// Report on a past time, such as 03:00, "2027-01-15 03:00 UTC" or "2h ago"
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    at: Option<Moment>,
+
+    /// How far to look back: up to 15m, or up to 24h with --at or --data-dir
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = past_window)]
+    window: Period,
+
+    /// Read the history in this directory, and ask no proxy. Without --at, it shows the last minute there
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
     /// The most rows of each ranking
     #[arg(long, value_name = "N", default_value = "10", value_parser = row_limit())]
     limit: usize,
@@ -54,9 +68,32 @@ pub struct Args {
     json: bool,
 }
 
+fn time(text: &str) -> Result<Moment> {
+    Ok(history::parse_time(text, Moment::now(), &TimeZone::system())?)
+}
+
+fn past_window(text: &str) -> Result<Period> {
+    history::check_window(text.parse::<Period>()?.0).map(Period)
+}
+
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: &Args) -> Result<ExitCode> {
-    let overview = args.source.fleet().overview(args.source.window.0, args.limit).await?;
+    let Args { at, window: Period(window), limit, .. } = *args;
+    let overview = match &args.data_dir {
+        Some(directory) => {
+            let reader = Reader::open(directory)?;
+            let end = reader.range()?.context(OutOfRange::Empty)?.last;
+            let at = at.unwrap_or(end);
+            Overview::of_past(reader.past(at, window, None)?, at, limit)
+        }
+        None => {
+            if let (None, Err(cause)) = (at, check_window(window)) {
+                eprintln!("error: --window {cause}; for a longer one, add --at now");
+                return Ok(ExitCode::from(2));
+            }
+            args.source.fleet().overview_at(at, window, limit).await?
+        }
+    };
     report::print(&overview, args.json)?;
     Ok(ExitCode::SUCCESS)
 }

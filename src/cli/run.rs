@@ -15,6 +15,7 @@ use super::logging::Log;
 use crate::admin::Admin;
 use crate::clock::Moment;
 use crate::config::{self, Flags, LogFormat, Settings};
+use crate::history::History;
 use crate::key::Naming;
 use crate::net::{Acceptor, Address, ConnectOptions, Connector, ListenTls, Listener, TlsFiles};
 use crate::overview::Sources;
@@ -41,6 +42,7 @@ pub fn run(flags: Flags) -> Result<ExitCode> {
 
 async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
     let signals = StopSignals::catch()?;
+    let history = Arc::new(History::open(settings.data_dir.as_deref(), settings.history)?);
     let naming = Naming::new(&settings.naming());
     let policy = settings.policy.as_ref().map(|path| LivePolicy::load(path, naming.clone()));
     let policy = Arc::new(policy.transpose()?.unwrap_or_default());
@@ -80,12 +82,24 @@ async fn serve(settings: &Settings, health: Arc<Health>) -> Result<()> {
     tokio::spawn(upstream.keep_checking());
     let (upstream, started) = (settings.upstream.clone(), Moment::now());
     let mutes = settings.mute.to_vec();
-    let sources = Sources { stats, health, policy, mutes, naming, listen, upstream, started };
+    let sources = Sources {
+        stats,
+        health,
+        policy,
+        history: Arc::clone(&history),
+        mutes,
+        naming,
+        listen,
+        upstream,
+        started,
+    };
+    sources.start_history()?;
     let admin = Admin::start(admin_listeners, sources)?;
     run_until_stopped(server, new_listeners, signals, settings.grace_period.0, || {
         admin.set_closing()
     })
     .await;
+    history.finish();
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::report::{Source, row_limit};
+use super::report::{Source, row_limit, window};
 use crate::stats::Snapshot;
 use crate::top;
 use crate::units::Period;
@@ -18,6 +18,10 @@ const SHORTEST_INTERVAL: Period = Period(Duration::from_millis(100));
 pub struct Args {
     #[command(flatten)]
     source: Source,
+
+    /// How far to look back, up to 15m
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = window)]
+    window: Period,
 
     /// The most rows of each ranking
     #[arg(long, value_name = "N", default_value = "100", value_parser = row_limit())]
@@ -42,6 +46,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         fleet.overview(window, limit).await.map_err(|error| format!("{error:#}"))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(top::run(fetch, args.source.window.0, args.interval.0))?;
+    runtime.block_on(top::run(fetch, args.window.0, args.interval.0))?;
     Ok(ExitCode::SUCCESS)
 }

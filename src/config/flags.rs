@@ -38,6 +38,10 @@ pub struct Flags {
     #[arg(long, env = "KEYWEIR_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
 
+    /// Keep a history of incidents and rankings in this directory, for `report --at` and the page
+    #[arg(long, env = "KEYWEIR_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
     /// A TOML file of these settings and rarer ones
     #[arg(long, env = "KEYWEIR_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -99,6 +103,7 @@ impl Flags {
             upstream: self.upstream.unwrap_or(file.upstream),
             admin: self.admin.unwrap_or(file.admin),
             policy: self.policy.or(file.policy),
+            data_dir: self.data_dir.or(file.data_dir),
             threads: self.threads.unwrap_or(file.threads),
             multiplex: self.multiplex.unwrap_or(file.multiplex),
             allow_remote_clients: self.allow_remote_clients.unwrap_or(file.allow_remote_clients),

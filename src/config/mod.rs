@@ -24,6 +24,7 @@ use self::values::Secret;
 use crate::advice::Mute;
 use crate::cache::CacheLimits;
 use crate::glob::Glob;
+use crate::history;
 use crate::key;
 use crate::net::{Address, ConnectOptions, TlsFiles};
 use crate::policy::closest;
@@ -43,6 +44,7 @@ pub struct Settings {
     #[serde(deserialize_with = "values::admin")]
     pub admin: Vec<Address>,
     pub policy: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     pub threads: Threads,
     pub multiplex: bool,
     pub allow_remote_clients: bool,
@@ -84,6 +86,7 @@ pub struct Settings {
     #[serde(deserialize_with = "values::mutes")]
     pub mute: Vec<Mute>,
     pub cluster: topology::Settings,
+    pub history: history::Settings,
 }
 
 /// How [`ScanLimits`] is written.
@@ -119,6 +122,7 @@ impl Default for Settings {
             upstream: loopback(6379),
             admin: vec![loopback(9380)],
             policy: None,
+            data_dir: None,
             threads: Threads::default(),
             multiplex: false,
             allow_remote_clients: false,
@@ -145,6 +149,7 @@ impl Default for Settings {
             findings: Thresholds::default(),
             mute: Vec::new(),
             cluster: topology::Settings::default(),
+            history: history::Settings::default(),
         }
     }
 }
@@ -188,6 +193,7 @@ impl Settings {
     fn anchor_paths(&mut self, directory: &Path) {
         let files = [
             &mut self.policy,
+            &mut self.data_dir,
             &mut self.upstream_ca,
             &mut self.upstream_cert,
             &mut self.upstream_key,

@@ -12,6 +12,7 @@ use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::time::timeout;
 
+use crate::key::{escape, shorten};
 use crate::net::{Address, ConnectOptions, Connector};
 use crate::overview::ProxySnapshot;
 use crate::stats::Snapshot;
@@ -39,7 +40,12 @@ async fn get(address: Address, host: &str, query: &str) -> Result<Bytes> {
         let body = Limited::new(body, MAX_BYTES).collect().await;
         let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
         ensure!(head.status != StatusCode::SERVICE_UNAVAILABLE, "HTTP {}: it is busy", head.status);
-        ensure!(head.status.is_success(), "HTTP {}: {NOT_KEYWEIR}", head.status);
+        if !head.status.is_success() {
+            bail!(
+                explanation(&body)
+                    .unwrap_or_else(|| format!("HTTP {}: {NOT_KEYWEIR}", head.status))
+            );
+        }
         Ok(body)
     });
     tokio::select! {
@@ -47,6 +53,17 @@ async fn get(address: Address, host: &str, query: &str) -> Result<Bytes> {
         // However it ended, the exchange gets to hear of it.
         _ = connection => exchange.await,
     }
+}
+
+/// What a keyweir has said about a request that it could not answer, as text for a terminal.
+fn explanation(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Failure {
+        error: String,
+    }
+    let Failure { error } = serde_json::from_slice(body).ok()?;
+    Some(escape(&shorten(error.as_bytes())))
 }
 
 pub(super) fn parse(body: &[u8]) -> Result<ProxySnapshot> {
@@ -63,6 +80,11 @@ pub(super) fn parse(body: &[u8]) -> Result<ProxySnapshot> {
     // The parser's own message could quote the body, and that is no text for a terminal.
     let snapshot: ProxySnapshot = serde_json::from_slice(body)
         .map_err(|cause| anyhow!("its snapshot is malformed at byte {}", cause.column()))?;
-    ensure!(snapshot.counts.is_bounded(), "its snapshot has more rows than keyweir ever sends");
+    let lists = [snapshot.incidents.len(), snapshot.events.len(), snapshot.notes.len()];
+    let is_bounded = lists.iter().all(|&rows| rows <= 2 * Snapshot::MAX_ROWS);
+    ensure!(
+        is_bounded && snapshot.counts.is_bounded(),
+        "its snapshot has more rows than keyweir ever sends"
+    );
     Ok(snapshot)
 }

@@ -12,6 +12,7 @@ use anyhow::{Result, bail, ensure};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::clock::Moment;
 use crate::net::{Address, Resolver};
 use crate::overview::{Overview, Unanswered};
 use crate::stats::Snapshot;
@@ -43,6 +44,16 @@ impl Fleet {
 
     /// Fails only if no proxy answers.
     pub async fn overview(&self, window: Duration, limit: usize) -> Result<Overview> {
+        self.overview_at(None, window, limit).await
+    }
+
+    /// The `window` up to `at`, or up to now.
+    pub async fn overview_at(
+        &self,
+        at: Option<Moment>,
+        window: Duration,
+        limit: usize,
+    ) -> Result<Overview> {
         let (mut members, mut unanswered) = (Vec::new(), Vec::new());
         for address in &self.addresses {
             match members_at(address).await {
@@ -52,7 +63,8 @@ impl Fleet {
         }
         // The fleet's leaders may rank far down in each proxy.
         let rows = if members.len() > 1 { Snapshot::MAX_ROWS } else { limit.max(1) };
-        let query = format!("window={}ns&limit={rows}", window.as_nanos());
+        let moment = at.map(|at| format!("&at={}", at.0)).unwrap_or_default();
+        let query = format!("window={}ns&limit={rows}{moment}", window.as_nanos());
         let (mut sum, mut silent) = ask(&members, &query).await?;
         if !sum.names_agree() {
             (sum, silent) = ask(&members, &format!("{query}&names=masked")).await?;
@@ -63,7 +75,8 @@ impl Fleet {
 
         let Some(overview) = sum.into_overview(limit) else {
             let causes = unanswered.iter().map(|one| format!("{}: {}", one.address, one.error));
-            bail!("no keyweir answered at {}", Vec::from_iter(causes).join("; "));
+            let failure = if at.is_some() { "no history from" } else { "no keyweir answered at" };
+            bail!("{failure} {}", Vec::from_iter(causes).join("; "));
         };
         Ok(Overview { unanswered, ..overview })
     }

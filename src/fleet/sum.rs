@@ -1,11 +1,13 @@
 //! Adds up snapshots as they arrive, and notes where the proxies differ.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fetch::TIMEOUT;
 use crate::clock::Moment;
+use crate::incident;
 use crate::net::Address;
-use crate::overview::{Overview, Proxy, ProxySnapshot};
+use crate::overview::{Event, Overview, Proxy, ProxySnapshot};
 use crate::stats::merge_rows;
 
 #[derive(Debug, Default)]
@@ -15,6 +17,9 @@ pub(super) struct Sum {
     /// By instance.
     proxies: BTreeMap<String, Proxy>,
     sample_names: BTreeSet<String>,
+    /// Each proxy's own events and notes, with its name.
+    events: Vec<(String, Event)>,
+    notes: Vec<(String, String)>,
     thresholds_differ: bool,
     /// How many microseconds each snapshot's end was ahead of this machine's clock.
     clock_leads: BTreeSet<i128>,
@@ -27,11 +32,16 @@ impl Sum {
         if self.proxies.contains_key(&snapshot.instance) {
             return;
         }
-        let end = snapshot.counts.window.span.last;
-        self.clock_leads.insert(i128::from(end.0) - i128::from(Moment::now().0));
+        if snapshot.at.is_none() {
+            let end = snapshot.counts.window.span.last;
+            self.clock_leads.insert(i128::from(end.0) - i128::from(Moment::now().0));
+        }
         if let Some(host) = &snapshot.proxy.host {
             snapshot.counts.set_host(host);
+            snapshot.incidents.iter_mut().for_each(|incident| incident.set_host(host));
         }
+        self.events.extend(snapshot.events.drain(..).map(|event| (address.to_string(), event)));
+        self.notes.extend(snapshot.notes.drain(..).map(|note| (address.to_string(), note)));
         let proxy = Proxy { address: Some(address.to_string()), ..snapshot.proxy.clone() };
         self.proxies.insert(snapshot.instance.clone(), proxy);
         match &mut self.total {
@@ -41,6 +51,8 @@ impl Sum {
                 total.counts.merge(&snapshot.counts);
                 total.context.merge(&snapshot.context);
                 merge_rows(&mut total.rules, &snapshot.rules);
+                total.incidents.append(&mut snapshot.incidents);
+                incident::merge(&mut total.incidents);
             }
         }
     }
@@ -75,8 +87,20 @@ impl Sum {
         ];
         let notes =
             differences.iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_string());
+        let is_fleet = self.proxies.len() > 1;
+        let signed =
+            |proxy: String, text: String| if is_fleet { format!("{proxy}: {text}") } else { text };
+        let notes = notes.chain(self.notes.into_iter().map(|(proxy, note)| signed(proxy, note)));
+        let events = self
+            .events
+            .into_iter()
+            .map(|(proxy, event)| Event { text: signed(proxy, event.text), ..event });
+        let mut total =
+            ProxySnapshot { notes: notes.collect(), events: events.collect(), ..self.total? };
+        total.events.sort_by_key(|event| Reverse(event.at));
+
         let mut proxies = Vec::from_iter(self.proxies.into_values());
         proxies.sort_by(|a, b| a.address.cmp(&b.address));
-        Some(Overview { proxies, notes: notes.collect(), ..self.total?.overview(limit) })
+        Some(Overview { proxies, ..total.overview(limit) })
     }
 }

@@ -2,21 +2,16 @@
 
 use super::fetch::parse;
 use super::sum::Sum;
-use crate::overview::{Proxy, ProxySnapshot};
+use crate::overview::ProxySnapshot;
 use crate::stats::stage::*;
-use crate::stats::{Counts, Snapshot, Thresholds};
+use crate::stats::{Counts, Snapshot};
 
 fn snapshot(instance: &str) -> ProxySnapshot {
     ProxySnapshot {
         version: Snapshot::VERSION,
         instance: instance.to_owned(),
-        masked: false,
-        sample_name: String::new(),
-        proxy: Proxy::default(),
-        thresholds: Thresholds::default(),
-        context: Default::default(),
-        rules: Vec::new(),
         counts: Stage::default().run("KEYS *", array(1)).run("SETEX k 60 v", OK).snapshot(),
+        ..ProxySnapshot::default()
     }
 }
 

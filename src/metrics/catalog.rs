@@ -125,6 +125,9 @@ catalog! {
     StuckWorkers GAUGE "stuck_workers" [] "Worker threads that have stopped serving their clients.";
     DroppedLogLines COUNTER "log_lines_dropped_total" []
         "Log lines that were dropped because stderr did not take them in time.";
+    HistoryPaused GAUGE "history_paused" []
+        "1 while the history cannot be written to disk. Only with --data-dir.";
+    HistoryBytes GAUGE "history_bytes" [] "The size of the history on disk. Only with --data-dir.";
 
     BuildInfo GAUGE "build_info" [version] "1, with keyweir's version.";
     StartTime GAUGE "process_start_time_seconds" [] "When keyweir started, since the Unix epoch.";

@@ -7,6 +7,7 @@ use super::catalog::Name;
 use super::families::Families;
 use crate::advice::{self, Context, Finding, Kind};
 use crate::cache::TrackingFailure;
+use crate::history::DiskStatus;
 use crate::policy::{Action, CacheResult, PolicyReport, RuleReport};
 use crate::protocol::OpaqueReason;
 use crate::stats::{Calls, Health, Snapshot};
@@ -120,6 +121,13 @@ impl Families {
                 self.count(Name::RuleUnchanged, &[name], rule.unchanged)
             }
             _ => {}
+        }
+    }
+
+    pub fn history(&mut self, disk: Option<DiskStatus>) {
+        if let Some(DiskStatus { is_paused, bytes }) = disk {
+            self.count(Name::HistoryPaused, &[], is_paused);
+            self.count(Name::HistoryBytes, &[], bytes);
         }
     }
 

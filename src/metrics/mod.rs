@@ -69,6 +69,7 @@ impl Collector for SnapshotCollector {
         families.findings(&snapshot.findings());
         families.policy(&policy.report());
         families.health(health);
+        families.history(self.sources.history.disk_status());
         families.process(*started);
         families.into_inner()
     }

@@ -21,6 +21,11 @@ pub use tables::Tables;
 
 use crate::advice::{self, Context};
 pub use crate::advice::{ClientShare, CommandShare, Finding, Who};
+use crate::clock::Moment;
+pub use crate::history::Event;
+use crate::history::Past;
+use crate::incident;
+pub use crate::incident::Incident;
 use crate::stats::{Snapshot, Thresholds};
 
 /// Everything that is known about one window of time. Each list has its first rank first.
@@ -28,12 +33,18 @@ use crate::stats::{Snapshot, Thresholds};
 pub struct Overview {
     /// Whether any key name may be shown masked or as its group.
     pub masked: bool,
+    /// The moment that was asked for, if this is about the past.
+    pub at: Option<Moment>,
     /// The window that the rankings cover. A survey sees no traffic.
     pub traffic: Option<Traffic>,
     /// What a survey walked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keyspace: Option<Keyspace>,
     pub findings: Vec<Finding>,
+    /// Those of the last day, or in the past those of the window.
+    pub incidents: Vec<Incident>,
+    /// For the same time as `incidents`, the newest first.
+    pub events: Vec<Event>,
     pub hot_keys: Vec<HotKey>,
     pub hot_keys_by_bytes: Vec<HotKey>,
     pub hot_keys_by_time: Vec<HotKey>,
@@ -63,6 +74,23 @@ impl Overview {
     pub fn new(snapshot: &Snapshot, thresholds: &Thresholds, limit: usize) -> Self {
         let findings = advice::findings_in(snapshot, thresholds, &Context::default());
         Self::from_tables(Tables::new(snapshot, limit), findings)
+    }
+
+    /// A past that was read from a data directory, so that no proxy is known.
+    pub fn of_past(past: Past, at: Moment, limit: usize) -> Self {
+        let Past { counts, masked, incidents, events, notes, .. } = past;
+        let findings = incident::findings_of(&incidents, counts.span);
+        let snapshot = Snapshot { window: counts, ..Snapshot::default() };
+        let tables = Tables::new(&snapshot, limit);
+        let (incidents, events) = (tables.select(&incidents), tables.select(&events));
+        Self {
+            masked,
+            at: Some(at),
+            incidents,
+            events,
+            notes,
+            ..Self::from_tables(tables, findings)
+        }
     }
 
     /// The findings are never cut to the tables' limit, because each may be the one that matters.

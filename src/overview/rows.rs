@@ -273,6 +273,12 @@ pub struct Proxy {
     pub policy_last_reload_successful: bool,
     /// Why the last reload was rejected.
     pub policy_error: Option<String>,
+    /// Whether it runs with `--data-dir`.
+    #[serde(default)]
+    pub has_data_dir: bool,
+    /// Whether it cannot write to its data directory now.
+    #[serde(default)]
+    pub history_paused: bool,
 }
 
 /// A proxy that did not answer, so that its traffic is missing from every figure.

@@ -11,7 +11,7 @@ use super::rows::{
 };
 use crate::advice::{ClientShare, CommandShare};
 use crate::stats::{
-    self, Breakdown, Calls, CommandUse, Counts, Distribution, Handling, KeyTraffic, Snapshot, Step,
+    self, Breakdown, Calls, CommandUse, Counts, Distribution, KeyTraffic, Snapshot, Step,
 };
 
 /// The lists of one snapshot, each cut to `limit` rows.
@@ -239,15 +239,7 @@ impl<'a> Tables<'a> {
             script: text(heavy.script.as_ref()),
             pattern: text(heavy.pattern.as_ref()),
             client: heavy.client.as_ref().into(),
-            handling: match heavy.handling {
-                Handling::Forwarded => "forwarded",
-                Handling::Refused => "refused",
-                Handling::Scanned => "scanned",
-                Handling::Unlinked => "unlinked",
-                Handling::Cached => "cached",
-                Handling::Coalesced => "coalesced",
-            }
-            .to_owned(),
+            handling: heavy.handling.as_str().to_owned(),
             latency_microseconds: heavy.latency().map(|latency| latency.as_micros() as u64),
             bytes_in: heavy.bytes_in,
             bytes_out: heavy.bytes_out,
@@ -263,6 +255,11 @@ impl<'a> Tables<'a> {
 
     pub fn series(self) -> Vec<Traffic> {
         self.snapshot.series.iter().map(traffic).collect()
+    }
+
+    /// Filters and cuts a list that does not come from the counts.
+    pub fn select<R: Clone + Serialize>(self, list: &[R]) -> Vec<R> {
+        self.rows(list, R::clone)
     }
 
     fn rows<C, R: Serialize>(

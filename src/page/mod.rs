@@ -43,7 +43,8 @@ const FILES: [(&str, &[(&str, &str)]); 4] = [
             "rankings.js",
             "render.js",
             "state.js",
-            "table.js"
+            "table.js",
+            "timeline.js"
         ),
     ),
 ];

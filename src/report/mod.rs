@@ -4,6 +4,7 @@
 //! in, so nothing that a client or another proxy chose can drive the terminal.
 
 pub mod figure;
+pub mod incidents;
 mod parts;
 pub mod rankings;
 mod sheet;
@@ -34,7 +35,10 @@ pub fn render(overview: &Overview) -> Sheet {
     let mut sheet = Sheet::default();
     if let Some(traffic) = &overview.traffic {
         sheet.paragraph(&summary::scope(overview, traffic));
-        sheet.paragraph(&summary::totals(traffic));
+        // A past without traffic may be one that was not recorded, and a note then says so.
+        if overview.at.is_none() || traffic.requests > 0 {
+            sheet.paragraph(&summary::totals(traffic));
+        }
     }
     for warning in summary::warnings(overview) {
         sheet.emphasis(&format!("Warning: {warning}"), AnsiColor::Red);
@@ -50,6 +54,8 @@ pub fn render(overview: &Overview) -> Sheet {
     for (index, finding) in overview.findings.iter().enumerate() {
         write_finding(&mut sheet, index + 1, finding);
     }
+
+    incidents::write(&mut sheet, overview);
 
     let by_memory = overview.traffic.is_none();
     for (title, table) in [

@@ -107,6 +107,9 @@ pub fn warnings(overview: &Overview) -> Vec<String> {
         if !proxy.upstream_up {
             warnings.push(format!("{name} cannot reach Redis at {upstream}."));
         }
+        if proxy.history_paused {
+            warnings.push(format!("{name} cannot write its history to disk. Its log says why."));
+        }
         if let Some(error) = &proxy.policy_error {
             warnings.push(format!("{name} keeps its last good policy: {error}"));
         }
@@ -125,7 +128,9 @@ pub fn notes(overview: &Overview) -> Vec<String> {
 
 pub fn no_findings(overview: &Overview) -> &'static str {
     let is_idle = overview.traffic.as_ref().is_some_and(|traffic| traffic.requests == 0);
-    if stall(overview).is_some() {
+    if overview.at.is_some() {
+        "None: no incident was recorded at that time."
+    } else if stall(overview).is_some() {
         "None in the requests that Redis answered before it stalled."
     } else if is_idle && !overview.proxies.is_empty() {
         "None, and no traffic: do the clients connect to keyweir's --listen address?"

@@ -7,7 +7,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Block, Borders, Paragraph, Sparkline};
 
-use super::state::{FINDINGS_TAB, RULES_TAB, State, TABS};
+use super::state::{FINDINGS_TAB, INCIDENTS_TAB, RULES_TAB, State, TABS};
 use crate::overview::{Overview, Traffic};
 use crate::report::figure::{self, inert};
 use crate::report::rankings::RULES_PERIOD;
@@ -112,20 +112,25 @@ fn quiet() -> Style {
     Style::new().fg(Color::Reset).dim()
 }
 
-/// Where the titles do not all fit, the tabs that are not open show only their numbers.
+/// Where the titles do not all fit, they lose their padding. If that is not enough, the tabs that
+/// are not open show only their keys.
 fn tabs(open: usize, width: u16) -> Line<'static> {
-    let line = |is_brief: bool| -> Line<'static> {
-        let tab = |(index, title): (usize, &str)| match (is_brief, index + 1) {
-            (true, number) if index == open => format!(" {number} {title} "),
-            (true, number) => format!(" {number} "),
-            (false, _) => format!(" {title} "),
-        };
-        let mark = |(index, label): (usize, String)| {
-            if index == open { label.fg(ACCENT).reversed().bold() } else { label.into() }
-        };
-        TABS.iter().map(|tab| tab.title).enumerate().map(tab).enumerate().map(mark).collect()
+    let line = |label: &dyn Fn(usize, &str) -> String, separator: &'static str| {
+        let spans = TABS.iter().enumerate().flat_map(|(index, tab)| {
+            let label = label(index, tab.title);
+            let label =
+                if index == open { label.fg(ACCENT).reversed().bold() } else { label.into() };
+            [separator.dim(), label]
+        });
+        Line::from_iter(spans.skip(1))
     };
-    line(line(false).width() > width.into())
+    let brief = |index: usize, title: &str| match (index + 1) % 10 {
+        key if index == open => format!(" {key} {title} "),
+        key => format!(" {key} "),
+    };
+    let full =
+        [line(&|_, title| format!(" {title} "), ""), line(&|_, title| title.to_owned(), "│")];
+    full.into_iter().find(|line| line.width() <= width.into()).unwrap_or_else(|| line(&brief, ""))
 }
 
 fn draw_body(frame: &mut Frame, state: &mut State, area: Rect) {
@@ -140,7 +145,7 @@ fn draw_body(frame: &mut Frame, state: &mut State, area: Rect) {
     } else if state.table.rows.is_empty() {
         let lines = wrap(emptiness(state), width).into_iter().map(Line::from);
         frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).dim(), area);
-    } else if state.tab == FINDINGS_TAB && frame.area().height >= ROOMY {
+    } else if matches!(state.tab, FINDINGS_TAB | INCIDENTS_TAB) && frame.area().height >= ROOMY {
         let list_height = (state.table.rows.len() + 1).min(usize::from(area.height / 2)) as u16;
         let [list, below] =
             Layout::vertical([Constraint::Length(list_height), Constraint::Fill(1)]).areas(area);
@@ -166,6 +171,7 @@ fn emptiness(state: &State) -> &'static str {
         Some(_) if !state.filter.is_empty() => "Nothing matches the filter. Esc clears it.",
         Some(overview) if state.tab == FINDINGS_TAB => summary::no_findings(overview),
         Some(_) if state.tab == RULES_TAB => "No rules: keyweir only observes.",
+        Some(_) if state.tab == INCIDENTS_TAB => "No incidents in the last 24 hours.",
         Some(_) => "Nothing in this window.",
     }
 }

@@ -6,15 +6,15 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
 
 use crate::overview::Overview;
-use crate::report::rankings;
 use crate::report::table::{Row, Table};
+use crate::report::{incidents, rankings};
 
 pub struct Tab {
     pub title: &'static str,
     table: fn(&Overview) -> Table,
 }
 
-pub const TABS: [Tab; 9] = [
+pub const TABS: [Tab; 10] = [
     Tab { title: "Findings", table: rankings::findings },
     Tab {
         title: "Hot keys",
@@ -34,9 +34,11 @@ pub const TABS: [Tab; 9] = [
     Tab { title: "Commands", table: rankings::commands },
     Tab { title: "Rules", table: rankings::rules },
     Tab { title: "Scripts", table: rankings::scripts },
+    Tab { title: "Incidents", table: incidents::table },
 ];
 pub const FINDINGS_TAB: usize = 0;
 pub const RULES_TAB: usize = 7;
+pub const INCIDENTS_TAB: usize = 9;
 
 const WINDOWS: [Duration; 3] =
     [Duration::from_secs(60), Duration::from_secs(300), Duration::from_secs(900)];
@@ -129,6 +131,7 @@ impl State {
             KeyCode::Tab | KeyCode::Right => self.open_tab(self.tab + 1),
             KeyCode::BackTab | KeyCode::Left => self.open_tab(self.tab + TABS.len() - 1),
             KeyCode::Char(digit @ '1'..='9') => self.open_tab(digit as usize - '1' as usize),
+            KeyCode::Char('0' | 'i') => self.open_tab(INCIDENTS_TAB),
             KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
             KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
             KeyCode::PageDown => self.move_by(PAGE),

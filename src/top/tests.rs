@@ -101,7 +101,7 @@ fn a_stalled_redis_is_never_shown_as_live() {
 #[test]
 fn every_view_draws_at_every_size() {
     let mut state = showing(incident(&"鍵".repeat(80)));
-    for keys in ["1", "\nG", "2", "\n", "3", "4", "5", "6", "7", "8", "9", "/x"] {
+    for keys in ["1", "\nG", "2", "\n", "3", "4", "5", "6", "7", "8", "9", "0", "/x"] {
         press(&mut state, keys);
         for (width, height) in [(1, 0), (1, 1), (3, 30), (13, 3), (200, 2), (72, 20), (300, 90)] {
             screen(&mut state, width, height);

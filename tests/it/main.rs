@@ -13,6 +13,7 @@ mod differential;
 mod extremes;
 mod fleet;
 mod harm;
+mod history;
 mod lifecycle;
 mod logging;
 mod main_job;

@@ -9,7 +9,7 @@ import { chromium, firefox } from "playwright-core";
 /** @import { Locator, Page } from "playwright-core" */
 /** @import { Overview } from "../../src/page/assets/types.js" */
 
-/** @type {Record<"busy" | "idle" | "open" | "listen" | "markupKey" | "escapeKey" | "client", string>} */
+/** @type {Record<"busy" | "idle" | "open" | "past" | "listen" | "markupKey" | "escapeKey" | "client", string>} */
 export const scene = JSON.parse(process.env.SCENE ?? "");
 
 /** @param {string} program */
@@ -45,7 +45,7 @@ export function visit(name, origin, steps) {
     page.on("pageerror", (error) => trouble.push(error.message));
     page.on("dialog", (dialog) => trouble.push(`a dialog: ${dialog.message()}`));
     page.on("request", (it) => it.url().startsWith(origin) || trouble.push(it.url()));
-    page.on("console", (it) => /DISCONNECTED/.test(it.text()) || trouble.push(it.text()));
+    page.on("console", (it) => /DISCONNECTED|status of 404/.test(it.text()) || trouble.push(it.text()));
     try {
       await page.goto(`${origin}#window=15m`);
       await expectStatus(page, "Live");

@@ -6,6 +6,7 @@ import axe from "axe-core";
 
 import { alterAnswers, disconnect, expectStatus, focused, names, scene } from "./browser.js";
 import { isFirefox, text, visit } from "./browser.js";
+import "./history.js";
 import "./navigation.js";
 
 /** @import { Page } from "playwright-core" */

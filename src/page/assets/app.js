@@ -13,6 +13,7 @@ import {
   WINDOWS,
   writeAddress,
 } from "./state.js";
+import { clickedMoment, ZOOMS } from "./timeline.js";
 
 /** keyweir is asked for a filter's matches once the typing has paused this long. */
 const TYPING_PAUSE_MS = 200;
@@ -28,6 +29,23 @@ const ACTIONS = {
   },
   window(window) {
     Object.assign(state, { window, isPaused: false });
+    void poll();
+  },
+  at(moment) {
+    // The link holds whole seconds, and must show the same as the page.
+    const at = moment ? Math.floor(Number(moment) / 1e6) * 1e6 : null;
+    Object.assign(state, { at, isPaused: false, isAtRankings: false, finding: undefined });
+    detailDialog.close();
+    scrollTo(0, 0);
+    void poll();
+  },
+  step(direction) {
+    const now = Date.now() * 1000;
+    const at = (state.at ?? now) + Number(direction) * parseInt(state.window) * 60e6;
+    ACTIONS.at?.(at < now ? String(at) : "");
+  },
+  zoom(id) {
+    Object.assign(state, { zoom: ZOOMS.find((zoom) => zoom.id === id), isPaused: false });
     void poll();
   },
   pause() {
@@ -88,7 +106,7 @@ const ACTIONS = {
 function act(action, value = "") {
   ACTIONS[action]?.(value);
   // The address comes first, so that the browser saves the scroll position that Back returns to.
-  writeAddress(action === "tab" || action === "find");
+  writeAddress(["tab", "find", "at"].includes(action));
   render();
 }
 
@@ -122,6 +140,9 @@ const KEYS = {
   p: () => act("pause"),
   t: () => act("theme"),
   w: () => act("window", WINDOWS[(WINDOWS.indexOf(state.window) + 1) % WINDOWS.length]),
+  z: () => act("zoom", ZOOMS[(ZOOMS.indexOf(state.zoom) + 1) % ZOOMS.length]?.id),
+  "[": () => act("step", "-1"),
+  "]": () => act("step", "1"),
   "/": () => filterBox.focus(),
   "?": () => act("help"),
   Escape: () => setFilter(""),
@@ -158,14 +179,27 @@ document.addEventListener("click", ({ target }) => {
   if (control instanceof HTMLElement) act(control.dataset.action ?? "", control.dataset.value);
 });
 
+/**
+ * How far across a chart the pointer is, from 0 to 1, or null if it is over none.
+ * @param {MouseEvent} event
+ */
+function placeOnChart({ target, clientX }) {
+  const box = target instanceof Element ? target.closest(".chart")?.getBoundingClientRect() : null;
+  return box ? (clientX - box.left) / box.width : null;
+}
+
 for (const type of /** @type {const} */ (["pointermove", "pointerleave"])) {
-  byId("charts").addEventListener(type, ({ target, clientX }) => {
-    const chart = target instanceof Element ? target.closest(".chart") : null;
-    const box = chart?.getBoundingClientRect();
-    state.pointer = box ? (clientX - box.left) / box.width : null;
+  byId("charts").addEventListener(type, (event) => {
+    state.pointer = placeOnChart(event);
     renderCharts();
   });
 }
+
+byId("charts").addEventListener("click", (event) => {
+  const [place, { answer }] = [placeOnChart(event), state];
+  if (place === null || !answer?.timeline || !answer.overview.proxies[0]?.has_data_dir) return;
+  act("at", String(clickedMoment(answer.timeline, place)));
+});
 
 function start() {
   readAddress();

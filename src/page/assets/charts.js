@@ -1,21 +1,23 @@
-// Four charts of all the history that keyweir keeps. Each heads with its figure for the window,
-// which is shaded, or for the moment that the pointer is at.
+// Four charts of a timeline, with its incidents and events marked. Each heads with its figure for
+// the window, which is shaded, or for the moment that the pointer is at.
 
 import { html, svg } from "./dom.js";
-import { bytes, clock, endOf, latency, missShare, percent, rate } from "./figure.js";
+import { bytes, clock, endOf, latency, missShare, percent, rate, when } from "./figure.js";
+import { stepOf } from "./timeline.js";
 
-/** @import { Figure, Overview, Traffic } from "./types.js" */
+/** @import { Step } from "./timeline.js" */
+/** @import { Figure, Overview, Timeline } from "./types.js" */
 
 /**
  * @typedef {object} Gauge
  * @property {string} name
  * @property {string} tone
- * @property {(traffic: Traffic) => Figure} read
+ * @property {(step: Step) => Figure} read
  * @property {(value: number) => string} show
  * @property {boolean} [marksHeavy] Links a slow or large operation to the latency of the others.
  */
 
-/** @type {(total: Figure, traffic: Traffic) => Figure} */
+/** @type {(total: Figure, step: Step) => Figure} */
 const perSecond = (total, { seconds }) => (total === null || !seconds ? null : total / seconds);
 
 /** @type {Gauge[]} */
@@ -25,21 +27,24 @@ const GAUGES = [
   {
     name: "Latency, p99",
     tone: "violet",
-    read: (it) => it.latency_microseconds?.p99 ?? null,
+    read: (it) => it.p99_microseconds,
     show: latency,
     marksHeavy: true,
   },
   { name: "Reads that miss", tone: "amber", read: missShare, show: percent },
 ];
 
+/** The least width of a band, as a percentage of the chart, so that a short one stays visible. */
+const LEAST_WIDTH = 0.8;
+
 /**
  * @param {Overview} overview
+ * @param {Timeline} timeline
  * @param {number | null} pointer How far across a chart the pointer is, from 0 to 1.
  */
-export function charts(overview, pointer) {
-  const { traffic, heavy } = overview;
-  const series = unbroken(overview);
-  const [start, end] = [(series[0] ?? traffic).start, endOf(series.at(-1) ?? traffic)];
+export function charts({ traffic, heavy }, timeline, pointer) {
+  const { start, end, incidents, events } = timeline;
+  const series = unbroken(timeline);
   /** @param {number} moment */
   const across = (moment) => (100 * (moment - start)) / Math.max(end - start, 1);
   const pointed = series.findLast(
@@ -49,13 +54,20 @@ export function charts(overview, pointer) {
   const upright = (name, x, top) => svg("line", { class: name, x1: x, x2: x, y1: top, y2: 100 });
   // A scan is slow on purpose, and holds nobody up.
   const marks = heavy.filter((it) => it.handling === "forwarded").map(({ at }) => across(at));
-  const windowStart = across(traffic.start);
+  /** @type {(name: string, from: number, to: number, height: number) => Element} */
+  const band = (name, from, to, height) => {
+    const x = Math.min(Math.max(across(from), 0), 100 - LEAST_WIDTH);
+    return svg("rect", { class: name, x, width: Math.max(across(to) - x, LEAST_WIDTH), height });
+  };
+  // Critical incidents are drawn last, on top.
+  const marked = incidents.toSorted((a, b) => b.severity.localeCompare(a.severity));
+  const isAllWindow = traffic.start <= start && endOf(traffic) >= end;
 
   return GAUGES.map((gauge) => {
-    const value = gauge.read(pointed ?? traffic);
+    const value = gauge.read(pointed ?? stepOf(traffic));
     const peak = Math.max(0, ...series.map((step) => gauge.read(step) ?? 0));
     const shapes = runs(series, gauge).flatMap((run) => {
-      const points = run.map(({ at, value }) => `${across(at)},${99 - (90 * value) / (peak || 1)}`);
+      const points = run.map(({ at, value }) => `${across(at)},${99 - (86 * value) / (peak || 1)}`);
       const [left, right] = [run[0], run.at(-1)].map((point) => `${across(point?.at ?? 0)},100`);
       return [
         svg("polygon", { points: [left, ...points, right].join(" ") }),
@@ -77,16 +89,18 @@ export function charts(overview, pointer) {
       svg(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
-        windowStart > 0 && svg("rect", { x: windowStart, width: 100, height: 100 }),
+        !isAllWindow && band("window", traffic.start, endOf(traffic), 100),
         shapes,
+        marked.map((it) => band(`incident ${it.severity}`, it.since, it.last_seen, 7)),
+        events.map(({ at }) => upright("event", across(at), 0)),
         isMarked && marks.map((x) => upright("mark", x, 88)),
         pointed && upright("pointer", across((pointed.start + endOf(pointed)) / 2), 0),
       ),
       html(
         "div",
         { class: "axis" },
-        html("small", {}, clock(start)),
-        html("small", {}, clock(end)),
+        html("small", {}, when(start)),
+        html("small", {}, when(end)),
       ),
     );
   });
@@ -95,24 +109,26 @@ export function charts(overview, pointer) {
 /**
  * The steps, with an empty one for each idle stretch. The step that has just begun is left out:
  * its rates are noise.
- * @param {Overview} overview
+ * @param {Timeline} timeline
  */
-function unbroken({ series, traffic }) {
-  const nothing = { requests: 0, hits: 0, misses: 0, bytes_out: 0, latency_microseconds: null };
-  /** @type {(start: number, end: number) => Traffic} */
-  const idle = (start, end) => ({ ...traffic, ...nothing, start, seconds: (end - start) / 1e6 });
-  const busyUntil = [traffic.start, ...series.map(endOf)];
+function unbroken({ series, start, end }) {
+  const nothing = { requests: 0, errors: 0, hits: 0, misses: 0, bytes_in: 0, bytes_out: 0 };
+  /** @type {(start: number, end: number) => Step} */
+  const idle = (start, end) => ({ ...nothing, p99_microseconds: null, start, seconds: (end - start) / 1e6 });
+  const busyUntil = [start, ...series.map(endOf)];
   return busyUntil
-    .flatMap((start, index) => {
+    .flatMap((from, index) => {
       const next = series[index];
-      return next ? [idle(start, next.start), next] : [idle(start, endOf(traffic))];
+      if (next) return [idle(from, next.start), next];
+      // The last few seconds may not be stored yet.
+      return end - from > 10e6 || index === 0 ? [idle(from, end)] : [];
     })
     .filter(({ seconds }) => seconds >= 1);
 }
 
 /**
  * The stretches of steps that have a value. A step without one leaves a gap, not a zero.
- * @param {Traffic[]} series
+ * @param {Step[]} series
  * @param {Gauge} gauge
  */
 function runs(series, gauge) {

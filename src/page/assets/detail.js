@@ -49,6 +49,8 @@ export function detail(overview, { ranking, row, isGone }) {
     isGone && html("p", { class: "notice amber" }, "No longer listed. These are its last figures."),
     figures(row),
     html("small", {}, ranking.period ?? period(overview.traffic)),
+    row.moment !== undefined &&
+      html("p", {}, html("button", { "data-action": "at", "data-value": row.moment }, "Show its peak")),
     section("Findings", findings),
     section("Clients", shares(clients, row.other_clients)),
     section("Commands", shares(commands, row.other_commands)),

@@ -48,7 +48,27 @@ export const clock = (moment) => CLOCK.format(moment / 1000);
 /** @param {number} moment */
 export const dateAndTime = (moment) => `${DATE.format(moment / 1000)} ${clock(moment)}`;
 
-/** @param {Traffic} traffic */
+/**
+ * The time of day, with the date unless it is today's.
+ * @param {number} moment
+ */
+export function when(moment) {
+  const isToday = DATE.format(moment / 1000) === DATE.format(Date.now());
+  return isToday ? clock(moment) : dateAndTime(moment);
+}
+
+/**
+ * The largest unit and the next, such as `2h 5m`.
+ * @param {number} microseconds
+ */
+export function duration(microseconds) {
+  const seconds = Math.ceil(microseconds / 1e6);
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  if (hours > 0) return `${hours}h ${minutes % 60}m`;
+  return minutes > 0 ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
+}
+
+/** @param {Pick<Traffic, "start" | "seconds">} traffic */
 export const endOf = (traffic) => traffic.start + traffic.seconds * 1e6;
 
 /** @param {{ hits: Figure, misses: Figure }} reads */

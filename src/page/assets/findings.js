@@ -1,7 +1,7 @@
 // The findings, worst first. One at a time is open, with its advice and its rule.
 
 import { html } from "./dom.js";
-import { clock, traits, words } from "./figure.js";
+import { traits, when, words } from "./figure.js";
 import { clientNames, empty } from "./parts.js";
 
 /** @import { Finding, Overview, Proxy, Traffic } from "./types.js" */
@@ -27,9 +27,10 @@ export function kindPill({ kind, severity }) {
  * @param {Overview} overview
  * @param {{ finding: string | undefined, showsAllFindings: boolean, copied: string }} view
  */
-export function findings({ findings, traffic, proxies: [proxy] }, view) {
+export function findings({ at, findings, traffic, proxies: [proxy] }, view) {
   if (findings.length === 0) {
-    return html("div", { class: "card" }, noFindings(traffic, proxy));
+    const past = empty("No findings", "No incident was recorded at that time.");
+    return html("div", { class: "card" }, at === null ? noFindings(traffic, proxy) : past);
   }
   const tally = [...Map.groupBy(findings, ({ severity }) => severity)].map(([severity, alike]) =>
     html("span", { class: `tally ${TONES[severity] ?? ""}` }, `${alike.length} ${severity}`),
@@ -95,7 +96,7 @@ function headline(finding, isOpen) {
       finding.evidence,
     ),
     clientNames(finding.clients),
-    html("small", { class: "age" }, severity, since !== null && `, since ${clock(since)}`),
+    html("small", { class: "age" }, severity, since !== null && `, since ${when(since)}`),
   );
 }
 

@@ -1,7 +1,7 @@
 // Small pieces that several parts of the page share.
 
 import { html, svg } from "./dom.js";
-import { clock, count, endOf, traits } from "./figure.js";
+import { clock, count, endOf, traits, when } from "./figure.js";
 
 /** @import { Remainder, Traffic, Who } from "./types.js" */
 
@@ -18,7 +18,7 @@ export function empty(title, hint) {
  * @param {Traffic} traffic
  */
 export function period(traffic) {
-  return `Figures are from ${clock(traffic.start)} to ${clock(endOf(traffic))}.`;
+  return `Figures are from ${when(traffic.start)} to ${clock(endOf(traffic))}.`;
 }
 
 /**

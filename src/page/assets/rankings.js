@@ -26,6 +26,7 @@ import * as show from "./figure.js";
  * @property {CommandShare[]} [commands]
  * @property {Remainder | null} [other_commands]
  * @property {string[]} [declaredKeys] Only a script has them.
+ * @property {number} [moment] The time in the past that the detail offers to show.
  * @property {Record<string, string[]>} [lists] Further lines for the detail, by heading.
  *
  * @typedef {object} Ranking
@@ -311,6 +312,31 @@ export const RANKINGS = [
           Errors: figure(script.errors, show.count),
           "Last call": figure(script.last_seen, show.clock),
         },
+      })),
+  },
+  {
+    id: "incidents",
+    title: "Incidents",
+    noun: "Subject",
+    about: "Findings over their whole life, each with its worst evidence.",
+    period: "Live, the list covers the last 24 hours. In the past, it covers the window.",
+    rows: ({ incidents }) =>
+      incidents.map((it) => ({
+        id: `${it.kind} ${it.db} ${it.subject} ${it.since}`,
+        name: it.subject,
+        clients: it.clients,
+        moment: it.peak,
+        cells: {
+          Incident: text(show.words(it.kind)),
+          Severity: text(it.severity),
+          DB: unlessZero(it.db, String),
+          Client: who(it.clients),
+          Since: figure(it.since, show.when),
+          Until: { ...figure(it.last_seen, show.when), ...(it.until === null && { text: "open" }) },
+          Lasted: bar(it.last_seen - it.since, show.duration),
+          Peak: figure(it.peak, show.when),
+        },
+        lists: { "Evidence at its peak": [it.evidence], "What to do": [it.advice] },
       })),
   },
 ];

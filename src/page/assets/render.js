@@ -9,6 +9,7 @@ import { empty, period } from "./parts.js";
 import { RANKINGS } from "./rankings.js";
 import { isSearched, state, visibleRows, WINDOWS } from "./state.js";
 import { table } from "./table.js";
+import { describeMarks, pointedAt, timeControls } from "./timeline.js";
 
 /** @import { Overview } from "./types.js" */
 
@@ -42,14 +43,15 @@ function draw() {
   const found = overview?.findings.length;
   document.title = error ? "Disconnected · keyweir" : found ? `(${found}) keyweir` : "keyweir";
   document.body.classList.toggle("stale", error !== "");
+  document.body.classList.toggle("refused", state.refusal !== "");
   update(byId("status"), status());
   update(byId("controls"), controls());
   update(
     byId("notices"),
     notices().map(([tone, text]) => html("p", { class: `notice ${tone}` }, text)),
   );
-  if (!answer || !overview) return;
   renderCharts();
+  if (!answer || !overview) return;
   update(byId("findings"), findings(overview, state));
   renderRankings(overview);
   if (state.detail) update(detailDialog, detail(answer.matches, state.detail));
@@ -58,7 +60,14 @@ function draw() {
 }
 
 export function renderCharts() {
-  if (state.answer) update(byId("charts"), charts(state.answer.overview, state.pointer));
+  const { answer, pointer, refusal } = state;
+  const timeline = answer?.timeline;
+  update(byId("charts"), timeline && charts(answer.overview, timeline, pointer));
+  const events = state.at === null ? [] : (answer?.overview.events ?? []);
+  const marks = timeline && pointer !== null ? pointedAt(timeline, pointer) : { incidents: [], events };
+  const canZoom = !refusal && answer?.overview.proxies[0]?.has_data_dir === true;
+  const hint = canZoom ? "Click a chart to see that moment. Bands are incidents." : "";
+  update(byId("time"), timeControls(state, canZoom, (!refusal && describeMarks(marks)) || hint));
 }
 
 function status() {
@@ -66,6 +75,7 @@ function status() {
   const pill = (tone, text) => html("span", { class: `pill ${tone}` }, text);
   if (state.isPaused) return pill("amber", "Paused");
   if (state.error) return pill("red", "Disconnected");
+  if (state.refusal || state.answer?.overview.at) return pill("blue", "Past");
   if (!state.answer) return pill("amber", "Connecting");
   const isStalled = state.answer.overview.proxies.some((it) => it.upstream_stalled_since !== null);
   return isStalled ? pill("red", "Redis stalled") : pill("", "Live");
@@ -108,6 +118,7 @@ function notices() {
     const age = overview ? ` These figures are from ${clock(endOf(overview.traffic))}.` : "";
     return [["red", `keyweir does not answer (${error}).${age} Trying again.`]];
   }
+  if (state.refusal) return [["amber", `keyweir cannot show that time: ${state.refusal}.`]];
   /** @type {[string, string][]} */
   const notices = [];
   for (const proxy of overview?.proxies ?? []) {
@@ -118,6 +129,9 @@ function notices() {
     }
     if (!proxy.upstream_up)
       notices.push(["red", `keyweir cannot reach Redis at ${proxy.upstream}.`]);
+    if (proxy.history_paused) {
+      notices.push(["amber", "keyweir cannot write its history to disk. Its log says why."]);
+    }
     if (proxy.policy_error !== null) {
       notices.push(["amber", `keyweir keeps its last good policy: ${proxy.policy_error}`]);
     }
@@ -171,6 +185,9 @@ function centre(tab, list) {
 
 function noRows() {
   const { ranking, filter, isPaused, error } = state;
+  if (state.answer?.overview.at && ranking.id === "rules") {
+    return empty("The counts of rules are not stored", "The charts mark each change of the policy.");
+  }
   if (!filter) return empty(`No ${ranking.title.toLowerCase()}`, ranking.about);
   if (isSearched()) {
     return empty("Nothing matches the filter", "Each tab shows how many of its rows do.");

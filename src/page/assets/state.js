@@ -3,11 +3,12 @@
 import { findingId } from "./findings.js";
 import { eachOnce, HOT_KEYS, RANKINGS } from "./rankings.js";
 import { matching } from "./table.js";
+import { NEAREST, ZOOMS } from "./timeline.js";
 
 /** @import { Detail } from "./detail.js" */
 /** @import { Ranking } from "./rankings.js" */
 /** @import { Sort } from "./table.js" */
-/** @import { Overview } from "./types.js" */
+/** @import { Overview, Timeline } from "./types.js" */
 
 /**
  * What keyweir answered for one window and one filter.
@@ -16,6 +17,7 @@ import { matching } from "./table.js";
  * @property {string} filter
  * @property {Overview} overview Has only the first rows of each ranking.
  * @property {Overview} matches Has the rows that match the filter, however low they rank.
+ * @property {Timeline | null} timeline What the charts show. A past without a data directory has none.
  */
 
 export const WINDOWS = ["1m", "5m", "15m"];
@@ -24,7 +26,12 @@ export const state = {
   /** The last answer, which stays on the page while it is paused or keyweir is silent. */
   answer: /** @type {Answer | null} */ (null),
   error: "",
+  /** Why keyweir cannot show the moment that was asked for. */
+  refusal: "",
   isPaused: false,
+  /** The moment to ask for, or null for the present. */
+  at: /** @type {number | null} */ (null),
+  zoom: NEAREST,
   /** The window to ask for. The figures on the page belong to `answer.window`. */
   window: "1m",
   ranking: HOT_KEYS,
@@ -60,7 +67,7 @@ export function visibleRows(ranking) {
 
 /** @param {Answer} answer */
 export function receive(answer) {
-  Object.assign(state, { answer, error: "" });
+  Object.assign(state, { answer, error: "", refusal: "" });
   const ids = answer.overview.findings.map(findingId);
   if (state.finding !== "" && !ids.includes(state.finding ?? "")) state.finding = ids[0];
   if (state.mustPickRanking) pickRanking();
@@ -93,21 +100,26 @@ export function readAddress() {
   const isReversed = choices.has("reverse");
   state.sort = { column: choices.get("sort") ?? state.ranking.sort, isReversed };
   state.window = WINDOWS.find((window) => window === choices.get("window")) ?? "1m";
+  const at = Date.parse(choices.get("at") ?? "");
+  state.at = Number.isNaN(at) ? null : Math.max(at, 0) * 1000;
+  state.zoom = ZOOMS.find(({ id }) => id === choices.get("zoom")) ?? NEAREST;
   state.filter = choices.get("filter") ?? "";
   state.isAtRankings = state.mustReveal = choices.has("tab") || choices.has("filter");
 }
 
 /** @param {boolean} isNewEntry Whether the browser's Back button should undo this change. */
 export function writeAddress(isNewEntry = false) {
-  const { ranking, window, filter, sort, isAtRankings } = state;
+  const { ranking, window, filter, sort, isAtRankings, at, zoom } = state;
   const choices = new URLSearchParams({
     ...(isAtRankings && { tab: ranking.id }),
     window,
+    ...(at !== null && { at: new Date(at / 1000).toISOString().replace(".000", "") }),
+    ...(zoom !== NEAREST && { zoom: zoom.id }),
     ...(filter && { filter }),
     ...(sort.column && sort.column !== ranking.sort && { sort: sort.column }),
     ...(sort.isReversed && { reverse: "1" }),
   });
-  const address = `#${choices}`;
+  const address = `#${choices}`.replaceAll("%3A", ":");
   if (address === location.hash) return;
   if (isNewEntry) history.pushState(null, "", address);
   else history.replaceState(null, "", address);

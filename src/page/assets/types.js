@@ -29,6 +29,20 @@
  *   handled_by: string | null, handling: string | null,
  * }} Finding
  *
+ * @typedef {{
+ *   kind: string, severity: string, subject: string, since: number, peak: number,
+ *   last_seen: number,
+ * }} Mark
+ *
+ * @typedef {Finding & Mark & { until: Figure }} Incident
+ *
+ * @typedef {{ at: number, kind: string, text: string }} ProxyEvent
+ *
+ * @typedef {{
+ *   start: number, end: number, incidents: Mark[], events: ProxyEvent[],
+ *   series: (Omit<Traffic, "latency_microseconds"> & { p99_microseconds: Figure })[],
+ * }} Timeline
+ *
  * @typedef {Key & Load & Clients & Commands & {
  *   group: string | null, requests: number, reads: number, writes: number, misses: Figure,
  *   requests_per_second: number, bytes_per_second: number, error_bound: number, since: Figure,
@@ -76,7 +90,7 @@
  * @typedef {{
  *   version: string, upstream: string, upstream_up: boolean, client_connections: number,
  *   policy_error: string | null, host: string | null, listen: string | null,
- *   upstream_stalled_since: Figure,
+ *   upstream_stalled_since: Figure, has_data_dir: boolean, history_paused: boolean,
  * }} Proxy
  *
  * @typedef {{
@@ -85,6 +99,7 @@
  *   big_keys: BigKey[], big_keys_by_elements: BigKey[],
  *   heavy: Heavy[], groups: Group[], clients: Client[], commands: Command[], rules: Rule[],
  *   groups_by_time: Group[], scripts: Script[], proxies: Proxy[], notes: string[],
+ *   at: Figure, incidents: Incident[], events: ProxyEvent[],
  * }} Overview
  */
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::{ESCAPE_KEY_SHOWN, MARKUP_CLIENT, MARKUP_KEY, awkward_scene};
-use crate::support::{Finished, Keyweir, Port, Redis, eventually};
+use crate::support::{Finished, Keyweir, Port, Redis, Signal, eventually};
 
 /// A proxy with more keys than the page loads, and with a second admin port on all addresses.
 fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
@@ -23,15 +23,30 @@ fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
     proxy
 }
 
+/// A proxy that had a hot key before it was restarted.
+fn past_scene(redis: &Redis) -> Keyweir {
+    let config = "data_dir = 'history'\ngrace_period = '0'";
+    let mut proxy = Keyweir::before(&redis.address()).config(config).start();
+    proxy
+        .client()
+        .pipeline(["CLIENT SETNAME flash-sale"].into_iter().chain(["GET offer:42"; 2_000]));
+    proxy.process.signal(Signal::TERM);
+    proxy.process.wait();
+    proxy.restart();
+    proxy
+}
+
 fn the_page_works_in(browser: &str) {
     let (redis, no_redis, open) = (Redis::start(), Port::reserve(), Port::reserve());
     let _crowded = crowded_scene(&redis, &open);
     let (busy, _traffic) = awkward_scene(&redis);
     let idle = Keyweir::before(&no_redis.address()).start();
+    let past = past_scene(&redis);
     let scene = serde_json::json!({
         "busy": format!("http://{}/", busy.admin.address()),
         "idle": format!("http://{}/", idle.admin.address()),
         "open": format!("http://{}/", open.address()),
+        "past": format!("http://{}/", past.admin.address()),
         "listen": idle.address(),
         "markupKey": MARKUP_KEY,
         "escapeKey": ESCAPE_KEY_SHOWN,
