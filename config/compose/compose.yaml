@@ -19,9 +19,11 @@ services:
       KEYWEIR_LISTEN: 0.0.0.0:6380
       KEYWEIR_ADMIN: 0.0.0.0:9380
       KEYWEIR_POLICY: /etc/keyweir/policy.toml
+      KEYWEIR_DATA_DIR: /var/lib/keyweir
     volumes:
       # The directory, because a mounted file keeps its old content when an editor replaces it.
       - .:/etc/keyweir:ro
+      - history:/var/lib/keyweir
     ports:
       - 127.0.0.1:6380:6380
       - 127.0.0.1:9380:9380
@@ -47,3 +49,6 @@ services:
       - ../../grafana/dashboards:/var/lib/grafana/dashboards:ro
     ports:
       - 127.0.0.1:3000:3000
+
+volumes:
+  history:

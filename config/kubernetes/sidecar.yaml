@@ -15,6 +15,7 @@ data:
     upstream = "redis:6379"
     policy = "policy.toml"
     log_format = "json"
+    data_dir = "/var/lib/keyweir/history"
 
     [scan]
     memory = "64mb"
@@ -93,6 +94,8 @@ spec:
             - name: keyweir
               mountPath: /etc/keyweir
               readOnly: true
+            - name: keyweir-history
+              mountPath: /var/lib/keyweir
       containers:
         - name: app
           image: shop:1.0.0
@@ -103,3 +106,9 @@ spec:
         - name: keyweir
           configMap:
             name: keyweir
+        # The history outlives a restart of the container, but not the pod. To keep it longer, use a
+        # StatefulSet with a volume for each pod. The limit is above keyweir's own of 256 MiB, because
+        # Kubernetes evicts a pod that passes it, and keyweir never deletes a damaged file.
+        - name: keyweir-history
+          emptyDir:
+            sizeLimit: 1Gi
