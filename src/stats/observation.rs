@@ -46,6 +46,12 @@ impl Handling {
         Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).ok()
     }
 
+    /// Whether the reply is one that Redis gave to another request.
+    #[inline]
+    pub fn is_cached(self) -> bool {
+        matches!(self, Self::Cached | Self::Coalesced)
+    }
+
     /// Whether Redis does any work for the request.
     pub fn reaches_redis(self) -> bool {
         match self {

@@ -157,7 +157,8 @@ impl Reader {
         let start = first.max(end - window);
         let step = MINUTE * ((end.since(start) / MAX_STEPS).as_secs() / 60 + 1) as u32;
         let query = "SELECT first, last, requests, errors, hits, misses, bytes_in, bytes_out,
-                     p99_microseconds FROM totals WHERE start >= ? AND start < ? ORDER BY start";
+                     p99_microseconds, reached_redis FROM totals
+                     WHERE start >= ? AND start < ? ORDER BY start";
         let mut series: Vec<Totals> = Vec::new();
         self.rows(query, [start.floor(MINUTE), end], |row| {
             let minute = totals(row)?;
@@ -211,6 +212,7 @@ fn totals(row: &Row) -> rusqlite::Result<Totals> {
         start: span.first,
         seconds: span.duration().as_secs_f64(),
         requests: count(2)?,
+        reached_redis: count(9)?,
         errors: count(3)?,
         hits: count(4)?,
         misses: count(5)?,

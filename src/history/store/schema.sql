@@ -21,7 +21,8 @@ CREATE TABLE totals (
     misses INTEGER NOT NULL,
     bytes_in INTEGER NOT NULL,
     bytes_out INTEGER NOT NULL,
-    p99_microseconds INTEGER
+    p99_microseconds INTEGER,
+    reached_redis INTEGER NOT NULL
 );
 
 CREATE TABLE incidents (

@@ -13,7 +13,7 @@ use crate::history::past::MINUTE;
 use crate::history::{Past, Settings};
 use crate::incident::Tracker;
 use crate::stats::stage::*;
-use crate::stats::{Span, Thresholds};
+use crate::stats::{Handling, Span, Thresholds};
 use crate::units::{Period, Size};
 
 const SAMPLE: &[u8] = include_bytes!("samples/version-1.db");
@@ -25,6 +25,10 @@ fn batch(start: Moment) -> Batch {
     stage.client("export-cron").slow("KEYS invoice:*", array(6_000), 300);
     stage.slow("EVALSHA 0123456789012345678901234567890123456789 1 cart:1", OK, 200);
     stage.run("HGETALL orders", array(20_000)).fail("INCR orders", "WRONGTYPE");
+    stage.fail("HELLO 3", "ERR").fail("EVALSHA 0 0", "NOSCRIPT").fail("GET orders", "MOVED");
+    stage.handling = Handling::Refused;
+    stage.fail("HGETALL orders", "ERR").handling = Handling::Cached;
+    stage.run("HGET orders 1", bulk(1)).handling = Handling::Forwarded;
     stage.client("flash-sale").over(4, 1_000, |stage, n| {
         stage.run("GET product:42", bulk(10)).run(&format!("GET user:{n}"), NULL);
         stage.run("SET mail:ann@example.com 1", OK);
@@ -69,14 +73,14 @@ fn the_sample_of_version_1_can_be_read_and_added_to() {
     let directory = sample();
     let stored = past(directory.path(), START, MINUTE);
     assert_eq!(requests_for_the_product(&stored), 1_000);
-    assert_eq!(stored.counts.calls().requests, 3_004);
+    assert_eq!(stored.counts.calls().requests, 3_009);
     assert_eq!(stored.events[0].text, "Changed.");
     let keys = stored.incidents.iter().find(|it| it.worst.kind == Kind::KeysCommand).unwrap();
     assert_eq!((keys.worst.severity, keys.since().floor(MINUTE)), (Severity::Critical, START));
     assert_eq!(keys.worst.clients[0].who.name.as_deref(), Some("export-cron"));
     let timeline =
         Reader::open(directory.path()).unwrap().timeline(START + HOUR, Duration::MAX).unwrap();
-    assert_eq!(timeline.series[0].requests, 3_004);
+    assert_eq!(timeline.series[0].requests, 3_009);
 
     write(directory.path(), START + Duration::from_secs(5)).unwrap();
     assert_eq!(requests_for_the_product(&past(directory.path(), START, MINUTE)), 2_000);
@@ -164,7 +168,7 @@ fn a_week_that_does_not_fit_keeps_its_hours_and_incidents_and_its_newest_minutes
         Reader::open(directory.path()).unwrap().timeline(START + HOUR * 168, Duration::MAX);
     let timeline = timeline.unwrap();
     assert_eq!((timeline.start, timeline.incidents.len()), (START, 168));
-    assert_eq!(timeline.series.iter().map(|step| step.requests).sum::<u64>(), 3_004 * 168 * 60);
+    assert_eq!(timeline.series.iter().map(|step| step.requests).sum::<u64>(), 3_009 * 168 * 60);
     assert!(timeline.series.len() <= 241);
 }
 

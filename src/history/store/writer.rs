@@ -101,8 +101,11 @@ impl Writer {
             signed(step.calls.bytes_in),
             signed(step.calls.bytes_out),
             step.latency.quantile(0.99).map(signed),
+            signed(step.calls.reached_redis()),
         ];
-        self.0.execute("REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).map(drop)
+        self.0
+            .execute("REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            .map(drop)
     }
 
     pub fn put_incident(&self, incident: &Incident) -> Result<(), StoreError> {

@@ -45,6 +45,7 @@ pub(super) struct KeyAccess<'a> {
     pub used: &'a KeyUse<'a>,
     pub effect: Effect,
     pub is_refused: bool,
+    pub is_cached: bool,
     /// `None` if the reply does not tell.
     pub miss: Option<bool>,
     /// The key's share of the request's nominal time.
@@ -66,6 +67,7 @@ impl<'a> KeyAccess<'a> {
         Self {
             effect: Effect::of(call, profile, used),
             is_refused: call.handling == Handling::Refused,
+            is_cached: call.handling.is_cached(),
             miss: answer.and_then(|part| profile.absence.is_miss(part)),
             nanos: if used.bytes_in == call.bytes_in { call_nanos } else { shared() },
             ..Self::read(call.at, used, key, caller)
@@ -82,6 +84,7 @@ impl<'a> KeyAccess<'a> {
             used,
             effect: Effect::Read,
             is_refused: false,
+            is_cached: false,
             miss: None,
             nanos: 0,
         }
@@ -94,6 +97,7 @@ pub(super) struct Outcomes {
     writes: u64,
     neutral: u64,
     refused: u64,
+    cached: u64,
     hits: u64,
     misses: u64,
     pub nanos: u64,
@@ -103,6 +107,7 @@ impl Outcomes {
     #[inline(always)]
     pub fn record(&mut self, access: &KeyAccess) {
         self.nanos += access.nanos;
+        self.cached += u64::from(access.is_cached);
         match access.effect {
             Effect::Read => {}
             Effect::Write => self.writes += 1,
@@ -116,13 +121,14 @@ impl Outcomes {
     }
 
     pub fn to_traffic(self, requests: u64, bytes_in: u64, bytes_out: u64) -> KeyTraffic {
-        let Self { writes, neutral, refused, hits, misses, nanos } = self;
+        let Self { writes, neutral, refused, cached, hits, misses, nanos } = self;
         let time_micros = nanos / 1000;
         KeyTraffic {
             requests,
             writes,
             neutral,
             refused,
+            cached,
             hits,
             misses,
             bytes_in,

@@ -38,6 +38,7 @@ impl CallCounts {
     #[inline]
     pub fn record(&mut self, call: &Call, nanos: u64) {
         self.record_success(call.bytes_in, call.reply.map_or(0, |reply| reply.shape.bytes), nanos);
+        self.calls.cached += u64::from(call.handling.is_cached());
         match &call.reply {
             Some(reply) if reply.shape.is_error() => {
                 *class_of(&mut self.calls.errors, call, reply.error_code.unwrap_or_default()) += 1;

@@ -45,6 +45,7 @@ struct Row {
     ttl_only: u64,
     with_absolute_ttl: u64,
     ttl_removed: u64,
+    longest_ttl: u32,
     deadlines: FrequentItems,
     earlier_slices: KeyTraffic,
 }
@@ -125,6 +126,7 @@ impl Groups {
             Ttl::Until(deadline) => deadline,
         };
         row.with_ttl.record(access);
+        row.longest_ttl = row.longest_ttl.max(deadline.saturating_sub(second(access.at)));
         row.ttl_only += u64::from(!intent.replaces);
         row.with_absolute_ttl += u64::from(matches!(intent.ttl, Ttl::Until(_)));
         // An app that follows each SET with an EXPIRE removes TTLs all the time, and does no harm.
@@ -207,6 +209,7 @@ impl Row {
             ttl_only: self.ttl_only,
             ttl_removed: self.ttl_removed,
             with_absolute_ttl: self.with_absolute_ttl,
+            longest_ttl: self.longest_ttl,
             with_ttl_seen: with_ttl.seen,
             with_ttl_callers: labels.callers(&with_ttl.callers),
             without_ttl: without_ttl.count,

@@ -53,6 +53,9 @@ pub struct KeyTraffic {
     pub neutral: u64,
     /// Requests that keyweir's policy refused.
     pub refused: u64,
+    /// Reads that a `cache` or `coalesce` rule answered.
+    #[serde(default)]
+    pub cached: u64,
     /// Reads that found something. A read whose reply does not tell is neither a hit nor a miss.
     pub hits: u64,
     pub misses: u64,
@@ -69,7 +72,7 @@ impl KeyTraffic {
 
     /// The requests that keyweir did not answer by itself.
     pub fn reached_redis(&self) -> u64 {
-        self.requests.saturating_sub(self.refused)
+        self.requests.saturating_sub(self.refused).saturating_sub(self.cached)
     }
 
     /// In and out together.
@@ -87,6 +90,7 @@ impl KeyTraffic {
             writes: self.writes.saturating_add(other.writes),
             neutral: self.neutral.saturating_add(other.neutral),
             refused: self.refused.saturating_add(other.refused),
+            cached: self.cached.saturating_add(other.cached),
             time_micros: self.time_micros.saturating_add(other.time_micros),
             hits: self.hits.saturating_add(other.hits),
             misses: self.misses.saturating_add(other.misses),

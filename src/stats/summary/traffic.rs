@@ -53,6 +53,9 @@ pub struct Calls {
     /// Requests whose reply was not seen, so that only the request itself is counted.
     pub unattributed: u64,
     pub errors: Errors,
+    /// Reads that a `cache` or `coalesce` rule answered.
+    #[serde(default)]
+    pub cached: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
     /// An estimate of the time that Redis spent on the requests. It is 0 for a recorded log.
@@ -62,7 +65,7 @@ pub struct Calls {
 impl Calls {
     /// The requests that keyweir did not answer by itself.
     pub fn reached_redis(&self) -> u64 {
-        self.requests.saturating_sub(self.errors.refused)
+        self.requests.saturating_sub(self.errors.refused).saturating_sub(self.cached)
     }
 
     /// False for a recorded log. Errors, hits, misses and bytes out are then unknown, not zero.
@@ -75,6 +78,7 @@ impl Calls {
             requests: self.requests.saturating_add(other.requests),
             unattributed: self.unattributed.saturating_add(other.unattributed),
             errors: self.errors.plus(other.errors),
+            cached: self.cached.saturating_add(other.cached),
             bytes_in: self.bytes_in.saturating_add(other.bytes_in),
             bytes_out: self.bytes_out.saturating_add(other.bytes_out),
             time_micros: self.time_micros.saturating_add(other.time_micros),
@@ -186,6 +190,9 @@ pub struct Expiry {
     pub ttl_only: u64,
     /// Of both kinds, those that gave a point in time (EXPIREAT, EXAT) instead of a duration.
     pub with_absolute_ttl: u64,
+    /// In seconds, of both kinds.
+    #[serde(default)]
+    pub longest_ttl: u32,
     pub with_ttl_seen: Span,
     pub with_ttl_callers: Vec<Caller>,
     /// Values written in a way that removes a TTL.
@@ -205,6 +212,7 @@ impl Expiry {
         self.without_ttl = self.without_ttl.saturating_add(other.without_ttl);
         self.ttl_removed = self.ttl_removed.saturating_add(other.ttl_removed);
         self.with_absolute_ttl = self.with_absolute_ttl.saturating_add(other.with_absolute_ttl);
+        self.longest_ttl = self.longest_ttl.max(other.longest_ttl);
         self.with_ttl_seen = self.with_ttl_seen.with(other.with_ttl_seen);
         self.without_ttl_seen = self.without_ttl_seen.with(other.without_ttl_seen);
         merge_callers(&mut self.with_ttl_callers, &other.with_ttl_callers);

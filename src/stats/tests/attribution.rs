@@ -219,3 +219,21 @@ fn the_values_of_modules_and_newer_commands_have_sizes() {
     );
     assert_eq!(big(&stage, "m").bytes, Some(500));
 }
+
+#[test]
+fn cached_reads_do_not_count_as_reaching_redis_and_the_longest_ttl_is_kept() {
+    let mut stage = Stage::default();
+    stage.run("SETEX page:1 600 v", OK).run("SETEX page:1 60 v", OK);
+    for handling in [Handling::Forwarded, Handling::Cached, Handling::Cached, Handling::Coalesced] {
+        stage.handling = handling;
+        stage.run("GET page:1", bulk(1));
+    }
+    let counts = stage.snapshot().window;
+    for tally in [counts.hot_keys[0].tally, counts.groups[0].tally] {
+        assert_eq!((tally.cached, tally.reached_redis()), (3, 3));
+    }
+    for calls in [counts.calls(), counts.clients[0].calls] {
+        assert_eq!((calls.cached, calls.reached_redis()), (3, 3));
+    }
+    assert_eq!(counts.groups[0].expiry.as_ref().unwrap().longest_ttl, 600);
+}

@@ -30,6 +30,8 @@ macro_rules! record {
                 Self { $($name: Stores::store(&live.$($place).+),)* }
             }
 
+            // A struct literal cannot name a nested place such as `errors.failed`.
+            #[allow(clippy::field_reassign_with_default)]
             fn load(self) -> $live {
                 let mut live = $blank;
                 $(live.$($place).+ = self.$name.load();)*
