@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::step::{HANDSHAKE, by, during};
+use super::step::{by, handshake_failed};
 use super::stream::tune;
 use super::{Address, Resolver, Stream, TlsFiles, UpstreamTls};
 
@@ -129,7 +129,7 @@ impl Connector {
         let name = self.options.server_name.as_ref().unwrap_or(host);
         let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
         let handshake = TlsConnector::from(tls.current()).connect(name, stream);
-        let stream = by(deadline, handshake).await.map_err(during(HANDSHAKE))?;
+        let stream = by(deadline, handshake).await.map_err(handshake_failed)?;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
 
@@ -142,7 +142,7 @@ impl Connector {
             stream.read_u8().await
         };
         match by(Instant::now() + self.options.timeout, last_word).await {
-            Err(alert) if alert.kind() == ErrorKind::InvalidData => Err(during(HANDSHAKE)(alert)),
+            Err(alert) if alert.kind() == ErrorKind::InvalidData => Err(handshake_failed(alert)),
             _ => Ok(()),
         }
     }

@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
-use super::step::{HANDSHAKE, by, during};
+use super::step::{by, handshake_failed};
 use super::stream::tune;
 use super::{Address, ListenTls, Stream};
 
@@ -111,9 +111,9 @@ pub struct Accepted {
 
 impl Accepted {
     /// Sends a few last bytes and closes, without waiting for the peer.
-    pub fn dismiss(self, farewell: &[u8]) {
+    pub fn dismiss(self, final_reply: &[u8]) {
         // A peer that has left needs no reason.
-        let _ = self.socket.send(farewell);
+        let _ = self.socket.send(final_reply);
     }
 }
 
@@ -138,7 +138,7 @@ impl Acceptor {
         let handshake = Box::pin(async {
             let handshake = TlsAcceptor::from(tls.current()).accept(stream);
             let deadline = Instant::now() + self.handshake_timeout;
-            let stream = by(deadline, handshake).await.map_err(during(HANDSHAKE))?;
+            let stream = by(deadline, handshake).await.map_err(handshake_failed)?;
             Ok(Stream::Tls(Box::new(stream.into())))
         });
         handshake.await

@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::time::{Instant, timeout_at};
 
-pub(super) const HANDSHAKE: &str = "TLS handshake";
+use super::tls::explain_handshake;
 
 pub(super) async fn by<T>(
     deadline: Instant,
@@ -15,4 +15,8 @@ pub(super) async fn by<T>(
 
 pub(super) fn during(step: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{step} failed: {error}"))
+}
+
+pub(super) fn handshake_failed(error: io::Error) -> io::Error {
+    during("TLS handshake")(explain_handshake(error))
 }

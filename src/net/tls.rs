@@ -1,21 +1,24 @@
 //! TLS in both directions, made from PEM files that may be replaced while the proxy runs.
 //!
-//! A peer's certificate is always verified. Files that do not make a whole, matching set leave the
-//! previous set in force, so a rotation caught halfway does no harm.
+//! A peer's certificate is always verified. If the new files are incomplete or do not match each
+//! other, the previous ones stay in use. So it does no harm to replace the files one at a time.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arc_swap::ArcSwap;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{
+    self, CertificateError, ClientConfig, OtherError, RootCertStore, ServerConfig,
+};
 use tracing::{info, warn};
 
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
@@ -23,7 +26,7 @@ type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 /// The files of one side.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsFiles {
-    /// Who may vouch for the peer.
+    /// The certificate authorities that are trusted to sign the peer's certificate.
     pub ca: Option<PathBuf>,
     /// Our own certificate, then its chain.
     pub cert: Option<PathBuf>,
@@ -108,7 +111,8 @@ impl<C> Tls<C> {
         Ok(Self { side, files, digest, build, current: ArcSwap::from_pointee(first) })
     }
 
-    /// Takes up changed files for the connections to come, and logs how that went. Blocks.
+    /// Loads the files again if they have changed, for use by new connections, and logs the result.
+    /// This blocks while it reads them.
     pub fn refresh(&self) {
         let (side, digest) = (self.side, self.files.digest());
         if self.digest.swap(digest, Relaxed) == digest {
@@ -136,10 +140,42 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-const MISMATCH: &str = "the certificate and key cannot be used together";
+const OLD_VERSION: &str = "is not X.509 version 3, the only version that keyweir supports. \
+    Issue it again with an extension, such as subjectAltName";
+
+/// OpenSSL before 3.2 makes a version 1 certificate when it is given no extensions. Redis accepts
+/// those, so users have them.
+fn is_old_version(error: &rustls::Error) -> bool {
+    let rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause))) = error
+    else {
+        return false;
+    };
+    matches!(cause.downcast_ref(), Some(webpki::Error::UnsupportedCertVersion))
+}
+
+/// Says why rustls has refused keyweir's own certificate and key.
+fn explain_identity(error: rustls::Error) -> anyhow::Error {
+    let cause = match &error {
+        error if is_old_version(error) => return anyhow!("the certificate {OLD_VERSION}"),
+        rustls::Error::InvalidCertificate(_) => "the certificate cannot be used",
+        rustls::Error::InconsistentKeys(_) => "the certificate and key cannot be used together",
+        _ => "the key cannot be used",
+    };
+    anyhow::Error::new(error).context(cause)
+}
+
+/// Says why a handshake has failed, where rustls's own words would not tell a user.
+pub(super) fn explain_handshake(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(cause) if is_old_version(cause) => {
+            io::Error::new(error.kind(), format!("the peer's certificate {OLD_VERSION}"))
+        }
+        _ => error,
+    }
+}
 
 impl UpstreamTls {
-    /// Without `files.ca`, the system's roots vouch for the server.
+    /// Without `files.ca`, the system's root certificates are trusted.
     pub fn load(files: TlsFiles) -> Result<Self> {
         Self::with("to Redis", files, |files| {
             let roots = files.ca.as_deref().map_or_else(system_authorities, authorities)?;
@@ -147,7 +183,9 @@ impl UpstreamTls {
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(roots);
             match files.identity()? {
-                Some((chain, key)) => builder.with_client_auth_cert(chain, key).context(MISMATCH),
+                Some((chain, key)) => {
+                    builder.with_client_auth_cert(chain, key).map_err(explain_identity)
+                }
                 None => Ok(builder.with_no_client_auth()),
             }
         })
@@ -155,7 +193,7 @@ impl UpstreamTls {
 }
 
 impl ListenTls {
-    /// With `files.ca`, every client must show a certificate that it vouches for.
+    /// With `files.ca`, every client must show a certificate that one of those authorities signed.
     pub fn load(files: TlsFiles) -> Result<Self> {
         Self::with("from clients", files, |files| {
             let (chain, key) = files.identity()?.context("give --listen-cert and --listen-key")?;
@@ -170,7 +208,7 @@ impl ListenTls {
             let builder = ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(clients);
-            builder.with_single_cert(chain, key).context(MISMATCH)
+            builder.with_single_cert(chain, key).map_err(explain_identity)
         })
     }
 }

@@ -1,4 +1,7 @@
 //! Splits an inline request into arguments, by the rules of Redis's `sdssplitargs`.
+//!
+//! Valkey 9 also accepts text right after a closing quote, and reads `"KE"YS` as KEYS. keyweir refuses
+//! that as Redis does, because it cannot know which server it has before the first request.
 
 use super::ProtocolError;
 

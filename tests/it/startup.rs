@@ -1,6 +1,6 @@
 //! Flags, variables and the config file, and every way in which a start is refused.
 
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::Command;
 
 use crate::support::*;
@@ -157,17 +157,30 @@ fn json_logs_are_json_to_the_last_line() {
     assert!(refused.process.log().contains("cannot listen"));
 }
 
-#[test]
-fn systemd_hears_when_the_listener_is_open() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("notify");
-    let systemd = UnixDatagram::bind(&path).unwrap();
+fn expect_ready_at(socket: &SocketAddr, variable: &str) {
+    let systemd = UnixDatagram::bind_addr(socket).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
-    let proxy = proxy().env("NOTIFY_SOCKET", path.to_str().unwrap()).spawn();
+    let proxy = proxy().env("NOTIFY_SOCKET", variable).spawn();
     let mut message = [0; 16];
     let length = systemd.recv(&mut message).unwrap();
     assert_eq!(&message[..length], b"READY=1");
     assert!(Client::try_connect(&proxy.address()).is_ok());
+}
+
+#[test]
+fn systemd_hears_when_the_listener_is_open() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("notify");
+    expect_ready_at(&SocketAddr::from_pathname(&path).unwrap(), path.to_str().unwrap());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn systemd_hears_on_an_abstract_socket_too() {
+    use std::os::linux::net::SocketAddrExt;
+
+    let name = format!("keyweir-test-{}", fastrand::u64(..));
+    expect_ready_at(&SocketAddr::from_abstract_name(&name).unwrap(), &format!("@{name}"));
 }
 
 #[test]

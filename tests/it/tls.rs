@@ -147,6 +147,34 @@ fn a_handshake_that_never_comes_is_timed_out_in_both_directions() {
     eventually("an answer", || proxy.client().try_run("PING").is_ok_and(|reply| reply == "PONG"));
 }
 
+/// Marks a certificate as X.509 version 1, which rcgen cannot make. That spoils its signature, but
+/// the version is read first.
+fn as_version_1(identity: Identity) -> Identity {
+    const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
+    let mut der = pem::parse(fs::read(&identity.cert).unwrap()).unwrap().into_contents();
+    let at = der.windows(5).position(|field| field == VERSION_3).unwrap();
+    der[at + 4] = 0;
+    fs::write(&identity.cert, pem::encode(&pem::Pem::new("CERTIFICATE", der))).unwrap();
+    identity
+}
+
+#[test]
+fn a_version_1_certificate_is_named_as_the_cause_wherever_it_is_used() {
+    const CAUSE: &str = "certificate is not X.509 version 3";
+    let authority = Authority::create();
+    let old = as_version_1(authority.issue("127.0.0.1"));
+    let (redis, redis_port) = authority.redis(&old, "");
+    let flags = ["--upstream-cert", &old.cert, "--upstream-key", &old.key];
+    before(&redis_port, &authority.ca).args(&flags).expect_refusal(CAUSE);
+    before(&redis_port, &authority.ca).start().process.wait_for_log(CAUSE);
+
+    let (port, own) = (Port::reserve(), authority.issue("127.0.0.1"));
+    terminating(&redis, &port, &old).expect_refusal(CAUSE);
+    let proxy = terminating(&redis, &port, &own).args(&["--listen-ca", &authority.ca]).start();
+    assert!(!answers(&port, &["--cacert", &authority.ca, "--cert", &old.cert, "--key", &old.key]));
+    assert!(proxy.process.wait_for_log("refused a client").contains(CAUSE));
+}
+
 #[test]
 fn unusable_tls_settings_stop_the_start() {
     let (authority, nowhere) = (Authority::create(), Port::reserve());
