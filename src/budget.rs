@@ -1,7 +1,7 @@
 //! Limits that all threads share, such as the memory for scans or the number that may run at once.
 //!
-//! A [`Budget`] is one atomic counter with a limit. Each user holds a [`Lease`] on part of it, which
-//! goes back when the lease is dropped, so no path through the code can leak it.
+//! A [`Budget`] is one atomic counter with a limit. Each user holds a [`Reservation`] of part of it,
+//! which goes back when it is dropped, so no path through the code can leak it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,15 +17,14 @@ impl Budget {
         Arc::new(Self { limit, used: AtomicUsize::new(0) })
     }
 
-    /// A lease on nothing yet.
-    pub fn lease(self: &Arc<Self>) -> Lease {
-        Lease { budget: Arc::clone(self), amount: 0 }
+    pub fn empty_reservation(self: &Arc<Self>) -> Reservation {
+        Reservation { budget: Arc::clone(self), amount: 0 }
     }
 
-    /// A lease on `amount`, if that much is left.
-    pub fn try_lease(self: &Arc<Self>, amount: usize) -> Option<Lease> {
-        let mut lease = self.lease();
-        lease.try_resize(amount).then_some(lease)
+    /// Reserves `amount`, if that much is left.
+    pub fn try_reserve(self: &Arc<Self>, amount: usize) -> Option<Reservation> {
+        let mut reservation = self.empty_reservation();
+        reservation.try_resize(amount).then_some(reservation)
     }
 
     pub fn used(&self) -> usize {
@@ -39,13 +38,13 @@ impl Budget {
 }
 
 #[derive(Debug)]
-pub struct Lease {
+pub struct Reservation {
     budget: Arc<Budget>,
     amount: usize,
 }
 
-impl Lease {
-    /// Makes the lease cover `amount` in all. Returns false, and changes nothing, if that would
+impl Reservation {
+    /// Makes the reservation cover `amount` in all. Returns false, and changes nothing, if that would
     /// exceed the limit.
     pub fn try_resize(&mut self, amount: usize) -> bool {
         let resized = |used: usize| {
@@ -59,13 +58,13 @@ impl Lease {
         is_granted
     }
 
-    /// Makes the lease cover `amount` even beyond the limit, for memory that is already allocated.
+    /// Makes the reservation cover `amount` even beyond the limit, for memory that is already allocated.
     pub fn resize(&mut self, amount: usize) {
         let change = amount.wrapping_sub(std::mem::replace(&mut self.amount, amount));
         self.budget.used.fetch_add(change, Relaxed);
     }
 
-    /// Moves up to `amount` of this lease into a new one.
+    /// Moves up to `amount` of this reservation into a new one.
     pub fn split_off(&mut self, amount: usize) -> Self {
         let amount = amount.min(self.amount);
         self.amount -= amount;
@@ -73,7 +72,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.resize(0);
     }
@@ -84,10 +83,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn leases_add_up_to_what_is_used_and_go_back_when_dropped() {
+    fn reservations_add_up_to_what_is_used_and_go_back_when_dropped() {
         let budget = Budget::new(10);
-        let mut first = budget.try_lease(6).unwrap();
-        assert!(budget.try_lease(5).is_none());
+        let mut first = budget.try_reserve(6).unwrap();
+        assert!(budget.try_reserve(5).is_none());
         let part = first.split_off(2);
         first.resize(12);
         assert!(budget.is_exhausted() && budget.used() == 14);

@@ -16,7 +16,7 @@ use super::store::{ReadKey, Store, Stored};
 use super::tracked_keys::{Tracked, TrackedKey, TrackedKeys};
 use super::tracking::{Tracking, TrackingFailure};
 use super::write_log::WriteLog;
-use crate::budget::{Budget, Lease};
+use crate::budget::{Budget, Reservation};
 use crate::clock::Moment;
 use crate::command::Command;
 use crate::policy::Policy;
@@ -175,7 +175,7 @@ pub struct ReadCache {
     unopened: Vec<(Rc<Scope>, Pipeline)>,
     /// The policy under which the replies were stored.
     policy: Option<Arc<Policy>>,
-    memory: Lease,
+    memory: Reservation,
 }
 
 impl ReadCache {
@@ -183,7 +183,7 @@ impl ReadCache {
     pub fn new(shared: Arc<SharedCache>) -> Self {
         let (store, keys, scopes, scopes_made, unopened, policy) = Default::default();
         Self {
-            memory: shared.memory.lease(),
+            memory: shared.memory.empty_reservation(),
             shared,
             store,
             keys,

@@ -395,13 +395,13 @@ impl Connection {
                     deadline = Some(*self.deadline.insert(Moment::now() + ADMISSION_INTERVAL));
                 }
             }
-            (Status::Sharing, Route::Shared(member)) if member.is_retired() => {
+            (Status::Multiplexed, Route::Shared(member)) if member.is_retired() => {
                 member.wake();
                 if member.sent() <= self.session.received() {
                     self.join_shared(Moment::default());
                 }
             }
-            (Status::Open | Status::Sharing | Status::RequestsEnded, _) => {}
+            (Status::Open | Status::Multiplexed | Status::RequestsEnded, _) => {}
         }
         if self.timer.has_passed(cx, deadline) { Poll::Ready(Event::Yield) } else { Poll::Pending }
     }

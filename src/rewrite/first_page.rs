@@ -11,7 +11,7 @@
 use bytes::Buf;
 
 use super::limits::ScanBudget;
-use super::page::{LeasedBuffer, Page};
+use super::page::{Page, ReservedBuffer};
 use super::source::Source;
 use super::{ABORT_TRANSACTION, BuiltReply};
 use crate::resp::{Pipeline, Request, Shape, error_code, write_header};
@@ -43,7 +43,7 @@ pub struct FirstPage {
     /// The reply that holds the answer: the page's, or the original's if MULTI was refused.
     answered_by: Awaiting,
     /// `None` once it is clear that there will be no answer.
-    buffer: Option<LeasedBuffer>,
+    buffer: Option<ReservedBuffer>,
     end: FirstPageEnd,
 }
 
@@ -69,7 +69,7 @@ impl FirstPage {
             resp3,
             awaiting: Awaiting::Multi,
             answered_by: Awaiting::Page,
-            buffer: Some(LeasedBuffer::new(Vec::new(), budget.memory.lease())),
+            buffer: Some(ReservedBuffer::new(Vec::new(), budget.memory.empty_reservation())),
             end: FirstPageEnd { whole: None, cannot_scan: false, cannot_discard: false },
         }
     }
@@ -125,13 +125,13 @@ impl FirstPage {
         None
     }
 
-    fn native(&self, reply: LeasedBuffer, shape: Shape) -> Option<(BuiltReply, u64)> {
+    fn native(&self, reply: ReservedBuffer, shape: Shape) -> Option<(BuiltReply, u64)> {
         let items_each = self.source.header(1, self.resp3).1 as u64;
         Some((BuiltReply { chunks: vec![reply.freeze()], shape }, shape.items()? / items_each))
     }
 
     /// Turns a last page into the reply, by writing the reply's header over the end of the page's.
-    fn whole_page(&self, mut buffer: LeasedBuffer) -> Option<(BuiltReply, u64)> {
+    fn whole_page(&self, mut buffer: ReservedBuffer) -> Option<(BuiltReply, u64)> {
         let page = Page::parse(&buffer.bytes).filter(Page::is_last)?;
         let elements = if self.source.is_hash() { page.count / 2 } else { page.count };
         let (kind, length) = self.source.header(elements, self.resp3);

@@ -9,9 +9,9 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::BuiltReply;
-use super::page::{LeasedBuffer, Page, take_bulk};
+use super::page::{Page, ReservedBuffer, take_bulk};
 use super::source::Source;
-use crate::budget::Lease;
+use crate::budget::Reservation;
 use crate::policy::Fallback;
 use crate::resp::{Shape, write_header};
 
@@ -71,11 +71,11 @@ pub(super) struct Gathering {
     table_bytes: usize,
     hasher: ahash::RandomState,
     count: usize,
-    lease: Lease,
+    reservation: Reservation,
 }
 
 impl Gathering {
-    pub fn new(source: Source, lease: Lease) -> Self {
+    pub fn new(source: Source, reservation: Reservation) -> Self {
         Self {
             source,
             reply: Chunks::default(),
@@ -84,7 +84,7 @@ impl Gathering {
             table_bytes: 0,
             hasher: ahash::RandomState::new(),
             count: 0,
-            lease,
+            reservation,
         }
     }
 
@@ -102,7 +102,7 @@ impl Gathering {
         }
         self.table_bytes = self.seen.iter().map(HashTable::allocation_size).sum();
         let allocated = self.allocated();
-        self.lease.try_resize(allocated).then_some(()).ok_or(Fallback::Budget)
+        self.reservation.try_resize(allocated).then_some(()).ok_or(Fallback::Budget)
     }
 
     fn allocated(&self) -> usize {
@@ -122,12 +122,12 @@ impl Gathering {
         let Entry::Vacant(slot) = table.entry(spread(hash), is_same, |old| spread(old.hash)) else {
             return Some(());
         };
-        let at = names.push(name, |more| self.lease.try_resize(allocated + more))?;
+        let at = names.push(name, |more| self.reservation.try_resize(allocated + more))?;
         slot.insert(Seen { hash, at });
         self.count += 1;
         if matches!(self.source, Source::Pairs | Source::Values) {
             let allocated = self.allocated();
-            self.reply.push(value, |more| self.lease.try_resize(allocated + more))?;
+            self.reply.push(value, |more| self.reservation.try_resize(allocated + more))?;
         }
         Some(())
     }
@@ -137,8 +137,8 @@ impl Gathering {
         let mut header = Vec::new();
         write_header(&mut header, kind, length);
         let leased = |chunk: Vec<u8>| {
-            let lease = self.lease.split_off(chunk.capacity());
-            LeasedBuffer::new(chunk, lease).freeze()
+            let reservation = self.reservation.split_off(chunk.capacity());
+            ReservedBuffer::new(chunk, reservation).freeze()
         };
         let body = self.reply.chunks.into_iter().map(leased);
         let chunks = Vec::from_iter([Bytes::from(header)].into_iter().chain(body));

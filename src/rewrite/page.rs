@@ -2,20 +2,20 @@
 
 use bytes::Bytes;
 
-use crate::budget::Lease;
+use crate::budget::Reservation;
 use crate::resp::parse_integer;
 
 /// A buffer whose allocated size, and not only its length, is charged to a budget.
 #[derive(Debug)]
-pub(super) struct LeasedBuffer {
+pub(super) struct ReservedBuffer {
     pub bytes: Vec<u8>,
-    lease: Lease,
+    reservation: Reservation,
 }
 
-impl LeasedBuffer {
-    /// `lease` covers the capacity of `bytes`.
-    pub fn new(bytes: Vec<u8>, lease: Lease) -> Self {
-        Self { bytes, lease }
+impl ReservedBuffer {
+    /// `reservation` covers the capacity of `bytes`.
+    pub fn new(bytes: Vec<u8>, reservation: Reservation) -> Self {
+        Self { bytes, reservation }
     }
 
     /// Returns false, and changes nothing, if the budget has no room.
@@ -24,23 +24,23 @@ impl LeasedBuffer {
         if len + more.len() > capacity {
             let grown = (len + more.len()).max(capacity + capacity / 2);
             // While the buffer moves, the old and the new one both exist.
-            if !self.lease.try_resize(capacity + grown) {
+            if !self.reservation.try_resize(capacity + grown) {
                 return false;
             }
             self.bytes.reserve_exact(grown - len);
-            self.lease.resize(self.bytes.capacity());
+            self.reservation.resize(self.bytes.capacity());
         }
         self.bytes.extend_from_slice(more);
         true
     }
 
-    /// The lease lasts as long as the bytes do.
+    /// The reservation lasts as long as the bytes do.
     pub fn freeze(self) -> Bytes {
         Bytes::from_owner(self)
     }
 }
 
-impl AsRef<[u8]> for LeasedBuffer {
+impl AsRef<[u8]> for ReservedBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }

@@ -4,17 +4,17 @@
 //! never had. So the key is WATCHed, and its pages are accepted only if an empty transaction then
 //! succeeds and the key's length has not changed. With each later page goes a CLIENT INFO, whose
 //! flags show a write at once, so a scan that must fail does not run to its end. KEYS cannot be
-//! watched, and makes a weaker promise.
+//! watched. Its reply has every key that existed throughout the scan, and may lack any other.
 
 use std::time::Duration;
 
 use super::gather::Gathering;
 use super::limits::ScanBudget;
-use super::page::{LeasedBuffer, Page};
+use super::page::{Page, ReservedBuffer};
 use super::page_size::PageSize;
 use super::source::Source;
 use super::{ABORT_TRANSACTION, BuiltReply, reason_for};
-use crate::budget::Lease;
+use crate::budget::Reservation;
 use crate::clock::Moment;
 use crate::policy::Fallback;
 use crate::resp::{Pipeline, Shape};
@@ -44,7 +44,7 @@ enum Awaiting {
 #[derive(Debug)]
 struct Progress {
     gathering: Gathering,
-    page: LeasedBuffer,
+    page: ReservedBuffer,
 }
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ pub struct Scan {
     length: Option<i64>,
     progress: Result<Progress, Fallback>,
     /// This scan's place among those that may run at once.
-    _slot: Lease,
+    _slot: Reservation,
 }
 
 impl Scan {
@@ -74,10 +74,10 @@ impl Scan {
         now: Moment,
     ) -> Option<Self> {
         let ScanSettings { source, resp3, allow_changes } = settings;
-        let slot = budget.running.try_lease(1)?;
+        let slot = budget.running.try_reserve(1)?;
         let is_watched = source != Source::Keyspace && !allow_changes;
-        let gathering = Gathering::new(source, budget.memory.lease());
-        let page = LeasedBuffer::new(Vec::new(), budget.memory.lease());
+        let gathering = Gathering::new(source, budget.memory.empty_reservation());
+        let page = ReservedBuffer::new(Vec::new(), budget.memory.empty_reservation());
         Some(Self {
             source,
             resp3,

@@ -2,6 +2,9 @@
 //!
 //! A [`Decision`] may put the request off, with a wait or an exchange, and it is then decided again.
 //! Only an [`Action`] is final, so a wait can never reach the code that forwards.
+//!
+//! `policy::Action` is another type: it is the word in a rule, such as `scan`. The [`Action`] here
+//! is what the session does with one request in the end.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,7 +41,8 @@ impl Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Wait {
     pub until: Until,
-    /// Giving up the wait can only mean that a rewrite is missed, never that a refusal is.
+    /// The wait may be given up early. That is so when no rule could refuse the request: at worst,
+    /// an HGETALL that should have been scanned is sent as it is.
     pub is_optional: bool,
     /// The wait ends then in any case.
     pub deadline: Option<Moment>,
@@ -56,13 +60,15 @@ pub(super) enum Until {
     Sizes,
     /// The same, for questions that were asked along with an earlier request's.
     EarlierSizes,
-    /// The flight or the PING that a `cache` or `coalesce` rule waits for is over.
-    Shared,
+    /// Under a `cache` or `coalesce` rule: another client's identical read has been answered, or the
+    /// tracking connection has answered its PING or PTTL.
+    SharedRead,
     /// The client has read the replies that it got from the cache.
     ClientReads,
     /// The deadline that a `delay` rule has set.
     Delay,
-    /// The key has been written, or the client has sent more than these bytes, which are its GET.
+    /// Under a `lease` rule: another client has written the key. `held_bytes` is the length of the
+    /// waiting GET. If more than that is held, the client has sent another request, which ends the wait.
     Lease { held_bytes: usize },
     /// The shared connection has room for more of this client's requests.
     Window,
@@ -74,7 +80,7 @@ impl Until {
     /// Whether the wait holds up a pipeline by a round trip that it would not have taken anyway.
     pub fn costs_round_trip(self) -> bool {
         match self {
-            Self::Identity | Self::Settled | Self::Login | Self::Sizes | Self::Shared => true,
+            Self::Identity | Self::Settled | Self::Login | Self::Sizes | Self::SharedRead => true,
             Self::EarlierSizes
             | Self::ClientReads
             | Self::Delay
@@ -118,7 +124,7 @@ pub(super) enum Action {
     /// The client gets this reply. No reply is in flight, so it keeps its place.
     Local(Box<BuiltReply>, Handling),
     /// The client gets this reply from the cache, after the replies in flight.
-    Shared(Rc<SharedReply>, Handling),
+    SharedReply(Rc<SharedReply>, Handling),
     /// The request only reads, and its client is gone, so it need not run.
     Drop,
     /// The client gets this after its earlier replies, and is then closed.

@@ -1,7 +1,7 @@
 //! One conversation of the proxy's own, held on the client's connection while a request waits.
 //!
 //! An exchange starts when every earlier reply has come, so all replies until its end are its own.
-//! It drives one of the state machines in `rewrite`, and ends with an [`Outcome`] from which the
+//! It drives one of the state machines in `rewrite`, and ends with an [`ExchangeEnd`] from which the
 //! planner decides the request. However it ends, it leaves MULTI and WATCH as it found them.
 
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::rewrite::{
 const ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
 const ADMISSION_INTERVAL: Duration = Duration::from_millis(2);
 
-pub(super) enum Outcome {
+pub(super) enum ExchangeEnd {
     Scanned(Box<BuiltReply>),
     ScanFailed(Arc<Rule>, Fallback),
     /// One page held the whole reply. The number is the key's length.
@@ -40,7 +40,7 @@ pub(super) enum Outcome {
     },
 }
 
-impl Outcome {
+impl ExchangeEnd {
     pub fn has_reply(&self) -> bool {
         matches!(self, Self::Scanned(_) | Self::FirstPage(..) | Self::Unlinked(_))
     }
@@ -129,7 +129,7 @@ impl Exchange {
     }
 
     /// Call this while it is not running and no reply is in flight.
-    pub fn start(&mut self, view: View, out: &mut Pipeline) -> Option<Outcome> {
+    pub fn start(&mut self, view: View, out: &mut Pipeline) -> Option<ExchangeEnd> {
         debug_assert!(!self.is_running() && view.tracker.in_flight() == 0);
         let (state, request, now) = (view.state(), self.request.view(), view.ctx.now);
         let (source, budget) = (Source::of(self.command), &view.ctx.shared.scans);
@@ -197,7 +197,7 @@ impl Exchange {
         sent_at: Moment,
         view: View,
         out: &mut Pipeline,
-    ) -> Option<Outcome> {
+    ) -> Option<ExchangeEnd> {
         let now = view.ctx.now;
         match &mut self.step {
             Step::NotStarted | Step::AwaitingSlot { .. } | Step::CheckingLogin => {
@@ -214,12 +214,10 @@ impl Exchange {
                 if matches!(result, Ok(_) | Err(Fallback::Changed)) {
                     view.ctx.shared.recent.note_scan(self.key_id(view), result.is_err(), now);
                 }
-                Some(
-                    result.map_or_else(
-                        |why| self.failure(why),
-                        |reply| Outcome::Scanned(reply.into()),
-                    ),
-                )
+                Some(result.map_or_else(
+                    |why| self.failure(why),
+                    |reply| ExchangeEnd::Scanned(reply.into()),
+                ))
             }
             Step::FirstPage(page) => {
                 let end = page.on_reply(head, shape, out)?;
@@ -233,11 +231,11 @@ impl Exchange {
                     view.ctx.shared.recent.note_unlink(user, self.command.index(), verdict, now);
                 }
                 let is_allowed = matches!(verdict, UnlinkVerdict::Allowed { .. });
-                Some(if is_allowed { Outcome::UnlinkAllowed } else { Outcome::Forward })
+                Some(if is_allowed { ExchangeEnd::UnlinkAllowed } else { ExchangeEnd::Forward })
             }
             Step::Unlinking(unlink) => Some(match unlink.on_reply(head)? {
-                Some(reply) => Outcome::Unlinked(Box::new(reply)),
-                None => Outcome::Forward,
+                Some(reply) => ExchangeEnd::Unlinked(Box::new(reply)),
+                None => ExchangeEnd::Forward,
             }),
             Step::CheckingExpire { check, is_denied } => {
                 *is_denied |=
@@ -247,16 +245,16 @@ impl Exchange {
                 view.user()
                     .into_iter()
                     .for_each(|user| view.ctx.shared.recent.note_expire(user, is_allowed, now));
-                Some(Outcome::Replan)
+                Some(ExchangeEnd::Replan)
             }
-            Step::Barrier(barrier) => {
-                barrier.on_reply(head, shape, out).map(|has_worked| Outcome::Barrier { has_worked })
-            }
+            Step::Barrier(barrier) => barrier
+                .on_reply(head, shape, out)
+                .map(|has_worked| ExchangeEnd::Barrier { has_worked }),
         }
     }
 
     /// Ends the exchange without waiting for its replies, which the caller must then ignore.
-    pub fn cancel(&self, reason: Fallback, out: &mut Pipeline) -> Outcome {
+    pub fn cancel(&self, reason: Fallback, out: &mut Pipeline) -> ExchangeEnd {
         let may_have_multi_or_watch = match &self.step {
             Step::Scanning(scan) => scan.is_watched(),
             Step::CheckingRights { .. }
@@ -275,7 +273,7 @@ impl Exchange {
         self.failure(reason)
     }
 
-    fn on_rights(&mut self, verdict: AclVerdict, out: &mut Pipeline) -> Option<Outcome> {
+    fn on_rights(&mut self, verdict: AclVerdict, out: &mut Pipeline) -> Option<ExchangeEnd> {
         match (verdict, std::mem::replace(&mut self.step, Step::NotStarted)) {
             (AclVerdict::Allowed, Step::CheckingRights { mut scan, round_trip, .. }) => {
                 scan.start(round_trip, out);
@@ -283,11 +281,11 @@ impl Exchange {
                 None
             }
             (AclVerdict::Failed(reason), _) => Some(self.failure(reason)),
-            (AclVerdict::OriginalRefused | AclVerdict::Allowed, _) => Some(Outcome::Forward),
+            (AclVerdict::OriginalRefused | AclVerdict::Allowed, _) => Some(ExchangeEnd::Forward),
         }
     }
 
-    fn on_first_page(&self, end: FirstPageEnd, view: View) -> Outcome {
+    fn on_first_page(&self, end: FirstPageEnd, view: View) -> ExchangeEnd {
         if end.cannot_scan {
             view.note_denied(Ability::Scan(self.command.index()));
         }
@@ -299,20 +297,21 @@ impl Exchange {
             let of = if is_set { Collection::Set } else { Collection::Hash };
             view.sizes().insert_probed(self.key_id(view), (elements > 0).then_some(of), elements);
         }
-        end.whole
-            .map_or(Outcome::Replan, |(reply, elements)| Outcome::FirstPage(reply.into(), elements))
+        end.whole.map_or(ExchangeEnd::Replan, |(reply, elements)| {
+            ExchangeEnd::FirstPage(reply.into(), elements)
+        })
     }
 
     fn key_id(&self, view: View) -> u64 {
         view.sizes().key(self.request.view().arg(1).unwrap_or_default())
     }
 
-    fn failure(&self, reason: Fallback) -> Outcome {
+    fn failure(&self, reason: Fallback) -> ExchangeEnd {
         match &self.kind {
-            ExchangeKind::Scan(rule) => Outcome::ScanFailed(Arc::clone(rule), reason),
-            ExchangeKind::FirstPage | ExchangeKind::ExpireCheck(_) => Outcome::Replan,
-            ExchangeKind::UnlinkCheck | ExchangeKind::Unlink { .. } => Outcome::Forward,
-            ExchangeKind::Barrier => Outcome::Barrier { has_worked: false },
+            ExchangeKind::Scan(rule) => ExchangeEnd::ScanFailed(Arc::clone(rule), reason),
+            ExchangeKind::FirstPage | ExchangeKind::ExpireCheck(_) => ExchangeEnd::Replan,
+            ExchangeKind::UnlinkCheck | ExchangeKind::Unlink { .. } => ExchangeEnd::Forward,
+            ExchangeKind::Barrier => ExchangeEnd::Barrier { has_worked: false },
         }
     }
 }

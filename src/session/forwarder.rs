@@ -12,7 +12,7 @@ use super::planner::Planner;
 use super::recorder::{Place, Recorder, Recording};
 use super::shared::BatchContext;
 use super::view::View;
-use super::writer::{Follow, UpstreamWriter};
+use super::writer::{QueueEntry, UpstreamWriter};
 use crate::cache::{Impact, SharedReply};
 use crate::command::Command;
 use crate::policy::{Stage, TtlEdit};
@@ -71,7 +71,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
         match action {
             Action::Forward(edit) => self.forward(edit, incoming, multibulk),
             Action::Refuse(why) => self.refuse(why, incoming),
-            Action::Shared(reply, handling) => self.share(reply, handling, incoming),
+            Action::SharedReply(reply, handling) => self.share(reply, handling, incoming),
             Action::Local(reply, handling) => {
                 debug_assert_eq!(self.tracker.in_flight(), 0);
                 if handling == Handling::Unlinked {
@@ -80,6 +80,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
                 self.record_local(incoming, handling, reply.shape);
                 reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
             }
+            // Only a read whose scan was cancelled is dropped, so it counts as scanned.
             Action::Drop => {
                 self.record_unanswered(incoming, &Description::of(Handling::Scanned));
                 self.input.cut(incoming.len, self.to_upstream);
@@ -111,24 +112,26 @@ impl<'i> Forwarder<'_, 'i, '_> {
                     reply_edit: listing(*command, request),
                     ..Description::of(Handling::Forwarded)
                 };
-                let follow = self.follow(incoming, description);
+                let entry = self.announce(incoming, description);
                 let needs_login_check =
-                    matches!(&follow, Follow::Call(expected, _) if expected.needs_login_check());
-                self.writer().send_client(*len, multibulk, follow);
+                    matches!(&entry, QueueEntry::Call(expected, _) if expected.needs_login_check());
+                self.writer().send_client(*len, multibulk, entry);
+                // Some servers do not answer a wrong password that is pipelined behind other
+                // requests. If the reply to this PING comes first, the login has failed.
                 if needs_login_check {
                     self.writer().send_own(&Pipeline::of(&["PING"]), [Purpose::Login]);
                 }
             }
             Edit::Lead(lead) => {
-                let follow = self.follow(
+                let entry = self.announce(
                     incoming,
                     Description::with(Handling::Forwarded, ReplyEdit::Share(*lead)),
                 );
-                self.writer().send_client(*len, multibulk, follow);
+                self.writer().send_client(*len, multibulk, entry);
             }
             Edit::Replace(replacement, handling) => {
-                let follow = self.follow(incoming, Description::of(handling));
-                self.writer().send_client(*len, Some(replacement.bytes()), follow);
+                let entry = self.announce(incoming, Description::of(handling));
+                self.writer().send_client(*len, Some(replacement.bytes()), entry);
             }
             Edit::Ttl(edit) => self.edit_ttl(edit, incoming),
             Edit::ExpireKeys(expiry) => self.expire_keys(&expiry, incoming, multibulk),
@@ -146,9 +149,9 @@ impl<'i> Forwarder<'_, 'i, '_> {
 
     /// The reply to this EXEC stands for the reply to the client's request.
     fn close_transaction(&mut self, incoming: &Incoming, description: Description) {
-        let follow = self
-            .follow(incoming, Description { reply_edit: Some(ReplyEdit::Unwrap), ..description });
-        self.writer().send_client(0, Some(Pipeline::of(&["EXEC"]).bytes()), follow);
+        let entry = self
+            .announce(incoming, Description { reply_edit: Some(ReplyEdit::Unwrap), ..description });
+        self.writer().send_client(0, Some(Pipeline::of(&["EXEC"]).bytes()), entry);
     }
 
     #[inline]
@@ -160,14 +163,14 @@ impl<'i> Forwarder<'_, 'i, '_> {
             TtlEdit::AppendKeepTtl | TtlEdit::ExpireEachKey => intent.with_ttl(None),
             TtlEdit::Replace { index, ttl } => intent.with_scaled_ttl(ttl, request.integer(index)),
         });
-        let follow =
-            self.follow(incoming, Description { intent, ..Description::of(Handling::Forwarded) });
+        let entry =
+            self.announce(incoming, Description { intent, ..Description::of(Handling::Forwarded) });
         if *stage == Stage::End {
             // Its header was sent with the higher count.
             self.input.pass(*len);
-            self.writer().send_edited(0, |out| edit.write_appended(out), follow);
+            self.writer().send_edited(0, |out| edit.write_appended(out), entry);
         } else {
-            self.writer().send_edited(*len, |out| edit.write_request(request, out), follow);
+            self.writer().send_edited(*len, |out| edit.write_request(request, out), entry);
         }
     }
 
@@ -186,8 +189,8 @@ impl<'i> Forwarder<'_, 'i, '_> {
         let intent = is_for_all.then(|| Intent::of(*command, request).with_ttl(last_ttl));
         let description = Description { intent, ..Description::of(Handling::Forwarded) };
         if expiry.is_in_transaction {
-            let follow = self.follow(incoming, description);
-            self.writer().send_client(*len, multibulk, follow);
+            let entry = self.announce(incoming, description);
+            self.writer().send_client(*len, multibulk, entry);
             if self.tracker.is_matching() {
                 self.writer().send_own(&expires, repeat_with(|| Purpose::Expire));
             }
@@ -205,7 +208,8 @@ impl<'i> Forwarder<'_, 'i, '_> {
 
     fn refuse(&mut self, why: String, incoming: &Incoming) {
         let Incoming { command, request, len, .. } = incoming;
-        // The placeholder's error does not show the login, and only accepted clients' keys count.
+        // Keys are counted only for a client that is logged in. The placeholder's error does not
+        // show whether it is, so a PING goes first to find out.
         if command.has_keys() && (View { tracker: self.tracker, ctx: self.ctx }).can_ask_for_login()
         {
             self.planner.ask_for_login();
@@ -218,9 +222,9 @@ impl<'i> Forwarder<'_, 'i, '_> {
             CommandEffect::Exec | CommandEffect::Discard => Pipeline::of(&ABORT_TRANSACTION),
             _ => Pipeline::of(&[PLACEHOLDER_COMMAND]),
         };
-        let follow =
-            self.follow(incoming, Description::with(Handling::Refused, ReplyEdit::Refusal(why)));
-        self.writer().send_client(*len, Some(substitute.bytes()), follow);
+        let entry =
+            self.announce(incoming, Description::with(Handling::Refused, ReplyEdit::Refusal(why)));
+        self.writer().send_client(*len, Some(substitute.bytes()), entry);
     }
 
     /// Gives the client a reply from the cache, after the replies that are in flight.
@@ -234,9 +238,9 @@ impl<'i> Forwarder<'_, 'i, '_> {
         }
     }
 
-    /// Tells the tracker of a request that is about to be sent, and says how its reply is followed.
+    /// Tells the tracker of a request that is about to be sent, and returns its entry for the queue.
     #[inline]
-    fn follow(&mut self, incoming: &Incoming, description: Description) -> Follow {
+    fn announce(&mut self, incoming: &Incoming, description: Description) -> QueueEntry {
         let Incoming { command, request, .. } = incoming;
         let effect =
             match (CommandFlags::of(*command).effect(*command, request), description.handling) {
@@ -255,7 +259,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
             };
         let Some(mut expected) = self.tracker.announce(effect, *command, request) else {
             self.record_unanswered(incoming, &description);
-            return Follow::Not;
+            return QueueEntry::None;
         };
         if let Some(edit) = &description.reply_edit {
             expected.keep_entry(edit.heap_bytes());
@@ -265,7 +269,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
             false => self.describe(incoming, &description, Place::InFlight),
         };
         if call.is_recorded && expected.can_be_counted() {
-            return Follow::Count;
+            return QueueEntry::CountOnly;
         }
         // A reply that is to be shared is held whole, so it is not opened to count its items.
         let is_shared = matches!(description.reply_edit, Some(ReplyEdit::Share(_)));
@@ -274,7 +278,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
         }
         call.has_more_keys = incoming.stage != Stage::Whole && !command.sees_all_keys(request);
         call.reply_edit = description.reply_edit.map(Box::new);
-        Follow::Call(expected, call)
+        QueueEntry::Call(expected, call)
     }
 
     #[inline]

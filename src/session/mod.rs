@@ -49,7 +49,7 @@ use std::task::Waker;
 pub use router::PoolKey;
 pub use shared::{BatchContext, Shared};
 
-use crate::budget::Lease;
+use crate::budget::Reservation;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::protocol::{
@@ -59,7 +59,7 @@ use crate::resp::Pipeline;
 use arrivals::Arrivals;
 use call::Tracker;
 use decision::{Until, Wait};
-use exchange::{Exchange, Outcome};
+use exchange::{Exchange, ExchangeEnd};
 use planner::Planner;
 use recorder::{Recorder, Recording};
 use reply_editor::ReplyEditor;
@@ -85,7 +85,7 @@ pub enum Status {
     /// Nothing, until a socket is ready or the next deadline has come.
     Open,
     /// The same, for a client whose requests go over a shared connection.
-    Sharing,
+    Multiplexed,
     /// Connect with [`Session::handshakes`], and call [`Session::use_own_connection`].
     NeedsOwnConnection,
     /// From this moment on, the client's own connection may be given up with [`Session::share`].
@@ -105,7 +105,7 @@ enum Front {
     Waiting(Wait),
     Exchange(Box<Exchange>),
     /// Its exchange is over, and it is decided from the outcome.
-    Concluding(Box<Outcome>),
+    Concluding(Box<ExchangeEnd>),
     /// It is too large to hold, and passes through in parts.
     Streaming(Box<Streaming>),
 }
@@ -143,7 +143,7 @@ pub struct Session {
     /// The first byte of the next reply, if the client has been sent it ahead of the rest.
     byte_sent_ahead: Option<u8>,
     /// What the session has allocated for requests, once that is more than its allowance.
-    memory: Option<Lease>,
+    memory: Option<Reservation>,
     is_over_budget: bool,
     uses_fast_path: bool,
 }
@@ -241,17 +241,17 @@ impl Session {
         let is_sent = !self.is_waiting() && self.to_upstream.is_empty();
         let has_client_ended = self.waits.client() >= ClientSide::Closed;
         // On its own connection, a client's half-close is passed on, and Redis ends the conversation.
-        let is_leaving = self.is_shutting_down || (has_client_ended && self.is_sharing());
+        let is_leaving = self.is_shutting_down || (has_client_ended && self.is_multiplexed());
         if self.is_over() || (is_sent && is_leaving && self.is_drained()) {
             return Status::Finished;
         }
-        if self.is_sharing() {
+        if self.is_multiplexed() {
             let needs_own = matches!(
                 self.front,
                 Front::Exchange(_) | Front::Waiting(Wait { until: Until::OwnConnection, .. })
             );
             let is_free = needs_own && self.tracker.in_flight() == 0;
-            return if is_free { Status::NeedsOwnConnection } else { Status::Sharing };
+            return if is_free { Status::NeedsOwnConnection } else { Status::Multiplexed };
         }
         // Only the end of the connection cancels a BLPOP, or shows the end of replies that are not matched.
         let is_unmatched = !self.tracker.is_matching() && !self.is_open();
@@ -360,8 +360,8 @@ impl Session {
     }
 
     #[inline]
-    fn is_sharing(&self) -> bool {
-        self.router.as_ref().is_some_and(|router| router.is_sharing())
+    fn is_multiplexed(&self) -> bool {
+        self.router.as_ref().is_some_and(|router| router.is_multiplexed())
     }
 
     #[inline]
@@ -440,7 +440,9 @@ impl Session {
             + self.to_upstream.len();
         if allocated > MEMORY_ALLOWANCE {
             let budget = &ctx.shared.request_memory;
-            self.memory.get_or_insert_with(|| budget.lease()).resize(allocated - MEMORY_ALLOWANCE);
+            self.memory
+                .get_or_insert_with(|| budget.empty_reservation())
+                .resize(allocated - MEMORY_ALLOWANCE);
             self.is_over_budget = budget.is_exhausted();
         } else if self.memory.is_some() {
             (self.memory, self.is_over_budget) = (None, false);

@@ -1,14 +1,17 @@
 //! Decides what becomes of a request: at once if the policy has what it needs, or after a wait.
 //!
-//! The policy is evaluated once for each request, when no further wait is needed, so a rate is spent
-//! and a match is counted only once. The planner writes no bytes. If it needs something from Redis,
-//! it leaves questions for the session to send.
+//! A request may be planned several times, but the policy is evaluated only once for it, after it has
+//! all that it needs. So the request counts once against a `rate_over`, and once as a match. Only a
+//! streamed request is evaluated again at its end, for the keys that had not arrived before.
+//!
+//! The planner writes no bytes. If it needs something from Redis, such as an HLEN, it prepares that
+//! command as a **question**, and the session collects it with [`Planner::take_questions`].
 
 use std::sync::Arc;
 
 use super::call::Probe;
 use super::decision::{Action, Decision, Edit, ExchangeKind, Incoming, Until, Wait};
-use super::exchange::Outcome;
+use super::exchange::ExchangeEnd;
 use super::prober::{Accuracy, Questions};
 use super::recent::Ability;
 use super::remedies::{Remedies, check_expire, fall_back, plan_unlink};
@@ -32,8 +35,9 @@ pub(super) struct Planner {
     /// The dry-run rules that can be finished only when the request's reply has come.
     deferred_rules: Vec<Arc<Rule>>,
     is_login_asked: bool,
-    /// For the request at the front: an exchange has ended without deciding it, and no question is left to ask.
+    /// An exchange for the request at the front has ended without deciding it, so it gets no second.
     has_had_exchange: bool,
+    /// Redis has been asked all that it can tell about the sizes of the request at the front.
     has_asked_all: bool,
 }
 
@@ -76,29 +80,30 @@ impl Planner {
     /// Decides a request whose exchange is over.
     pub fn conclude(
         &mut self,
-        outcome: Outcome,
+        outcome: ExchangeEnd,
         incoming: &Incoming,
         waits: &Waits,
         view: View,
     ) -> Decision {
         match outcome {
-            Outcome::Scanned(reply) => Decision::Act(Action::Local(reply, Handling::Scanned)),
-            Outcome::ScanFailed(rule, reason) => {
+            ExchangeEnd::Scanned(reply) => Decision::Act(Action::Local(reply, Handling::Scanned)),
+            ExchangeEnd::ScanFailed(rule, reason) => {
                 fall_back(&rule, &view.context_of(incoming), reason, waits)
             }
-            Outcome::Replan => {
+            ExchangeEnd::Replan => {
                 self.has_had_exchange = true;
                 self.plan(incoming, waits, view)
             }
-            Outcome::FirstPage(reply, elements) => {
+            ExchangeEnd::FirstPage(reply, elements) => {
                 match self.evaluate(incoming, Some(Size::exactly(elements)), waits, view) {
                     refusal @ Decision::Act(Action::Refuse(_)) => refusal,
+                    // The key is small and Redis has read all of it, so it counts as forwarded.
                     _ => Decision::Act(Action::Local(reply, Handling::Forwarded)),
                 }
             }
-            Outcome::UnlinkAllowed => plan_unlink(incoming, true, waits, view),
-            Outcome::Unlinked(reply) => Decision::Act(Action::Local(reply, Handling::Unlinked)),
-            Outcome::Forward | Outcome::Barrier { .. } => Decision::FORWARD,
+            ExchangeEnd::UnlinkAllowed => plan_unlink(incoming, true, waits, view),
+            ExchangeEnd::Unlinked(reply) => Decision::Act(Action::Local(reply, Handling::Unlinked)),
+            ExchangeEnd::Forward | ExchangeEnd::Barrier { .. } => Decision::FORWARD,
         }
     }
 
@@ -129,7 +134,7 @@ impl Planner {
             Until::Settled => view.tracker.is_identity_settled() && view.tracker.is_settled(),
             Until::Login => !self.is_login_asked || view.state().login != Login::Unknown,
             Until::Sizes | Until::EarlierSizes => self.sizer.has_all_answers(),
-            Until::Shared => self.remedies.is_shared_read_over(),
+            Until::SharedRead => self.remedies.is_shared_read_over(),
             Until::Lease { .. } => self.remedies.is_lease_over(view.ctx.now),
             Until::Delay | Until::ClientReads | Until::Window | Until::OwnConnection => false,
         }
@@ -260,7 +265,7 @@ impl Planner {
         let mut size = self.sizer.size(*command, request, Accuracy::Certain, view);
         let is_optional = !policy.may_refuse(*command);
         if needs.elements && !size.is_decided() {
-            if waits.continues(is_optional) && self.sizer.await_earlier_probe(incoming, view) {
+            if waits.may_continue(is_optional) && self.sizer.await_earlier_probe(incoming, view) {
                 return Decision::Wait(Wait {
                     until: Until::EarlierSizes,
                     is_optional,
@@ -269,9 +274,9 @@ impl Planner {
             }
             // A scan that is known to fail is not worth a round trip for the size.
             let is_useful = !(is_optional && view.is_denied(Ability::Scan(command.index())));
-            if is_useful && waits.allows(is_optional) {
+            if is_useful && waits.may_begin(is_optional) {
                 if is_optional
-                    && !waits.position().is_sharing
+                    && !waits.position().is_multiplexed
                     && self.may_try_first_page(incoming, view)
                 {
                     return Decision::Exchange(ExchangeKind::FirstPage);
@@ -295,13 +300,13 @@ impl Planner {
         self.evaluate(incoming, Some(size), waits, view)
     }
 
-    /// A rule may ask who the client is, or spend a rate that only accepted clients may spend.
+    /// A rule may ask who the client is, and only a client that is logged in counts against a rate.
     fn wait_for_identity(&mut self, needs: Needs, waits: &Waits, view: View) -> Option<Decision> {
         let tracker = view.tracker;
         // Behind a handshake the wait is always worth it: a match is shown with its client's name.
         let is_behind_handshake = tracker.received() == 0;
         let lacks_login = needs.login && view.state().login == Login::Unknown;
-        let until = if !waits.allows(false) {
+        let until = if !waits.may_begin(false) {
             return None;
         } else if !tracker.is_identity_settled() && (needs.identity || needs.login) {
             Until::Identity
@@ -349,7 +354,7 @@ impl Planner {
             return Some(check);
         }
         view.ctx.policy.uses_sizes().then_some(())?;
-        if waits.allows(false) && self.sizer.transaction_lacks_size(multi.behind, view) {
+        if waits.may_begin(false) && self.sizer.transaction_lacks_size(multi.behind, view) {
             let probe = |sizer: &mut Sizer| {
                 Sizer::may_probe(multi.command, view) && sizer.probe_transaction(multi, view)
             };
@@ -365,13 +370,15 @@ impl Planner {
     fn check_expire_before(&self, multi: &Incoming, waits: &Waits, view: View) -> Option<Decision> {
         let is_due =
             view.ctx.policy.expires_mset() && view.may_expire().is_none() && !self.has_had_exchange;
-        (is_due && waits.allows(true) && view.lasting_rewrite_blocker().is_none()).then_some(())?;
+        (is_due && waits.may_begin(true) && view.lasting_rewrite_blocker().is_none())
+            .then_some(())?;
         let mut check = None;
-        let is_unfinished = for_each_request(multi.behind, |command, request| {
+        // This is `Some` if the input ends before an MSET or the EXEC, so that one may still come.
+        let ran_out = for_each_request(multi.behind, |command, request| {
             check = (command.name() == "mset").then(|| check_expire(request.arg(1)));
             check.is_none() && !CommandFlags::of(command).usual_effect().changes_state()
         });
-        check.or_else(|| is_unfinished.map(|_| check_expire(None)))
+        check.or_else(|| ran_out.map(|_| check_expire(None)))
     }
 
     /// Whether the request is a lone read that one SCAN page is likely to answer.
@@ -395,7 +402,7 @@ impl Planner {
             && !is_known_to_be_large()
     }
 
-    /// Spends rates, counts matches, and turns the verdict into a decision.
+    /// Counts the request against rates and as a match, and turns the verdict into a decision.
     fn evaluate(
         &mut self,
         incoming: &Incoming,

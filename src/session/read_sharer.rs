@@ -104,7 +104,7 @@ impl ReadSharer {
         cache.follow_policy(view.ctx.policy, now);
         let Position { arrived, unwritten_bytes, queued_bytes, .. } = waits.position();
         if unwritten_bytes + queued_bytes >= MAX_UNREAD {
-            return match waits.continues(true) && unwritten_bytes > 0 {
+            return match waits.may_continue(true) && unwritten_bytes > 0 {
                 true => Decision::Wait(Wait {
                     until: Until::ClientReads,
                     is_optional: true,
@@ -132,10 +132,10 @@ impl ReadSharer {
                 (notes.previous, self.replied_at) = (None, now);
                 return serve(rule, reply, awaited_flight.is_some());
             }
-            if waits.allows(true) {
+            if waits.may_begin(true) {
                 cache.catch_up(read.scope, waits.waker(), now);
                 notes.awaited = Some(Awaited::Pong(read.scope.pongs()));
-                return wait(Until::Shared, read.scope.deadline(now));
+                return wait(Until::SharedRead, read.scope.deadline(now));
             }
         }
         // The reply to a flight is as good as the client's own if the flight was sent after the read
@@ -166,14 +166,14 @@ impl ReadSharer {
             }
             None => flight.is_first_in_line && (flight.will_be_stored || tracker.in_flight() == 0),
         };
-        if !(is_worth_waiting && waits.allows(true)) {
+        if !(is_worth_waiting && waits.may_begin(true)) {
             return notes.forward(rule, read.hash, None, CacheResult::Miss, view);
         }
         flight.wake_when_over(waits.waker());
         notes.previous = previous.map(|flight| (flight, tracker.sent()));
         let deadline = flight.deadline;
         notes.awaited = Some(Awaited::Flight(flight));
-        wait(Until::Shared, deadline)
+        wait(Until::SharedRead, deadline)
     }
 
     /// Whether the flight or the PING that the read at the front waits for is over.
@@ -327,5 +327,5 @@ fn serve(rule: &Rule, reply: Rc<SharedReply>, has_waited_for_flight: bool) -> De
         false => (CacheResult::Hit, Handling::Cached),
     };
     rule.count_result(result);
-    Decision::Act(Action::Shared(reply, handling))
+    Decision::Act(Action::SharedReply(reply, handling))
 }

@@ -2,7 +2,7 @@
 //!
 //! A verdict says what a rule wants. A remedy may still have to wait, or step aside because it could
 //! not keep its promise here, as inside MULTI or under WATCH. While it waits, its verdict is kept, so
-//! the policy is not evaluated again and no rate is spent twice.
+//! the policy is not evaluated again, and the request does not count twice against a rate.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -233,7 +233,7 @@ fn plan_expiry(rule: &Arc<Rule>, incoming: &Incoming, waits: &Waits, view: View)
                 let expiry = KeyExpiry { rule: Arc::clone(rule), is_in_transaction };
                 return Decision::Act(Action::Forward(Edit::ExpireKeys(Box::new(expiry))));
             }
-            _ if !waits.allows(true) => {}
+            _ if !waits.may_begin(true) => {}
             _ if !(tracker.is_settled() && tracker.is_identity_settled()) => {
                 return Decision::Wait(Wait {
                     until: Until::Settled,
@@ -268,7 +268,7 @@ fn plan_scan(
         return Decision::FORWARD;
     }
     let key = view.sizes().key(context.request.arg(1).unwrap_or_default());
-    let reason = if waits.is_in_a_hurry() {
+    let reason = if waits.must_end_soon() {
         Fallback::ClientClosed
     } else if context.stage != Stage::Whole || waits.skip() != Skip::None {
         Fallback::Backlog
@@ -314,10 +314,10 @@ pub(super) fn plan_unlink(
     if !is_valid || is_unsafe || incoming.stage != Stage::Whole {
         return Decision::FORWARD;
     }
-    let may_wait = (waits.allows(true) || (is_large && waits.continues(true)))
+    let may_wait = (waits.may_begin(true) || (is_large && waits.may_continue(true)))
         && view.lasting_rewrite_blocker().is_none();
     let is_lone =
-        tracker.in_flight() == 0 && incoming.behind.is_empty() && !waits.position().is_sharing;
+        tracker.in_flight() == 0 && incoming.behind.is_empty() && !waits.position().is_multiplexed;
     let may_wrap =
         tracker.can_inject_command() && !view.state().watching && tracker.has_room_for(4);
     let recent = &view.ctx.shared.recent;

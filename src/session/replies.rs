@@ -1,8 +1,8 @@
 //! The way of a reply: from Redis's bytes, through the tracker, to its owner.
 //!
-//! The tracker says at the first byte whose reply it is. The client's is passed on and recorded, and
-//! is held only if it may have to be replaced. The proxy's own is captured and given to the part that
-//! asked for it.
+//! The tracker says at the first byte whose reply it is. The client's is passed on and recorded.
+//! It is held until it is whole only if keyweir may have to replace it, or will store it in the cache.
+//! The proxy's own is captured and given to the part that asked for it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -31,8 +31,8 @@ const HELD_LISTING: usize = 32 << 20;
 const CAPTURED_HEAD: usize = 2048;
 
 impl Session {
-    /// Takes bytes from the client's own upstream connection. Returns those of them that follow
-    /// [`Session::to_client`].
+    /// Takes bytes from the client's own upstream connection. The driver must then write
+    /// [`Session::to_client`] to the client, and after it the returned slice of `input`.
     pub fn on_upstream<'i>(&mut self, input: &'i [u8], ctx: &mut BatchContext) -> &'i [u8] {
         self.take_replies(input, u64::MAX, ctx).passed()
     }
@@ -166,11 +166,13 @@ impl Session {
         Ok(())
     }
 
+    /// Says how to read the reply that starts with the byte `first`.
     fn choose_mode(&mut self, first: u8, ctx: &BatchContext) -> Result<ReadMode, OpaqueReason> {
         let may_be_leased_nil = self.planner.remedies().has_leased_get();
         Ok(match self.tracker.next_reply(first)? {
             NextReply::PubSub => ReadMode::Hold(HELD_FRAME),
             NextReply::Array { own_items: 1.. } if first == b'*' => ReadMode::OpenWithoutHeader,
+            // The items of EXEC's or MGET's reply are read one by one, to count each with its key.
             NextReply::Array { .. } => ReadMode::Open,
             NextReply::Proxy(Purpose::Wrapper(_)) => ReadMode::Capture(HELD_FRAME),
             NextReply::Proxy(_) => ReadMode::Capture(CAPTURED_HEAD),
@@ -178,6 +180,7 @@ impl Session {
                 .and_then(|call| call.reply_edit.as_deref())
             {
                 Some(ReplyEdit::Listing(_) | ReplyEdit::Unwrap) => ReadMode::Hold(HELD_LISTING),
+                // The tracker needs the bytes of every error, so the error of a refusal is held here.
                 _ if needs_bytes => ReadMode::Hold(HELD_FRAME),
                 Some(ReplyEdit::Share(_)) => {
                     let limit = ctx.shared.cache.limits.max_reply;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::Purpose;
 use super::decision::{Action, Decision, Edit, Incoming, Until};
-use super::exchange::{Exchange, Outcome};
+use super::exchange::{Exchange, ExchangeEnd};
 use super::forwarder::Forwarder;
 use super::recorder::Place;
 use super::router::refuse_wait;
@@ -16,7 +16,7 @@ use super::sizer::for_each_request;
 use super::streaming::Streaming;
 use super::view::View;
 use super::waits::{ClientSide, Position, Skip};
-use super::writer::{Follow, UpstreamWriter};
+use super::writer::{QueueEntry, UpstreamWriter};
 use super::{BatchContext, Front, Session, fast_path};
 use crate::command::Command;
 use crate::policy::{Fallback, Stage};
@@ -25,13 +25,14 @@ use crate::resp::{Pipeline, error_reply, write_header};
 use crate::stats::Handling;
 
 impl Session {
-    /// Takes bytes from the client. Returns those of them that follow [`Session::to_upstream`].
+    /// Takes bytes from the client. The driver must then write [`Session::to_upstream`] to Redis, and
+    /// after it the returned slice. That slice is a part of `input`, so plain requests need no copy.
     pub fn on_client<'i>(&mut self, input: &'i [u8], ctx: &mut BatchContext) -> &'i [u8] {
         if !self.is_open() {
             return &[];
         }
         if !self.is_waiting() {
-            // What is held is the start of a request, which arrives with its last byte.
+            // Any held bytes are an unfinished request, and a request arrives when its last byte does.
             self.arrived = ctx.now;
         }
         if !self.requests.held().is_empty() {
@@ -50,7 +51,8 @@ impl Session {
 
     /// Goes on with the held requests, if what they waited for has happened or their time is up.
     pub fn resume(&mut self, ctx: &mut BatchContext) {
-        // A request behind BLPOP would otherwise keep the client in line for an item.
+        // At shutdown, a request that waits behind BLPOP could wait for ever, and meanwhile Redis
+        // could pop an item for a client that is about to be closed.
         let is_stuck = self.is_waiting() && self.tracker.may_be_blocked();
         if is_stuck && self.is_shutting_down && self.waits.client() == ClientSide::Open {
             self.close(Vec::new());
@@ -86,7 +88,8 @@ impl Session {
         self.check_on_closed_client(&mut Splice::new(&[]), ctx);
     }
 
-    /// The client has closed its side behind requests that have not been read, and may be writes.
+    /// The client has closed its side while reading is paused. The requests that have not been read
+    /// yet may be writes, so they are treated as writes.
     pub fn on_client_closing(&mut self) {
         self.waits.close_client(ClientSide::Closing, true);
     }
@@ -101,7 +104,7 @@ impl Session {
     /// Tests whether the client of a scan still reads, and cancels the scan if it must not go on.
     fn check_on_closed_client(&mut self, input: &mut Splice, ctx: &BatchContext) {
         let Front::Exchange(exchange) = &self.front else { return };
-        let must_end = self.waits.is_in_a_hurry() || self.tracker.may_get_pushes();
+        let must_end = self.waits.must_end_soon() || self.tracker.may_get_pushes();
         if self.byte_sent_ahead.is_none() && !self.tracker.may_get_pushes() {
             self.byte_sent_ahead = exchange.first_byte_of_reply(must_end);
             self.to_client.push(self.byte_sent_ahead.as_slice());
@@ -189,8 +192,8 @@ impl Session {
             Ok(Framed::Incomplete) => return false,
             Ok(Framed::Whole { request, len, multibulk }) if request.count() == 0 => {
                 self.tracker.announce_empty_request();
-                let replacement = if self.is_sharing() { Some(&[][..]) } else { multibulk };
-                self.writer(input, ctx).send_client(len, replacement, Follow::Not);
+                let replacement = if self.is_multiplexed() { Some(&[][..]) } else { multibulk };
+                self.writer(input, ctx).send_client(len, replacement, QueueEntry::None);
             }
             Ok(Framed::Whole { request, len, multibulk }) => {
                 let incoming = incoming(request, Stage::Whole, len);
@@ -217,7 +220,11 @@ impl Session {
             Ok(Framed::Part(len)) => {
                 let is_dropped =
                     matches!(&self.front, Front::Streaming(stream) if !stream.action.keeps_bytes());
-                self.writer(input, ctx).send_client(len, is_dropped.then_some(&[]), Follow::Not);
+                self.writer(input, ctx).send_client(
+                    len,
+                    is_dropped.then_some(&[]),
+                    QueueEntry::None,
+                );
                 self.limit_outline(reader, ctx);
                 return true;
             }
@@ -250,7 +257,7 @@ impl Session {
                     arrived: self.arrived,
                     unwritten_bytes,
                     queued_bytes,
-                    is_sharing: self.is_sharing(),
+                    is_multiplexed: self.is_multiplexed(),
                 },
                 ctx.now,
             );
@@ -264,7 +271,7 @@ impl Session {
                 }
                 Decision::Wait(wait) => {
                     if wait.until.costs_round_trip() {
-                        self.waits.begin();
+                        self.waits.count_round_trip();
                     }
                     self.front = Front::Waiting(wait);
                     return None;
@@ -272,12 +279,14 @@ impl Session {
                 Decision::Exchange(kind) => {
                     let exchange = Exchange::new(kind, incoming);
                     if exchange.is_for_large_key() {
-                        self.waits.reset_count()
+                        self.waits.reset_round_trips()
                     } else {
-                        self.waits.begin()
+                        self.waits.count_round_trip()
                     }
                     self.front = Front::Exchange(Box::new(exchange));
-                    self.advance_front(input, ctx).then_some(())?;
+                    if !self.advance_front(input, ctx) {
+                        return None;
+                    }
                 }
             }
         }
@@ -287,11 +296,11 @@ impl Session {
         let view = View { tracker: &self.tracker, ctx };
         if let Front::Concluding(outcome) = std::mem::take(&mut self.front) {
             match *outcome {
-                Outcome::Barrier { has_worked: false } => {
+                ExchangeEnd::Barrier { has_worked: false } => {
                     return refuse_wait(incoming.command, view);
                 }
                 // Every later WAIT covers the earlier writes too, as long as the client stays here.
-                Outcome::Barrier { has_worked: true } => self.router = None,
+                ExchangeEnd::Barrier { has_worked: true } => self.router = None,
                 _ => {}
             }
             return self.planner.conclude(*outcome, incoming, &self.waits, view);
@@ -313,8 +322,8 @@ impl Session {
     /// Ends the wait of the request at the front, or starts or cancels its exchange, if it is time.
     /// Returns whether the request is to be read again.
     fn advance_front(&mut self, input: &mut Splice, ctx: &BatchContext) -> bool {
-        let (is_sharing, is_idle) =
-            (self.is_sharing(), self.is_drained() && self.to_client.is_empty());
+        let (is_multiplexed, is_idle) =
+            (self.is_multiplexed(), self.is_drained() && self.to_client.is_empty());
         let view = View { tracker: &self.tracker, ctx };
         match &mut self.front {
             Front::Waiting(wait) => {
@@ -330,12 +339,13 @@ impl Session {
                         true
                     }
                     (Until::Window, Some(router)) => router.pins_for_backlog(held) || is_idle,
-                    (Until::Window | Until::OwnConnection, _) => !is_sharing,
+                    (Until::Window | Until::OwnConnection, _) => !is_multiplexed,
                     (Until::Delay, _) => is_leaving,
                     (Until::Lease { held_bytes }, _) if is_leaving || held > held_bytes => true,
                     (Until::ClientReads, _) if self.to_client.is_empty() => true,
                     (until, _) => {
-                        !self.waits.continues(wait.is_optional) || self.planner.is_over(until, view)
+                        !self.waits.may_continue(wait.is_optional)
+                            || self.planner.is_over(until, view)
                     }
                 };
                 if is_over {
@@ -347,11 +357,11 @@ impl Session {
             }
             Front::Exchange(exchange) => {
                 // A barrier that has started is short, and giving it up would fail the client's WAIT.
-                let is_kept = !exchange.is_optional() && (exchange.is_running() || is_sharing);
-                if !self.waits.continues(exchange.is_optional()) && !is_kept {
+                let is_kept = !exchange.is_optional() && (exchange.is_running() || is_multiplexed);
+                if !self.waits.may_continue(exchange.is_optional()) && !is_kept {
                     self.cancel_exchange(input, ctx);
                 } else if !exchange.is_running()
-                    && !is_sharing
+                    && !is_multiplexed
                     && self.tracker.in_flight() == 0
                     && self.to_client.is_empty()
                 {
@@ -413,7 +423,7 @@ impl Session {
                 let mut header = Vec::new();
                 write_header(&mut header, b'*', start.request.count() + edit.appended_count());
                 replaced = memchr::memchr(b'\n', input.rest()).map_or(0, |end| end + 1);
-                self.writer(input, ctx).send_client(replaced, Some(&header), Follow::Not);
+                self.writer(input, ctx).send_client(replaced, Some(&header), QueueEntry::None);
             }
             Action::Forward(Edit::ExpireKeys(expiry)) if !expiry.is_in_transaction => {
                 self.forwarder(input, ctx).open_transaction();
@@ -423,7 +433,8 @@ impl Session {
         replaced
     }
 
-    /// Judges a streamed request by its outline. Redis has all of it but the bytes at hand.
+    /// Evaluates a streamed request again, now that all its keys are known. Its last bytes have not
+    /// been sent yet, so Redis cannot have run it.
     fn end_stream(&mut self, outline: Incoming, input: &mut Splice, ctx: &mut BatchContext) {
         let Front::Streaming(streaming) = std::mem::take(&mut self.front) else { return };
         let Streaming { command, action, policy, .. } = *streaming;
@@ -496,7 +507,8 @@ impl Session {
         self.charge_memory(ctx);
     }
 
-    /// Whether further requests are counted when they are sent, without their replies.
+    /// Whether there is no room to remember more requests until their replies come. Further ones are
+    /// then recorded in the statistics as they are sent, without a reply size or a latency.
     #[inline]
     fn is_queue_full(&self) -> bool {
         self.tracker.is_full() || self.recorder.is_full() || self.is_over_budget

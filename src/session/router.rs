@@ -88,7 +88,7 @@ pub(super) struct Router {
 impl Router {
     /// Whether the client has no connection of its own.
     #[inline]
-    pub fn is_sharing(&self) -> bool {
+    pub fn is_multiplexed(&self) -> bool {
         !self.has_own_connection
     }
 
@@ -105,7 +105,7 @@ impl Router {
         let flags = CommandFlags::of(*command);
         let effect = flags.effect(*command, request);
         let class = class_of(*command, effect, request);
-        if effect == CommandEffect::Quit && self.is_sharing() {
+        if effect == CommandEffect::Quit && self.is_multiplexed() {
             return Some(Decision::Act(Action::Close(b"+OK\r\n".to_vec(), Handling::Forwarded)));
         }
         self.is_pinned |= class == Class::Stateful
@@ -116,7 +116,7 @@ impl Router {
             Class::Stateless => Moment(0),
             Class::Handshake | Class::Stateful => view.ctx.now + HANDSHAKE_TIMEOUT,
         };
-        if self.is_sharing() {
+        if self.is_multiplexed() {
             if self.is_pinned || class != Class::Stateless || view.state().login != Login::Accepted
             {
                 let login = StateChange::of(effect, request).and_then(|change| change.login);

@@ -29,7 +29,7 @@ pub(super) enum Skip {
     None,
     /// Scans, and the waits that could only lead to a rewrite.
     Optional,
-    /// Every request is decided by what is known.
+    /// All of them. A rule that needs a size or a user then goes by what keyweir already knows.
     All,
 }
 
@@ -68,7 +68,7 @@ pub(super) struct Position {
     pub unwritten_bytes: usize,
     pub queued_bytes: usize,
     /// The client has no connection of its own.
-    pub is_sharing: bool,
+    pub is_multiplexed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -82,7 +82,7 @@ pub(super) struct Waits {
     /// When the last waits that took a round trip ended, the older one first.
     ends: [Moment; MAX_OPTIONAL_WAITS],
     is_counting: bool,
-    /// The request at the front has been held up by both of those waits.
+    /// The request at the front has been held up by both of those waits, so it gets no third.
     is_used_up: bool,
     /// When reading paused or the client last read, and `bytes_written` at that time.
     paused: Option<(Moment, u64)>,
@@ -112,8 +112,8 @@ impl Waits {
         self.has_writes |= has_writes;
     }
 
-    /// Whether the client is gone, or may have left behind a write that must not run late.
-    pub fn is_in_a_hurry(&self) -> bool {
+    /// Whether waiting must end soon: the client is gone, or has closed with a write still unsent.
+    pub fn must_end_soon(&self) -> bool {
         self.has_writes || self.client == ClientSide::Gone
     }
 
@@ -122,17 +122,17 @@ impl Waits {
     }
 
     /// Whether a wait that has begun may go on.
-    pub fn continues(&self, is_optional: bool) -> bool {
+    pub fn may_continue(&self, is_optional: bool) -> bool {
         self.skip < if is_optional { Skip::Optional } else { Skip::All }
     }
 
     /// Whether a new wait may begin.
-    pub fn allows(&self, is_optional: bool) -> bool {
-        self.continues(is_optional) && !(is_optional && self.is_used_up)
+    pub fn may_begin(&self, is_optional: bool) -> bool {
+        self.may_continue(is_optional) && !(is_optional && self.is_used_up)
     }
 
     /// Counts a wait that takes a round trip.
-    pub fn begin(&mut self) {
+    pub fn count_round_trip(&mut self) {
         self.is_counting = true;
     }
 
@@ -148,7 +148,7 @@ impl Waits {
     }
 
     /// The waits have found a key to scan, so more of them may be worth their time.
-    pub fn reset_count(&mut self) {
+    pub fn reset_round_trips(&mut self) {
         self.ends = Default::default();
     }
 
@@ -191,7 +191,7 @@ impl Waits {
             after(
                 CLOSED_CLIENT_TIMEOUT,
                 Skip::Optional,
-                holdup.is_optional && self.is_in_a_hurry(),
+                holdup.is_optional && self.must_end_soon(),
             ),
             after(HELD_WRITE_TIMEOUT, Skip::All, self.has_writes),
             paused_at
@@ -221,7 +221,7 @@ mod tests {
         let mut waits = Waits::default();
         waits.close_client(ClientSide::Closed, false);
         [0, 60_000_000].into_iter().for_each(|micros| waits.update(FOR_REDIS, Moment(micros)));
-        assert!(waits.allows(false) && waits.next_deadline(FOR_REDIS).is_none());
+        assert!(waits.may_begin(false) && waits.next_deadline(FOR_REDIS).is_none());
     }
 
     #[test]

@@ -10,12 +10,12 @@ use crate::clock::Moment;
 use crate::protocol::{Expected, Outbox, Sent, Splice};
 use crate::resp::Pipeline;
 
-/// How the tracker is to follow a client's request.
-pub(super) enum Follow {
+/// What a client's request adds to the tracker's queue.
+pub(super) enum QueueEntry {
     /// No reply will be matched to it.
-    Not,
-    /// Only its reply is to be counted.
-    Count,
+    None,
+    /// The request has been recorded already, so the queue only counts that one more reply is due.
+    CountOnly,
     Call(Expected, Call),
 }
 
@@ -39,7 +39,7 @@ impl<'a, 'i> UpstreamWriter<'a, 'i> {
     /// Sends the client's request, which takes the next `len` bytes of the input, or `replacement`
     /// in its place.
     #[inline]
-    pub fn send_client(&mut self, len: usize, replacement: Option<&[u8]>, follow: Follow) {
+    pub fn send_client(&mut self, len: usize, replacement: Option<&[u8]>, entry: QueueEntry) {
         match replacement {
             None => self.input.pass(len),
             Some(bytes) => {
@@ -47,32 +47,37 @@ impl<'a, 'i> UpstreamWriter<'a, 'i> {
                 self.outbox.push(bytes);
             }
         }
-        self.push(follow);
+        self.push(entry);
     }
 
     /// The same, for a replacement that `write` appends.
     #[inline]
-    pub fn send_edited(&mut self, len: usize, write: impl FnOnce(&mut BytesMut), follow: Follow) {
+    pub fn send_edited(
+        &mut self,
+        len: usize,
+        write: impl FnOnce(&mut BytesMut),
+        entry: QueueEntry,
+    ) {
         let rest = self.input.rest().len();
         self.input.cut(len, self.outbox);
         // The requests behind it are probably edited too, and one allocation then serves them all.
         self.outbox.writer().reserve(rest + rest / 4);
         write(self.outbox.writer());
-        self.push(follow);
+        self.push(entry);
     }
 
     /// Sends the client's request as one of the proxy's own, whose reply the client does not get.
     pub fn send_as_own(&mut self, len: usize, replacement: Option<&[u8]>, purpose: Purpose) {
-        self.send_client(len, replacement, Follow::Not);
+        self.send_client(len, replacement, QueueEntry::None);
         self.tracker.push_proxy(purpose, self.now);
     }
 
     #[inline]
-    fn push(&mut self, follow: Follow) {
-        match follow {
-            Follow::Not => {}
-            Follow::Count => self.tracker.push_counted(self.now),
-            Follow::Call(expected, call) => {
+    fn push(&mut self, entry: QueueEntry) {
+        match entry {
+            QueueEntry::None => {}
+            QueueEntry::CountOnly => self.tracker.push_counted(self.now),
+            QueueEntry::Call(expected, call) => {
                 self.tracker.push_client(Sent { expected, sent_at: self.now, call });
             }
         }
@@ -106,10 +111,10 @@ mod tests {
         let (mut input, mut ping) = (Splice::new(b"onetwothree"), Pipeline::default());
         ping.push(&["PING"]);
         let mut writer = UpstreamWriter::new(&mut outbox, &mut tracker, &mut input, Moment(0));
-        writer.send_client(3, None, Follow::Count);
+        writer.send_client(3, None, QueueEntry::CountOnly);
         writer.send_own(&ping, [Purpose::Login]);
-        writer.send_client(3, Some(b"2"), Follow::Count);
-        writer.send_client(5, None, Follow::Not);
+        writer.send_client(3, Some(b"2"), QueueEntry::CountOnly);
+        writer.send_client(5, None, QueueEntry::None);
         assert_eq!([outbox.front(), input.passed()].concat(), b"one*1\r\n$4\r\nPING\r\n2three");
         let is_own = [(); 3].map(|()| {
             let is_own = matches!(tracker.next_reply(b'+'), Ok(NextReply::Proxy(_)));

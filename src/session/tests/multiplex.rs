@@ -28,7 +28,7 @@ fn handshakes(talk: &Conversation) -> Vec<Vec<u8>> {
 fn the_route_changes_only_when_no_reply_is_in_flight() {
     script(&[], |world| {
         let mut talk = sharing(world);
-        talk.client("SET k 1; MULTI").expect_sent("SET k 1").expect_status(Status::Sharing);
+        talk.client("SET k 1; MULTI").expect_sent("SET k 1").expect_status(Status::Multiplexed);
         talk.redis("+OK").expect_sent("").expect_status(Status::NeedsOwnConnection);
         assert_eq!(handshakes(&talk), [encode("AUTH app token1; SELECT 2")]);
     });
