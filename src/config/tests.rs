@@ -108,6 +108,7 @@ fn an_error_names_file_line_and_cause_but_no_secret() {
         ("admin = 'rediss://a:1'", "plain HTTP"),
         ("mask_secret = 31337", "expected a quoted string"),
         ("mask_secret = \"31337", "string"),
+        ("mask_secret = ' '", "the secret is empty"),
         ("secret_keys = 'otp:*, reset:*'", "the comma is part of it"),
         ("secret_keys = ['a:*', '^otp:.*']", "not a regular expression"),
         ("password = '31337'", "unknown field `password`"),

@@ -88,7 +88,14 @@ impl fmt::Debug for Secret {
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let text = String::deserialize(input).or(Err(D::Error::custom("expected a quoted string")));
-        text.map(|text| Self::new(&text))
+        let secret = Self::new(&text?);
+        // A template that lost its value would leave fingerprints that anyone can compute.
+        if secret.0.is_empty() {
+            return Err(D::Error::custom(
+                "the secret is empty: give it a value, or remove the line",
+            ));
+        }
+        Ok(secret)
     }
 }
 
