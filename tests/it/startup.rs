@@ -51,7 +51,8 @@ fn a_thread_that_the_system_refuses_is_an_error_that_names_it() {
         (0, run, "log"),
         (1, run, "reload"),
         (2, run, "worker-0"),
-        (3, run, "admin"),
+        (3, run, "incidents"),
+        (4, run, "admin"),
         (0, "report --admin localhost:0", "dns"),
         (0, "analyze", "reader"),
     ] {
