@@ -60,7 +60,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn open<'a>(path: &Path, interrupt: &'a Interrupt) -> Result<Log<'a>> {
     if path == Path::new("-") {
-        ensure!(!io::stdin().is_terminal(), "name a file, or pipe `redis-cli MONITOR` in");
+        ensure!(
+            !io::stdin().is_terminal(),
+            "name a log file, or pipe the output of `redis-cli MONITOR` into this command"
+        );
         return Log::open("standard input", Interruptible::new(io::stdin(), interrupt)?);
     }
     let name = path.display().to_string();

@@ -38,7 +38,7 @@ pub struct WalkArgs {
     #[arg(long, value_name = "N", value_parser = at_least_one::<NonZeroU32>)]
     pub rate: Option<NonZeroU32>,
 
-    /// Estimate a collection's memory from this many elements. 0 takes all, which can stall Redis
+    /// Estimate a collection's memory from this many elements. 0 measures all of them, which can stall Redis
     #[arg(long, value_name = "N", default_value_t = 32)]
     samples: u32,
 
@@ -161,7 +161,7 @@ impl<P> Progress<P> {
 
     /// Why the walk did not reach its end, if it did not.
     pub fn why_partial(&self, interrupted: bool) -> Option<String> {
-        let failure = self.failures.first().map(|error| format!("the walk failed ({error:#})"));
+        let failure = self.failures.first().map(|error| format!("the scan failed ({error:#})"));
         failure.or(interrupted.then(|| "interrupted".to_owned()))
     }
 

@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
 
-    /// Walk a replica of each shard instead of its primary, if one is in sync
+    /// Scan a replica of each shard instead of its primary, if one is in sync
     #[arg(long)]
     replicas: bool,
 

@@ -119,7 +119,7 @@ impl Connector {
         };
         let addresses = self.resolver.resolve(host, port, deadline).await?;
         if self.options.refuse_local && addresses.iter().any(is_local) {
-            let cause = "it is on keyweir's own host, which takes --allow-remote-clients";
+            let cause = "it is on keyweir's own host. To let remote clients reach it, pass --allow-remote-clients";
             return Err(io::Error::new(ErrorKind::PermissionDenied, cause));
         }
         let stream = first_reachable(&addresses, deadline).await?;

@@ -22,7 +22,7 @@ const GZIP: &[u8] = b"\x1f\x8b";
 const WHOLE_LINE: usize = 256 << 10;
 /// The head of a line, with any prefix, is far shorter than this.
 const MAX_HEAD: usize = 4096;
-/// A file that starts with this much of something else is no MONITOR log.
+/// A file that starts with this much of something else is not a MONITOR log.
 const MAX_PREAMBLE: u64 = 1 << 20;
 
 pub struct Log<'a> {
@@ -130,7 +130,7 @@ impl<'a> Log<'a> {
             self.requests += 1;
             if let Err(step) = self.clock.advance(at) {
                 bail!(
-                    "the clock turns back by {} at line {}, so rates would be wrong. If several \
+                    "the time goes back by {} at line {}, so rates would be wrong. If several \
                      logs were joined there, name each as a file of its own: keyweir analyze a.log \
                      b.log",
                     Period(step),
@@ -209,10 +209,10 @@ impl<'a> Log<'a> {
 
     fn refusal(&self) -> anyhow::Error {
         let Some(first) = &self.unreadable.first else {
-            return anyhow!("this is no MONITOR log: it is empty");
+            return anyhow!("this is not a MONITOR log: it is empty");
         };
         anyhow!(
-            "this is no MONITOR log: cannot read {first}. A log has lines such as \
+            "this is not a MONITOR log: cannot read {first}. A log has lines such as \
              `1700000000.123456 [0 10.0.0.7:51234] \"GET\" \"key\"`"
         )
     }

@@ -113,7 +113,7 @@ impl Replay {
         overview.notes.extend(self.notes.iter().cloned());
         if *in_scripts > 0 {
             overview.notes.push(format!(
-                "Lua scripts ran {} of the commands. A proxy would neither count nor judge those.",
+                "Lua scripts ran {} of the commands. A proxy would not see those.",
                 Count(*in_scripts)
             ));
         }

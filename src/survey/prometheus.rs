@@ -24,7 +24,7 @@ pub fn to_prometheus(overview: &Overview) -> prometheus::Result<String> {
         keys.iter().map(|key| (labels(key), number(value(key)))).collect()
     };
     let families = [
-        ("complete", "0 if the walk was cut short.", single(Some(f64::from(!keyspace.partial)))),
+        ("complete", "0 if the survey ended early.", single(Some(f64::from(!keyspace.partial)))),
         ("timestamp_seconds", "When it ended.", single(number(Some(Moment::now().0 / 1_000_000)))),
         ("duration_seconds", "How long it took.", single(Some(keyspace.seconds))),
         ("keys", "Keys found.", single(number(Some(keyspace.keys)))),

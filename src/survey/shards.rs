@@ -130,13 +130,15 @@ impl Shard {
             let address = replica.address();
             match self.open_replica(replica, plan).await {
                 Ok(client) => return Ok((client, address)),
-                Err(error) => notes.push(format!("Replica {address} was passed over: {error:#}.")),
+                Err(error) => notes.push(format!("Replica {address} was not used: {error:#}.")),
             }
         }
         let address = self.primary.address();
         let mut client = connect(&self.primary, plan).await?;
         if plan.replicas && replica_state(&mut client).await?.is_none() {
-            notes.push(format!("No replica of {address} could be used, so it was walked itself."));
+            notes.push(format!(
+                "No replica of {address} could be used, so the primary was scanned."
+            ));
         }
         Ok((client, address))
     }
@@ -212,7 +214,7 @@ async fn accessible(
     }
     if !denied.is_empty() {
         let denied = denied.join(", ");
-        notes.push(format!("Left out, since the user may not access them: databases {denied}."));
+        notes.push(format!("Left out the databases that the user may not access: {denied}."));
     }
     Ok(allowed)
 }

@@ -276,10 +276,10 @@ impl Tally {
     /// Sentences on what the figures lack.
     fn gaps(&self) -> impl Iterator<Item = String> {
         let vanished = (self.vanished > 0).then(|| {
-            format!("Left out, since they vanished midway: {}.", counted(self.vanished, "key"))
+            format!("Left out {} that vanished during the scan.", counted(self.vanished, "key"))
         });
         let refused = self.refused.iter().map(|(code, &keys)| {
-            format!("The server would not describe {} ({code}).", counted(keys, "key"))
+            format!("The server refused to describe {} ({code}).", counted(keys, "key"))
         });
         let modules = self.module_types.iter().map(|(kind, &keys)| {
             format!("Elements are unknown for {} of the module type {kind}.", counted(keys, "key"))
@@ -291,7 +291,7 @@ impl Tally {
 fn summary(keyspace: &Keyspace) -> String {
     let memory = keyspace.memory_bytes.map(|bytes| format!(" ({})", Size(bytes)));
     format!(
-        "{}{} in {} on {}, walked in {:.1} s.",
+        "{}{} in {} on {}, scanned in {:.1} s.",
         counted(keyspace.keys, "key"),
         memory.unwrap_or_default(),
         counted(keyspace.databases as u64, "database"),

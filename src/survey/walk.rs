@@ -125,7 +125,7 @@ impl Walk<'_> {
         {
             let missing = match command {
                 "PTTL" => "expiries are unknown",
-                "MEMORY USAGE" => "memory is unknown, and only strings have a size: their length",
+                "MEMORY USAGE" => "memory is unknown, and strings are ranked by their length",
                 _ => "the length of keys of that type is unknown",
             };
             let note = format!("The server forbids {command}, so {missing}.");

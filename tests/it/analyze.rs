@@ -174,8 +174,8 @@ fn bad_input_is_named() {
     assert!(damaged["notes"].to_string().contains(note));
 
     for (run, cause) in [
-        (analyze("# Server\nredis_version:7.0.15\n", &[]), "no MONITOR log: cannot read line 1"),
-        (analyze(&long_log().repeat(2), &[]), "the clock turns back by 2h at line 6004"),
+        (analyze("# Server\nredis_version:7.0.15\n", &[]), "not a MONITOR log: cannot read line 1"),
+        (analyze(&long_log().repeat(2), &[]), "the time goes back by 2h at line 6004"),
         (analyze("", &[]), "it is empty"),
         (keyweir(&["analyze", "no-such-file"]), "cannot open no-such-file"),
     ] {

@@ -138,11 +138,11 @@ fn a_restricted_user_learns_what_is_missing() {
 
     let some_keys = as_user(&redis, "~hash +@all").json();
     assert_eq!(column(&some_keys["big_keys"], "key"), ["hash"]);
-    assert_notes(&some_keys, "would not describe 2,001 keys (NOPERM)");
+    assert_notes(&some_keys, "refused to describe 2,001 keys (NOPERM)");
 
     if server().version >= (7, 0) {
         let write_only = as_user(&redis, "%W~key:* ~hash ~blob +@all").json();
-        assert_notes(&write_only, "would not describe 2,000 keys (NOPERM)");
+        assert_notes(&write_only, "refused to describe 2,000 keys (NOPERM)");
         assert_eq!(row(&write_only["big_keys"], "key", "blob")["ttl_seconds"], -1);
     }
 
@@ -150,7 +150,7 @@ fn a_restricted_user_learns_what_is_missing() {
         for rules in ["~* +@all db=5", "~* +@all -info db=5"] {
             let one_database = as_user(&redis, rules).json();
             assert_eq!(column(&one_database["big_keys"], "key"), ["blob"]);
-            assert_notes(&one_database, "may not access them: databases 0");
+            assert_notes(&one_database, "the user may not access: 0");
         }
     }
 
@@ -196,7 +196,7 @@ fn vanished_keys_and_module_types_are_noted() {
     assert_eq!(column(&report["big_keys"], "key"), ["doc", "retyped"]);
     assert_eq!(report["big_keys"][0]["type"], "ReJSON-RL");
     assert_eq!(report["big_keys_by_elements"], json!([]));
-    assert_notes(&report, "vanished midway: 1 key");
+    assert_notes(&report, "1 key that vanished");
     assert_notes(&report, "module type ReJSON-RL");
 }
 

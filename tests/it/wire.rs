@@ -78,7 +78,6 @@ fn malformed_requests_get_redis_own_error_after_the_earlier_replies() {
     });
 }
 
-/// Redis 8.8.0 itself never answers this, and leaves the connection open.
 /// Valkey 9 would join the two parts into one word. The manual names this difference.
 #[test]
 fn text_after_a_closing_quote_gets_the_error_of_redis_on_every_server() {
@@ -90,6 +89,7 @@ fn text_after_a_closing_quote_gets_the_error_of_redis_on_every_server() {
     });
 }
 
+/// Redis 8.8.0 itself never answers this, and leaves the connection open.
 #[test]
 fn a_malformed_request_gets_its_error_when_it_arrives_in_pieces() {
     in_both_modes("", |_, _, mut client| {

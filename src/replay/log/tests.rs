@@ -102,7 +102,7 @@ fn only_a_small_step_back_within_one_recording_is_tolerated() {
     assert_eq!(times(&["2.500000", "2.400000"]).unwrap(), [2_500_000, 2_500_000]);
     assert_eq!(times(&["2.500000", "OK", "2.600000"]).unwrap(), [2_500_000, 2_600_000]);
     for joined in [&["9.000000", "7.000000"][..], &["2.500000", "OK", "2.400000"]] {
-        assert!(format!("{:#}", times(joined).unwrap_err()).contains("the clock turns back"));
+        assert!(format!("{:#}", times(joined).unwrap_err()).contains("the time goes back"));
     }
 }
 
@@ -118,7 +118,7 @@ fn other_files_are_refused_but_a_quiet_log_is_not() {
     ] {
         let error = format!("{:#}", read(file, 5).unwrap_err());
         assert!(
-            error.starts_with("log: this is no MONITOR log") && error.contains(cause),
+            error.starts_with("log: this is not a MONITOR log") && error.contains(cause),
             "{error}"
         );
     }
