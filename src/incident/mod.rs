@@ -52,6 +52,10 @@ impl Incident {
         self.worst.since.unwrap_or(self.peak)
     }
 
+    pub fn is_notice(&self) -> bool {
+        self.worst.severity == Severity::Notice
+    }
+
     pub fn overlaps(&self, span: Span) -> bool {
         self.since() <= span.last && span.first < self.last_seen
     }
@@ -117,21 +121,34 @@ fn identity(finding: &Finding) -> (Kind, Option<u32>, &str) {
 
 /// What lists of incidents are sorted by: notices last, open ones first, and then the newest first.
 fn rank(incident: &Incident) -> impl Ord + use<> {
-    let Incident { worst, until, .. } = incident;
-    (worst.severity == Severity::Notice, until.is_some(), Reverse(incident.since()))
+    (incident.is_notice(), incident.until.is_some(), Reverse(incident.since()))
 }
 
 /// Joins the incidents that are one problem as seen by several proxies, and sorts the list.
 pub fn merge(incidents: &mut Vec<Incident>) {
-    incidents.sort_by(|a, b| (identity(&a.worst), a.since()).cmp(&(identity(&b.worst), b.since())));
+    // The disk may still have as a notice what memory has as a warning. Apart from that, a notice
+    // is never joined with a more severe incident, which it would make look longer.
+    join_neighbours(incidents, Incident::since, |_, _| true);
+    incidents.sort_by_key(Incident::since);
+    join_neighbours(incidents, Incident::is_notice, |kept, next| !kept.is_over(next.since()));
+    incidents.sort_by_key(rank);
+}
+
+/// Sorts the incidents by their identity and by `key`. Those that agree in both are joined if
+/// `continues` says so.
+fn join_neighbours<K: Ord>(
+    incidents: &mut Vec<Incident>,
+    key: fn(&Incident) -> K,
+    continues: fn(&Incident, &Incident) -> bool,
+) {
+    incidents.sort_by(|a, b| (identity(&a.worst), key(a)).cmp(&(identity(&b.worst), key(b))));
     incidents.dedup_by(|next, kept| {
-        let is_same = kept.is_about(&next.worst) && !kept.is_over(next.since());
+        let is_same = kept.is_about(&next.worst) && key(kept) == key(next) && continues(kept, next);
         if is_same {
             kept.absorb(next);
         }
         is_same
     });
-    incidents.sort_by_key(rank);
 }
 
 /// The findings of a time in the past: the worst of its incidents about each subject.
@@ -156,15 +173,13 @@ pub fn correct(findings: &mut Vec<Finding>, incidents: &[Incident], snapshot: &S
     let window = snapshot.window.span;
     let present = snapshot.recent.as_ref().map_or(window, |recent| recent.span).first;
     for incident in incidents.iter().filter(|incident| incident.overlaps(window)) {
-        let Finding { kind, severity, .. } = incident.worst;
+        let kind = incident.worst.kind;
         match findings.iter_mut().find(|finding| incident.is_about(finding)) {
+            Some(finding) if incident.is_notice() && finding.severity != Severity::Notice => {}
             Some(finding) => {
                 finding.since = finding.since.into_iter().chain([incident.since()]).min()
             }
-            None if is_rate(kind)
-                && severity != Severity::Notice
-                && incident.last_seen <= present =>
-            {
+            None if is_rate(kind) && !incident.is_notice() && incident.last_seen <= present => {
                 let past = incident.finding_in(window);
                 findings.push(Finding {
                     severity: Severity::Warning,

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::advice::{Context, findings_in};
-use crate::stats::Thresholds;
 use crate::stats::stage::*;
+use crate::stats::{Handling, Thresholds};
 
 #[derive(Default)]
 struct Scene {
@@ -111,6 +111,26 @@ fn a_burst_stays_in_the_window_after_one_more_request() {
     assert_eq!((finding.kind, finding.since), (Kind::HotReads, Some(START)));
     assert!(finding.evidence.contains("600 requests a second"), "{finding:?}");
     assert_eq!(scene.findings(60), []);
+}
+
+#[test]
+fn a_cure_closes_an_incident_and_a_relapse_opens_a_new_one() {
+    let mut scene = Scene::default();
+    scene.hammer(10, 200);
+    scene.stage.handling = Handling::Refused;
+    scene.play(200, 1_000, |stage, _| {
+        stage.fail("GET product:42", "ERR");
+    });
+    assert!(matches!(scene.changes[..], [Change::Opened(_), Change::Closed(_)]));
+    scene.stage.handling = Handling::Forwarded;
+    scene.hammer(60, 200);
+
+    let mut incidents = scene.incidents();
+    merge(&mut incidents);
+    let [relapse, first, notice] = &incidents[..] else { panic!("{incidents:?}") };
+    assert_eq!((first.since(), first.until), (START, Some(second(10))));
+    assert!(relapse.since() >= second(210) && relapse.until.is_none(), "{relapse:?}");
+    assert!(notice.is_notice() && notice.until.is_some(), "{notice:?}");
 }
 
 #[test]

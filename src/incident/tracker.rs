@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Incident, KEPT_FOR, identity, impact, rank};
+use super::{CLOSES_AFTER, Incident, KEPT_FOR, identity, impact, rank};
 use crate::advice::{self, Context, Finding, Severity};
 use crate::clock::Moment;
 use crate::stats::{Snapshot, Span, Thresholds};
@@ -61,7 +61,10 @@ impl Tracker {
 
         let mut changes = Vec::new();
         for finding in advice::findings_in(snapshot, thresholds, context) {
-            let is_current = current.iter().any(|other| identity(other) == identity(&finding));
+            let is_current = current.iter().any(|other| {
+                identity(other) == identity(&finding)
+                    && (other.severity != Severity::Notice || finding.severity == Severity::Notice)
+            });
             let since = finding.since.unwrap_or(now).min(now);
             let sighting = Incident {
                 impact: impact::of(&finding, snapshot),
@@ -70,28 +73,40 @@ impl Tracker {
                 last_seen: if is_current { now } else { first.max(since) },
                 until: None,
             };
-            changes.extend(self.record(sighting, now));
+            changes.extend(self.record(sighting, latest.window.span.first, now));
         }
         changes.extend(self.close(now));
         self.forget(now);
         changes
     }
 
-    fn record(&mut self, mut sighting: Incident, now: Moment) -> Option<Change> {
-        let is_notable = sighting.worst.severity != Severity::Notice;
+    /// `previous` is the time of the previous snapshot.
+    fn record(&mut self, mut sighting: Incident, previous: Moment, now: Moment) -> Option<Change> {
+        let is_notable = !sighting.is_notice();
         let same = self.entries.iter_mut().filter(|entry| entry.incident.is_about(&sighting.worst));
-        if let Some(latest) = same.max_by_key(|entry| entry.incident.last_seen) {
-            // An incident keeps its start, which identifies it on disk. Nor does a new one reach
-            // back into the one before it.
-            if latest.incident.until.is_none() {
-                let was_notice = latest.incident.worst.severity == Severity::Notice;
-                sighting.worst.since = latest.incident.worst.since;
-                Arc::make_mut(&mut latest.incident).absorb(&sighting);
-                latest.updated = now;
-                return (was_notice && is_notable).then(|| Change::Opened(latest.incident.clone()));
-            }
-            if sighting.since() <= latest.incident.last_seen {
-                sighting.worst.since = Some(sighting.last_seen);
+        if let Some(Entry { incident: latest, updated }) =
+            same.max_by_key(|entry| entry.incident.since())
+        {
+            let has_worsened = latest.is_notice() && is_notable;
+            if latest.until.is_some() {
+                // A new incident does not reach back into the one before it.
+                if sighting.since() <= latest.last_seen {
+                    sighting.worst.since = Some(sighting.last_seen);
+                }
+            } else if has_worsened && now.since(latest.since()) > CLOSES_AFTER {
+                // A key that was harmless all day has not been critical since the morning.
+                Arc::make_mut(latest).until = Some(latest.last_seen);
+                sighting.worst.since = Some(previous.max(latest.last_seen));
+                sighting.last_seen = now;
+            } else if !latest.is_notice() && !is_notable {
+                // The problem has been cured, for example by a rule, so its incident may close.
+                return None;
+            } else {
+                // An incident keeps its start, which identifies it on disk.
+                sighting.worst.since = latest.worst.since;
+                Arc::make_mut(latest).absorb(&sighting);
+                *updated = now;
+                return has_worsened.then(|| Change::Opened(latest.clone()));
             }
         }
         let Finding { kind, severity, .. } = sighting.worst;
@@ -110,7 +125,7 @@ impl Tracker {
         for Entry { incident, .. } in &mut self.entries {
             if incident.until.is_none() && incident.is_over(now) {
                 Arc::make_mut(incident).until = Some(incident.last_seen);
-                if incident.worst.severity != Severity::Notice {
+                if !incident.is_notice() {
                     changes.push(Change::Closed(incident.clone()));
                 }
             }

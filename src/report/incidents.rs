@@ -3,7 +3,6 @@
 use super::parts::{busiest, clients_fact};
 use super::table::{Cell, Fact, Row, Table};
 use super::{Sheet, figure};
-use crate::advice::Severity;
 use crate::clock::Moment;
 use crate::overview::{Incident, Overview};
 
@@ -13,7 +12,7 @@ pub fn table(overview: &Overview) -> Table {
 
 /// Notices are left out, because a day has many and the findings show those of the window.
 pub(super) fn write(sheet: &mut Sheet, overview: &Overview) {
-    let notable = overview.incidents.iter().filter(|it| it.worst.severity != Severity::Notice);
+    let notable = overview.incidents.iter().filter(|it| !it.is_notice());
     let table = Table { rows: notable.map(row).collect() };
     if !table.rows.is_empty() {
         sheet.heading(if overview.at.is_some() {
