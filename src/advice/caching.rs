@@ -8,10 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use super::candidate::{Candidate, Outcome};
 use super::interval::{Interval, is_load, is_sustained, percent, seconds, sum, times};
-use super::rule::Rule;
-use super::workloads::{has_queue_name, holds_counters, is_membership_test, misses_are_normal};
+use super::rule::{Rule, round};
+use super::workloads::{
+    has_queue_name, holds_counters, is_membership_test, misses_are_normal, must_be_exact,
+};
 use super::{Kind, Severity};
-use crate::stats::{Expiry, Group, Span};
+use crate::command::Command;
+use crate::stats::{Expiry, Group, Span, Stampede, ValueType};
 use crate::units::Count;
 
 pub const FOR_AVALANCHE: &str = "Vary each TTL at random by about a tenth (jitter), so that the keys \
@@ -23,6 +26,10 @@ pub const FOR_MISSING_TTL: &str = "A plain SET removes a key's TTL, so these key
 const USUAL: u64 = 20;
 /// Keys that are written steadily also expire steadily. A peak is this many times that rate.
 const PEAK: f64 = 3.0;
+/// A `ttl` rule adds no jitter to a shorter TTL, in seconds.
+const SHORTEST_JITTERED: u64 = 60;
+/// A longer TTL, in seconds, is the app's way of saying "for ever".
+const LONGEST_DEFAULT_TTL: u64 = 366 * 86_400;
 
 pub(super) fn floods(interval: Interval) -> Vec<Candidate> {
     let mut groups: Vec<_> = interval.counts.groups.iter().collect();
@@ -58,7 +65,8 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
         (Severity::Notice, advice)
     } else {
         let advice = "Each miss probably goes on to the database. Cache the absence with a short \
-                      TTL, or check the ids first, for example with a Bloom filter.";
+                      TTL, or check the ids first, for example with a Bloom filter. Until then, a \
+                      delay rule slows the reads down. Use a block rule only if they may fail.";
         let is_load = is_load(rate, thresholds.misses_per_second);
         (if is_load { Severity::Critical } else { Severity::Warning }, advice)
     };
@@ -67,20 +75,16 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
         .rated(severity, since)
         .sent_by(&group.missers, tally.misses);
     let rule = command.filter(|_| severity != Severity::Notice).and_then(|command| {
-        let mut rule = Rule::block("throttle", command)?.group(&group.name)?;
         let name = candidate.finding.clients.first().and_then(|client| client.who.name.as_deref());
-        // A masked or escaped name would match no client.
-        if let Some(name) = name.filter(|name| !name.contains(['#', '\\', '[', '*', '?'])) {
-            rule = rule.with("client_names", vec![name]);
-        }
-        Some(rule.rate_over(rate / 2.0))
+        Some(Rule::delay(command, rate / 2.0, "rule")?.group(&group.name)?.client(name))
     });
     Some(Candidate { rule, command, outcome: Outcome::of(tally, group.seen), ..candidate })
 }
 
 pub(super) fn stampedes(interval: Interval) -> Vec<Candidate> {
-    let advice = "Let one client rebuild it under a lock (SET with NX and EX) while the others \
-                  wait or use the old value. Or refresh it before it expires.";
+    let advice = "Let one client rebuild it while the others wait. A lease rule does that for GET, \
+                  without a change to the app. Or rebuild it under a lock (SET with NX and EX), or \
+                  refresh it before it expires.";
     let candidates = interval.counts.stampedes.iter().map(|stampede| {
         let evidence = format!(
             "{} reads missed it at once, and then {} writes set it. That happened {} {}.",
@@ -89,11 +93,27 @@ pub(super) fn stampedes(interval: Interval) -> Vec<Candidate> {
             times(stampede.count),
             interval.label(),
         );
-        Candidate::about(Kind::Stampede, &stampede.key, evidence, advice)
+        let candidate = Candidate::about(Kind::Stampede, &stampede.key, evidence, advice);
+        Candidate { rule: lease(stampede, interval), command: Command::named("get"), ..candidate }
             .rated(Severity::Warning, stampede.seen.first)
             .sent_by(&stampede.callers, stampede.writes.saturating_mul(stampede.count))
     });
     candidates.collect()
+}
+
+/// A rule that holds GETs for about twice as long as the slowest rebuild took.
+fn lease(Stampede { key, callers, .. }: &Stampede, interval: Interval) -> Option<Rule> {
+    let is_read_by_get = match interval.hot_key(key) {
+        Some(row) => row.commands.iter().any(|used| used.command.name() == "get"),
+        None => callers.iter().any(|by| ValueType::of(by.command) == Some(ValueType::String)),
+    };
+    if !is_read_by_get || must_be_exact(&key.name, &[]) || has_queue_name(&key.name) {
+        return None;
+    }
+    let rebuilds = interval.counts.rebuilds.iter().filter(|rebuild| rebuild.key.id() == key.id());
+    let slowest = rebuilds.map(|rebuild| rebuild.absent.duration()).max().unwrap_or_default();
+    let millis = round(slowest.as_millis() as u64 * 2).clamp(500, 10_000);
+    Rule::lease(Duration::from_millis(millis)).key(key)
 }
 
 pub(super) fn expiries(interval: Interval) -> Vec<Candidate> {
@@ -130,8 +150,30 @@ fn avalanche(group: &Group, expiry: &Expiry, interval: Interval) -> Option<Candi
         interval.label(),
         humantime::format_rfc3339_seconds(moment)
     );
-    let candidate = Candidate::new(Kind::Avalanche, &group.name, evidence, FOR_AVALANCHE);
-    Some(candidate.rated(Severity::Warning, span.first).sent_by(&expiry.with_ttl_callers, ttls))
+    let rule = jitter(group, expiry, keys / interval.thresholds.avalanche_keys.max(1));
+    let cure = match rule {
+        Some(_) => " A ttl rule does that for new writes, by making each TTL a little shorter.",
+        None => "",
+    };
+    let advice = format!("{FOR_AVALANCHE}{cure}");
+    let candidate = Candidate::new(Kind::Avalanche, &group.name, evidence, &advice);
+    let candidate = Candidate { rule, ..candidate }.rated(Severity::Warning, span.first);
+    Some(candidate.sent_by(&expiry.with_ttl_callers, ttls))
+}
+
+/// A rule that spreads an avalanche which is `times_too_big` for two seconds. `None` for the TTLs
+/// that a `ttl` rule leaves alone, and for keys that must last their full time.
+fn jitter(group: &Group, expiry: &Expiry, times_too_big: u64) -> Option<Rule> {
+    let (ttl, ttls) =
+        (u64::from(expiry.longest_ttl), expiry.with_ttl.saturating_add(expiry.ttl_only));
+    let is_relative = expiry.with_absolute_ttl <= ttls / 2;
+    if ttl < SHORTEST_JITTERED || !is_relative || must_be_exact(&group.name, &[]) {
+        return None;
+    }
+    // Twice the seconds that would just be enough.
+    let needed = times_too_big.saturating_add(1).saturating_mul(4);
+    let percent = [10, 20].into_iter().find(|percent| ttl * percent / 100 >= needed);
+    Rule::jitter(percent.unwrap_or(50)).group(&group.name)
 }
 
 fn missing_ttl(group: &Group, expiry: &Expiry, interval: Interval) -> Option<Candidate> {
@@ -153,7 +195,31 @@ fn missing_ttl(group: &Group, expiry: &Expiry, interval: Interval) -> Option<Can
     if removed > 0 {
         evidence += &format!(" {} of them removed the TTL of an existing key.", Count(removed));
     }
-    let candidate = Candidate::new(Kind::MissingTtl, &group.name, evidence, FOR_MISSING_TTL)
-        .rated(Severity::Warning, expiry.without_ttl_seen.first);
+    let rule = default_ttl(group, expiry);
+    let cure = match rule {
+        Some(_) => {
+            " A ttl rule gives such writes the longest TTL that the group uses, so add it only if \
+             none of these keys must stay for ever. For the keys that are already there, run \
+             `keyweir purge` with --without-ttl and --expire."
+        }
+        None => "",
+    };
+    let advice = format!("{FOR_MISSING_TTL}{cure}");
+    let candidate = Candidate::new(Kind::MissingTtl, &group.name, evidence, &advice);
+    let candidate =
+        Candidate { rule, ..candidate }.rated(Severity::Warning, expiry.without_ttl_seen.first);
     Some(candidate.sent_by(&expiry.without_ttl_callers, expiry.without_ttl))
+}
+
+/// A rule under which no key expires sooner than the app lets any key of the group.
+fn default_ttl(group: &Group, expiry: &Expiry) -> Option<Rule> {
+    let mut writers = expiry.without_ttl_callers.iter().map(|caller| caller.command.name());
+    let longest = u64::from(expiry.longest_ttl);
+    let is_curable = writers.any(|name| matches!(name, "set" | "mset"))
+        && (1..=LONGEST_DEFAULT_TTL).contains(&longest)
+        && !must_be_exact(&group.name, &group.commands);
+    // A TTL that comes from a point in time changes every second.
+    let unit = [3600, 60].into_iter().find(|unit| longest > unit * 2).unwrap_or(1);
+    let ttl = Duration::from_secs(longest.next_multiple_of(unit));
+    Rule::default_ttl(ttl).group(&group.name).filter(|_| is_curable)
 }

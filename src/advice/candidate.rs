@@ -30,11 +30,23 @@ pub(super) enum Outcome {
     Forwarded,
     /// A rule refused some or all of them.
     Refused { refused: u64, requests: u64, seen: Span },
+    /// A `cache` or `coalesce` rule answered some or all of them.
+    Cached { cached: u64, requests: u64, seen: Span },
     /// They are runs of a command that a `scan` rule can answer.
     Scannable { scanned: u64, forwarded: u64 },
 }
 
 impl Outcome {
+    /// For a finding about the reads of one key.
+    pub fn of_reads(traffic: &KeyTraffic, seen: Span) -> Self {
+        let KeyTraffic { cached, refused, requests, .. } = *traffic;
+        if cached > refused {
+            Self::Cached { cached, requests, seen }
+        } else {
+            Self::of(traffic, seen)
+        }
+    }
+
     pub fn of(traffic: &KeyTraffic, seen: Span) -> Self {
         match traffic.refused {
             0 => Self::Forwarded,
@@ -60,6 +72,10 @@ impl Candidate {
         let finding =
             Finding { db: Some(key.db), ..Finding::new(kind, &key.name, evidence, advice) };
         Self { key: Some(key.clone()), ..finding.into() }
+    }
+
+    pub fn into_finding(self) -> Finding {
+        Finding { rule: self.rule.map(|rule| rule.to_string()), ..self.finding }
     }
 
     pub fn rated(mut self, severity: Severity, since: Moment) -> Self {

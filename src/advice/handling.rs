@@ -1,6 +1,6 @@
 //! Says what the policy already does about a finding, and withdraws a rule that it already has.
 //!
-//! The counts tell how many requests were refused or scanned. The rules' recent matches tell which
+//! The counts tell how many requests were refused, cached or scanned. The rules' recent matches tell which
 //! rule did that.
 
 use super::candidate::{Candidate, Outcome};
@@ -8,6 +8,7 @@ use super::interval::percent;
 use super::known_rule::KnownRule;
 use super::rule::Rule;
 use crate::policy::PolicyFile;
+use crate::stats::Span;
 use crate::units::Count;
 
 pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
@@ -20,30 +21,70 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
     let same = candidate.rule.as_ref().and_then(|offered| equivalent(offered, rules));
     let (expired, live) = (same.filter(|rule| rule.expired), same.filter(|rule| !rule.expired));
     let matched = || rules.iter().filter(|rule| !rule.expired && has_matched(rule, candidate));
-    let is_allow = |rule: &&KnownRule| rule.action == "allow" && !rule.dry_run;
     let dry_run = live.into_iter().chain(matched()).find(|rule| rule.dry_run);
-    let allow = matched().find(is_allow).filter(|_| candidate.rule.is_some());
+    let delay = matched().find(|rule| rule.is_enforced() && rule.action == "delay");
+    let in_force = delay.or(live.filter(|rule| rule.is_enforced()));
+    let is_covered =
+        same.is_some() || delay.is_some() && candidate.rule.as_ref().is_some_and(Rule::can_refuse);
+    let ends_search = |rule: &&KnownRule| !matches!(&*rule.action, "delay" | "ttl");
+    let is_offered = candidate.rule.is_some() && !is_covered;
+    let decider = matched().filter(ends_search).find(|rule| is_offered && rule.is_enforced());
     let sentences = [
         expired.map(|KnownRule { name, .. }| {
             format!("The rule '{name}' was written for this, but it has expired.")
         }),
-        live.filter(|rule| !rule.dry_run).map(|KnownRule { name, .. }| {
-            format!(
-                "The rule '{name}' is in force for this. These requests came before it, or were \
-                 within its limits."
-            )
-        }),
-        dry_run.map(|KnownRule { name, .. }| {
-            format!("The rule '{name}' is a dry run, so it only counts these requests.")
-        }),
-        allow.map(|KnownRule { name, .. }| {
-            format!("The rule '{name}' allows them, so another rule works only if it comes first.")
+        in_force.map(|rule| describe_in_force(rule, delay.is_some())),
+        dry_run.map(describe_dry_run),
+        decider.map(|KnownRule { name, action, .. }| {
+            let verb = if action == "allow" { "allows" } else { "decides" };
+            format!("The rule '{name}' {verb} them, so another rule works only if it comes first.")
         }),
     ];
     let sentences = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
     candidate.finding.handling = Some(sentences).filter(|text| !text.is_empty());
-    if same.is_some() {
+    let acting =
+        in_force.filter(|rule| delay.is_some() || matches!(&*rule.action, "lease" | "ttl"));
+    candidate.finding.handled_by = acting.map(|rule| rule.name.clone());
+    if is_covered {
         candidate.rule = None;
+    }
+}
+
+/// Says why there is a finding although the policy has a rule for it.
+fn describe_in_force(KnownRule { name, action, .. }: &KnownRule, has_delayed: bool) -> String {
+    let reason = match &**action {
+        "delay" if has_delayed => "It slows these requests down to its rate.",
+        "ttl" => {
+            "It changes new writes only, so the keys that were written before it stay as they are."
+        }
+        "lease" => {
+            "This stampede came before it, outlasted its max_wait, or went through many proxies."
+        }
+        "cache" | "coalesce" => {
+            "These requests came before it, or could not share a reply, as inside MULTI."
+        }
+        _ => "These requests came before it, or were within its limits.",
+    };
+    format!("The rule '{name}' is in force for this. {reason}")
+}
+
+fn describe_dry_run(KnownRule { name, action, reads, hits, .. }: &KnownRule) -> String {
+    let mut text = format!("The rule '{name}' is a dry run, so it only counts these requests.");
+    if action == "cache" && *reads > 0 {
+        text += &format!(
+            " Of the {} reads that it has matched, it would have kept about {}% from Redis.",
+            Count(*reads),
+            percent(*hits, *reads),
+        );
+    }
+    text
+}
+
+fn what_reaches_redis(requests: u64, seen: Span) -> String {
+    match seen.per_second(requests).ceil() as u64 {
+        0 => "None of them reaches Redis.".to_owned(),
+        1 => "About 1 a second still reaches Redis.".to_owned(),
+        rate => format!("About {} a second still reach Redis.", Count(rate)),
     }
 }
 
@@ -68,16 +109,19 @@ fn enforcement<'a>(
     match candidate.outcome {
         Outcome::Forwarded => None,
         Outcome::Refused { refused, requests, seen } => {
-            let rule = acting("block");
-            let rest = match requests.saturating_sub(refused) {
-                0 => "None of them reaches Redis.".to_owned(),
-                rest => {
-                    let rate = Count(seen.per_second(rest).ceil() as u64);
-                    format!("About {rate} a second still reach Redis.")
-                }
-            };
+            let rule = acting("block").or_else(|| acting("delay"));
+            let rest = what_reaches_redis(requests.saturating_sub(refused), seen);
             let share = percent(refused, requests).max(1);
             Some((rule, format!("{} refused {share}% of these requests. {rest}", subject(rule))))
+        }
+        Outcome::Cached { cached, requests, seen } => {
+            // If the rule has been removed since, the key needs its offer again.
+            enforced("cache").chain(enforced("coalesce")).find(|rule| !rule.expired)?;
+            let rule = (matched("cache").or_else(|| matched("coalesce")))
+                .or_else(|| acting("cache").or_else(|| acting("coalesce")));
+            let rest = what_reaches_redis(requests.saturating_sub(cached), seen);
+            let share = percent(cached, requests).max(1);
+            Some((rule, format!("{} answered {share}% of these requests. {rest}", subject(rule))))
         }
         Outcome::Scannable { scanned, forwarded } => {
             let rule = if scanned > 0 { acting("scan") } else { matched("scan") };
@@ -110,14 +154,22 @@ fn has_matched(rule: &KnownRule, Candidate { command, key, script, .. }: &Candid
     }
 }
 
-/// The rule of the policy that has the offered rule's name, or its action and conditions.
+/// The rule of the policy that has the offered rule's action, and its name or its conditions.
 fn equivalent<'a>(offered: &Rule, rules: &'a [KnownRule]) -> Option<&'a KnownRule> {
     if rules.is_empty() {
         return None;
     }
     let file = PolicyFile::parse("offered rule", &offered.to_string()).ok();
     let digest = file.and_then(|file| Some(file.rules().first()?.digest()));
-    let name = offered.name();
-    let same = rules.iter().filter(|rule| rule.name == name || Some(rule.digest) == digest);
+    let (name, action) = (offered.name(), offered.action.as_str());
+    // Two actions that a reader may swap for each other are one cure.
+    let is_alike = |other: &str| {
+        let pairs = [["cache", "coalesce"], ["delay", "block"]];
+        other == action || pairs.iter().any(|pair| pair.contains(&other) && pair.contains(&action))
+    };
+    let is_same = |rule: &&KnownRule| {
+        rule.name == name && is_alike(&rule.action) || Some(rule.digest) == digest
+    };
+    let same = rules.iter().filter(is_same);
     same.min_by_key(|rule| (rule.expired, rule.dry_run))
 }

@@ -9,6 +9,7 @@ use super::interval::{Interval, duration, sum, times};
 use super::rule::Rule;
 use super::workloads::is_queue;
 use super::{Kind, Severity};
+use crate::policy::Action;
 use crate::stats::{Caller, Handling, Heavy, Key, SlowCommand, Span, ValueType};
 use crate::units::{Count, Size};
 
@@ -197,11 +198,11 @@ impl Operation<'_> {
         let Heavy { command, key, .. } = self.forwarded().find(|run| !is_in_script(run))?;
         match (self.kind, command.name()) {
             (Kind::KeysCommand, _) => {
-                Some(Rule::rewrite("scan", *command).elements_over(KEYS_WORTH_SCANNING))
+                Some(Rule::rewrite(Action::Scan, *command).elements_over(KEYS_WORTH_SCANNING))
             }
-            (Kind::BigDelete, _) => Some(Rule::rewrite("unlink", *command)),
+            (Kind::BigDelete, _) => Some(Rule::rewrite(Action::Unlink, *command)),
             (_, "hgetall" | "hkeys" | "hvals" | "smembers") => {
-                Rule::rewrite("scan", *command).key(key.as_ref()?)
+                Rule::rewrite(Action::Scan, *command).key(key.as_ref()?)
             }
             _ => {
                 let key = key.as_ref().filter(|key| !is_queue(key, interval))?;

@@ -5,15 +5,25 @@ use std::cmp::Reverse;
 use super::candidate::{Candidate, Outcome};
 use super::interval::{Interval, is_load, is_sustained, percent, seconds, sum};
 use super::rule::Rule;
-use super::workloads::{is_membership_test, is_queue};
+use super::workloads::{is_membership_test, is_queue, must_be_exact};
 use super::{Kind, Severity};
-use crate::stats::{HotKey, KeyTraffic, ValueType};
+use crate::policy::Action;
+use crate::stats::{HotKey, KeyTraffic, NodeCounts, ValueType};
 use crate::units::{Count, Size};
 
 /// In a healthy cache, the busiest key has up to about this many times the traffic of the tenth.
 const ORDINARY_SKEW: u64 = 15;
 /// Fewer large replies than this are heavy operations, and not yet traffic.
 const LEAST_REQUESTS: u64 = 10;
+/// By default, a larger reply is neither cached nor coalesced.
+const LARGEST_CACHED: Size = Size(1 << 20);
+
+const FOR_CACHE: &str = "A cache rule answers the reads from keyweir's memory until the key changes. A \
+    write that does not pass this keyweir is seen a moment late. If the value must never be stale, \
+    use a coalesce rule instead.";
+const FOR_COALESCE: &str = "It changes often, or it looks like a lock, a counter or a deny list, so it \
+    should not be cached. A coalesce rule lets reads that arrive together share one request to \
+    Redis, and is never stale.";
 
 /// The ranking by requests, or the one by bytes.
 struct Ranking {
@@ -79,15 +89,32 @@ fn value_type(key: &HotKey) -> Option<ValueType> {
     key.commands.iter().find_map(|used| ValueType::of(used.command))
 }
 
+/// The action that can answer most of the key's requests without Redis, and without harm to the app.
+fn way_to_share(key: &HotKey, interval: Interval) -> Option<Action> {
+    let (tally, main) = (&key.tally, key.commands.first()?.command);
+    let can_share = Action::Cache.applies_to(main)
+        && tally.writes.saturating_add(tally.neutral) <= tally.reads() / 2
+        && mean_bytes(key) < LARGEST_CACHED
+        && !is_queue(&key.key, interval);
+    // A script may write the keys that it declares, so its runs count as writes here.
+    let may_be_old = tally.writes.saturating_add(tally.neutral) <= tally.reads() / 10
+        && !must_be_exact(&key.key.name, &key.commands)
+        && !must_be_exact(&key.key.group, &[]);
+    can_share.then_some(if may_be_old { Action::Cache } else { Action::Coalesce })
+}
+
 fn by_requests(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate {
     let (tally, main) = (&key.tally, key.commands.first());
     let is_read = tally.reads() >= tally.writes && tally.reads() > 0
         || main.is_some_and(|used| used.command.name().ends_with("_ro"));
+    let sharing = way_to_share(key, interval);
     let advice = match value_type(key) {
         _ if is_queue(&key.key, interval) => {
             "It looks like a job queue, where one busy key is normal. If Redis cannot keep up, \
              split the queue into several keys, or push many jobs with each command."
         }
+        _ if sharing == Some(Action::Cache) => FOR_CACHE,
+        _ if sharing == Some(Action::Coalesce) => FOR_COALESCE,
         _ if is_read && tally.misses > tally.hits => {
             "Most reads find nothing. Let the app remember that for a second or so."
         }
@@ -96,8 +123,8 @@ fn by_requests(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate
              for a few milliseconds."
         }
         _ if is_read => {
-            "Cache it in the app for a second or so (CLIENT TRACKING keeps such a cache fresh), \
-             or read it from replicas."
+            "keyweir cannot cache these reads. Cache them in the app for a second or so, or send \
+             them to replicas."
         }
         Some(ValueType::Set | ValueType::Zset) => {
             "Split it into several keys by a hash of the member, or batch the writes in the app."
@@ -145,51 +172,76 @@ fn by_bytes(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate {
         Count(key.tally.requests),
         mean_bytes(key),
     );
-    judge(Candidate::about(Kind::HotBytes, &key.key, evidence, advice), key, interval)
+    let advice = match way_to_share(key, interval) {
+        Some(Action::Cache) => format!("{advice} {FOR_CACHE}"),
+        Some(_) => format!("{advice} {FOR_COALESCE}"),
+        None => advice.to_owned(),
+    };
+    judge(Candidate::about(Kind::HotBytes, &key.key, evidence, &advice), key, interval)
 }
 
 /// Adds the severity, the clients and the rule.
 fn judge(mut candidate: Candidate, key: &HotKey, interval: Interval) -> Candidate {
     let (tally, harm) = (&key.tally, interval.harm(&key.tally, key.seen));
     let is_queue = is_queue(&key.key, interval);
-    let is_mostly_refused = tally.refused > tally.reached_redis()
-        && key.seen.per_second(tally.reached_redis())
-            < interval.thresholds.hot_requests_per_second as f64;
+    // A cache that is refilled after each write lets a few requests through, however many there are.
+    let reached = tally.reached_redis();
+    let is_relieved = reached <= tally.requests / 10
+        || reached < tally.requests / 2
+            && key.seen.per_second(reached) < interval.thresholds.hot_requests_per_second as f64;
     let severity = match (&harm, is_queue) {
         (Some(_), false) => Severity::Critical,
         (Some(_), true) => Severity::Warning,
-        (None, _) if is_queue || is_mostly_refused => Severity::Notice,
+        (None, _) if is_queue || is_relieved => Severity::Notice,
         (None, _) => Severity::Warning,
     };
     let evidence = &mut candidate.finding.evidence;
-    *evidence += &format!(" {}", harm.as_deref().unwrap_or("That is not yet a load for Redis."));
+    match &harm {
+        Some(harm) => *evidence += &format!(" {harm}"),
+        None if is_relieved => {}
+        None => *evidence += " Redis can still handle that easily.",
+    }
     if let Some(node) = &key.key.node {
         *evidence += &format!(" It is on node {node}.");
     }
 
-    // An app can usually survive a failed read of a cached value. It may not survive a failed write
-    // of a session or a rate limit, so a rule for those needs evidence of harm.
-    let is_cached_value = tally.writes <= tally.reads() / 10 && tally.misses <= tally.hits;
-    let may_refuse = (harm.is_some() || is_cached_value)
-        && !is_queue
-        && !is_membership_test(&key.key.name, &key.commands);
     let command = key.commands.first().map(|used| used.command);
-    let rule = command.filter(|_| may_refuse).and_then(|command| {
-        let half = key.seen.per_second(tally.requests) / 2.0;
-        Some(Rule::block("cool", command)?.key(&key.key)?.rate_over(half).with("rate_per", "key"))
+    let half = key.seen.per_second(tally.requests) / 2.0;
+    // A delay slows the app down, and refuses what would wait too long. So it needs evidence of harm.
+    let may_delay =
+        harm.is_some() && !is_queue && !is_membership_test(&key.key.name, &key.commands);
+    let rule = command.and_then(|command| match way_to_share(key, interval) {
+        Some(action) => {
+            let hot_from = half.min(interval.thresholds.hot_requests_per_second as f64).max(1.0);
+            Rule::share_reads(action, command, hot_from)?.key(&key.key)
+        }
+        None => Rule::delay(command, half, "key").filter(|_| may_delay)?.key(&key.key),
     });
-    Candidate { rule, command, outcome: Outcome::of(tally, key.seen), ..candidate }
+    let outcome = match candidate.finding.kind {
+        Kind::HotWrites => Outcome::of(tally, key.seen),
+        _ => Outcome::of_reads(tally, key.seen),
+    };
+    Candidate { rule, command, outcome, ..candidate }
         .rated(severity, key.since)
         .with_clients(&key.callers, &key.breakdown())
 }
 
-pub(super) fn node(interval: Interval) -> Option<Candidate> {
+pub(super) fn node<'a>(interval: Interval<'a>) -> Option<Candidate> {
     let Interval { counts, thresholds, .. } = interval;
-    let (busiest, others) = counts.nodes.split_first().filter(|(_, others)| !others.is_empty())?;
-    let (requests, rest) = (busiest.load.requests, sum(others.iter().map(|n| n.load.requests)));
-    let times = requests as f64 * others.len() as f64 / rest.max(1) as f64;
+    let keys_on = |node: &'a NodeCounts| {
+        counts.hot_keys.iter().filter(|key| key.key.node.as_ref() == Some(&node.address))
+    };
+    // A node's count includes the requests that keyweir answered by itself.
+    let load = |node: &'a NodeCounts| {
+        let kept = keys_on(node).map(|key| key.tally.requests - key.tally.reached_redis());
+        node.load.requests.saturating_sub(sum(kept))
+    };
+    let busiest = counts.nodes.iter().max_by_key(|node| load(node))?;
+    let (requests, others) = (load(busiest), counts.nodes.len() - 1);
+    let rest = sum(counts.nodes.iter().map(load)).saturating_sub(requests);
+    let times = requests as f64 * others as f64 / rest.max(1) as f64;
     let least = thresholds.hot_requests_per_second;
-    if times < thresholds.node_skew || !is_sustained(requests, counts.span, least) {
+    if others == 0 || times < thresholds.node_skew || !is_sustained(requests, counts.span, least) {
         return None;
     }
     let mut evidence = format!(
@@ -198,8 +250,8 @@ pub(super) fn node(interval: Interval) -> Option<Candidate> {
         counts.nodes.len(),
         interval.label(),
     );
-    let leader = counts.hot_keys.iter().find(|key| key.key.node.as_ref() == Some(&busiest.address));
-    let share = leader.map_or(0, |key| percent(key.tally.requests, requests));
+    let leader = keys_on(busiest).max_by_key(|key| key.tally.reached_redis());
+    let share = leader.map_or(0, |key| percent(key.tally.reached_redis(), requests));
     if let Some(key) = leader {
         evidence += &format!(" Its busiest key, {}, had {share}% of them.", key.key.name);
     }

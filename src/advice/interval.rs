@@ -82,8 +82,9 @@ impl<'a> Interval<'a> {
     pub fn harm(self, traffic: &KeyTraffic, seen: Span) -> Option<String> {
         let Thresholds { hot_requests_per_second, hot_bytes_per_second, slow, .. } =
             self.thresholds;
+        let uncached = 1.0 - traffic.cached as f64 / traffic.requests.max(1) as f64;
         let (requests, bytes) =
-            (seen.per_second(traffic.reached_redis()), seen.per_second(traffic.bytes()));
+            (seen.per_second(traffic.reached_redis()), seen.per_second(traffic.bytes()) * uncached);
         if is_load(requests, *hot_requests_per_second) {
             return Some("That is a real share of what one Redis can serve.".to_owned());
         }

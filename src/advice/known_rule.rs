@@ -7,7 +7,7 @@ use siphasher::sip::SipHasher13;
 
 use crate::command::Command;
 use crate::key::{Naming, escape};
-use crate::policy::{Example, RuleReport};
+use crate::policy::{CacheResult, Example, RuleReport};
 use crate::stats::Row;
 
 /// The most recent matches that a rule keeps for a whole fleet.
@@ -23,6 +23,9 @@ pub(super) struct KnownRule {
     pub digest: u64,
     /// How often a scan has fallen back for its most frequent reason, and that reason in words.
     pub fallback: Option<(u64, String)>,
+    /// The reads that a `cache` rule matched, and its hits. For a dry run the hits are an estimate.
+    pub reads: u64,
+    pub hits: u64,
     recent_matches: Vec<Match>,
 }
 
@@ -43,7 +46,10 @@ impl KnownRule {
             script: example.script.as_ref().map(|script| short_hash(&escape(script))),
         };
         let fallbacks = rule.fallbacks.iter().filter(|(_, count)| *count > 0);
+        let hits = rule.cache_results.iter().find(|(result, _)| *result == CacheResult::Hit);
         Self {
+            reads: rule.cache_results.iter().map(|(_, count)| count).sum(),
+            hits: hits.map_or(0, |(_, count)| *count),
             name: escape(rule.name.as_bytes()),
             action: rule.action.as_str().to_owned(),
             dry_run: rule.dry_run,
@@ -52,6 +58,10 @@ impl KnownRule {
             fallback: fallbacks.map(|&(reason, count)| (count, reason.cause().to_owned())).max(),
             recent_matches: rule.examples.iter().map(matched).collect(),
         }
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        !self.dry_run && !self.expired
     }
 
     /// Whether the rule has lately matched this command, on this key if one is given.
@@ -74,6 +84,8 @@ impl Row for KnownRule {
 
     fn absorb(&mut self, other: &Self) {
         self.fallback = self.fallback.take().max(other.fallback.clone());
+        self.reads = self.reads.saturating_add(other.reads);
+        self.hits = self.hits.saturating_add(other.hits);
         self.recent_matches.extend_from_slice(&other.recent_matches);
         self.recent_matches.truncate(FLEET_MATCHES);
     }

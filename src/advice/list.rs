@@ -3,7 +3,9 @@
 use ahash::{HashMap, HashSet};
 
 use super::candidate::{Candidate, Outcome};
-use super::{Context, Finding, Kind, handling};
+use super::known_rule::KnownRule;
+use super::{Context, Finding, Kind};
+use crate::policy::Action;
 use crate::stats::Group;
 
 /// More findings of one kind would bury the other kinds.
@@ -11,7 +13,7 @@ pub const MOST_OF_A_KIND: usize = 5;
 /// From this many keys of one group on, the problem is the group's and not each key's.
 const LIKE_KEYS: usize = 3;
 
-pub(super) fn finish(mut candidates: Vec<Candidate>, context: &Context) -> Vec<Finding> {
+pub(super) fn select(mut candidates: Vec<Candidate>, context: &Context) -> Vec<Candidate> {
     drop_repeats(&mut candidates);
     candidates.retain(|Candidate { finding, key, .. }| {
         !context.mutes(finding.kind, &finding.subject)
@@ -20,19 +22,27 @@ pub(super) fn finish(mut candidates: Vec<Candidate>, context: &Context) -> Vec<F
     // The sort is stable, so each kind keeps the order that its detector gave it.
     candidates.sort_by_key(|candidate| (candidate.finding.severity, candidate.finding.kind));
 
-    let mut listed: Vec<Finding> = Vec::new();
-    let mut offered = HashSet::default();
-    for mut candidate in merge_like_keys(candidates) {
+    let mut listed: Vec<Candidate> = Vec::new();
+    for candidate in merge_like_keys(candidates) {
         let kind = candidate.finding.kind;
-        if listed.iter().filter(|other| other.kind == kind).count() == MOST_OF_A_KIND {
-            continue;
+        if listed.iter().filter(|other| other.finding.kind == kind).count() < MOST_OF_A_KIND {
+            let rule = candidate.rule.map(|rule| rule.for_each_of(context.proxies));
+            listed.push(Candidate { rule, ..candidate });
         }
-        handling::describe(&mut candidate, &context.rules);
-        // Two findings can have one cure, and a policy cannot have two rules of one name.
-        let rule = candidate.rule.filter(|rule| offered.insert(rule.name()));
-        listed.push(Finding { rule: rule.map(|rule| rule.to_string()), ..candidate.finding });
     }
     listed
+}
+
+/// A policy cannot have two rules of one name. So a cure that two findings share is offered once,
+/// and a rule whose name belongs to another gets a longer one.
+pub(super) fn make_names_unique(listed: &mut [Candidate], in_force: &[KnownRule]) {
+    let mut names = HashSet::from_iter(in_force.iter().map(|rule| rule.name.clone()));
+    let mut cures = HashSet::default();
+    for Candidate { rule: offer, .. } in listed {
+        let Some(rule) = offer.take().filter(|rule| cures.insert(rule.digest())) else { continue };
+        let rule = if names.contains(&rule.name()) { rule.with_digest_in_name() } else { rule };
+        *offer = names.insert(rule.name()).then_some(rule);
+    }
 }
 
 /// Keeps one candidate for each kind and subject, and none that only restates another.
@@ -40,10 +50,10 @@ fn drop_repeats(candidates: &mut Vec<Candidate>) {
     let id = |kind, candidate: &Candidate| {
         (kind, candidate.finding.db, candidate.finding.subject.clone())
     };
-    // The worst is kept. But once a rule refuses the requests, the latest figures count, and those
-    // come first.
+    // The worst is kept. But once a rule keeps the requests from Redis, the latest figures count, and
+    // those come first.
     candidates.sort_by_key(|candidate| match candidate.outcome {
-        Outcome::Refused { .. } => None,
+        Outcome::Refused { .. } | Outcome::Cached { .. } => None,
         _ => Some(candidate.finding.severity),
     });
     let mut seen = HashSet::default();
@@ -85,8 +95,12 @@ fn widen(candidate: &mut Candidate, group: &str, keys: usize) {
     let Finding { subject, evidence, .. } = &mut candidate.finding;
     *evidence = format!("At least {keys} keys of this group are alike. For {subject}: {evidence}");
     group.clone_into(subject);
-    // When many keys of a group are busy or big, that is how the app uses them. Refusing them all
-    // would be an outage.
-    let rule = candidate.rule.take().filter(|rule| !rule.refuses());
-    candidate.rule = rule.and_then(|rule| rule.whole_group(group));
+    candidate.rule = candidate.rule.take().and_then(|rule| match rule.action {
+        // When many keys of a group are busy or big, that is how the app uses them. Refusing them
+        // all would be an outage.
+        _ if rule.can_refuse() => None,
+        // These act only on the keys of the group that are hot or being rebuilt.
+        Action::Cache | Action::Coalesce | Action::Lease => rule.group(group),
+        _ => rule.whole_group(group),
+    });
 }

@@ -5,12 +5,15 @@
 //!
 //! Each detector (`stalls`, `heavy`, `slow`, `hot`, `caching` and `size`) reads the counts of an
 //! `Interval` and returns `Candidate`s. `list` then mutes, merges and sorts them, and `handling`
-//! compares each with the policy. `docs/findings.md` states every condition.
+//! compares each with the policy. `draft` makes a whole policy of their rules instead.
+//! `docs/findings.md` states every condition.
 
 mod caching;
 mod candidate;
 mod context;
+mod draft;
 mod finding;
+mod globs;
 mod handling;
 mod heavy;
 mod hot;
@@ -19,6 +22,7 @@ mod known_rule;
 mod list;
 mod mute;
 mod rule;
+mod rule_test;
 mod shares;
 mod size;
 mod slow;
@@ -27,6 +31,7 @@ mod workloads;
 
 pub use caching::{FOR_AVALANCHE, FOR_MISSING_TTL};
 pub use context::Context;
+pub use draft::comment as toml_comment;
 pub use finding::{Finding, Kind, Severity};
 pub use list::MOST_OF_A_KIND;
 pub use mute::Mute;
@@ -44,6 +49,20 @@ pub fn findings_in(
     thresholds: &Thresholds,
     context: &Context,
 ) -> Vec<Finding> {
+    let mut listed = candidates(snapshot, thresholds, context);
+    listed.iter_mut().for_each(|candidate| handling::describe(candidate, &context.rules));
+    list::make_names_unique(&mut listed, &context.rules);
+    listed.into_iter().map(Candidate::into_finding).collect()
+}
+
+/// The text of a policy file, with a rule for each finding that has a cure.
+pub fn draft_policy(snapshot: &Snapshot, thresholds: &Thresholds, context: &Context) -> String {
+    let mut listed = candidates(snapshot, thresholds, context);
+    list::make_names_unique(&mut listed, &[]);
+    draft::write(&listed, &snapshot.window, context)
+}
+
+fn candidates(snapshot: &Snapshot, thresholds: &Thresholds, context: &Context) -> Vec<Candidate> {
     let window = Interval { counts: &snapshot.window, snapshot, thresholds };
     let recent = snapshot.recent.as_ref().map(|counts| Interval { counts, ..window });
 
@@ -67,7 +86,7 @@ pub fn findings_in(
     candidates.extend(caching::stampedes(window));
     candidates.extend(caching::expiries(window));
     candidates.extend(size::big_keys(window));
-    list::finish(candidates, context)
+    list::select(candidates, context)
 }
 
 fn rates(interval: Interval) -> Vec<Candidate> {

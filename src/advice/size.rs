@@ -63,7 +63,7 @@ fn big(key: &BigKey, Interval { thresholds, .. }: Interval) -> Option<Candidate>
         let writer = key.callers.iter().find(|caller| caller.command.is_in("write"));
         let writer = writer.filter(|_| bytes >= thresholds.heavy_bytes);
         let rule = writer.and_then(|caller| Rule::block("limit", caller.command)?.key(&key.key));
-        let rule = rule.map(|rule| rule.with("value_over", thresholds.big_bytes.0.to_string()));
+        let rule = rule.map(|rule| rule.value_over(thresholds.big_bytes.0));
         let what = if value_type == ValueType::Json { "JSON document" } else { "string" };
         (Kind::BigString, format!("A {what} of {bytes} was seen in {}.", key.command), rule)
     } else {

@@ -12,6 +12,7 @@ use super::rule::Rule;
 use super::workloads::{has_queue_name, is_queue};
 use super::{Kind, Severity};
 use crate::clock::Moment;
+use crate::policy::Action;
 use crate::stats::{Caller, CommandUse, Group, Key, Row, ScriptCounts, SlowCommand, Span};
 
 /// A single run is reported from this multiple of `slow` on.
@@ -140,11 +141,15 @@ impl<'a> Suspect<'a> {
                 row.map(|row| row.calls.requests)
             }
         };
-        all.unwrap_or(0).saturating_sub(self.refused()).max(self.total(|row| row.count)).max(1)
+        all.unwrap_or(0)
+            .saturating_sub(self.kept_from_redis())
+            .max(self.total(|row| row.count))
+            .max(1)
     }
 
-    fn refused(&self) -> u64 {
+    fn kept_from_redis(&self) -> u64 {
         match self.outcome() {
+            Outcome::Cached { cached, .. } => cached,
             Outcome::Refused { refused, .. } => refused,
             _ => 0,
         }
@@ -155,6 +160,9 @@ impl<'a> Suspect<'a> {
             (Some(ScriptCounts { calls, seen, .. }), _) if calls.errors.refused > 0 => {
                 let (refused, requests) = (calls.errors.refused, calls.requests);
                 Outcome::Refused { refused, requests, seen: *seen }
+            }
+            (None, Some(row)) if Action::Cache.applies_to(self.rows[0].command) => {
+                Outcome::of_reads(&row.tally, row.seen)
             }
             (None, Some(row)) => Outcome::of(&row.tally, row.seen),
             _ => Outcome::Forwarded,
@@ -266,17 +274,12 @@ impl<'a> Suspect<'a> {
     fn rule(&self) -> Option<Rule> {
         let SlowCommand { command, key, script, .. } = self.rows[0];
         let rule = match (script, self.key) {
-            (Some(script), _) => Rule::block_script("throttle", script)?,
+            (Some(script), _) => Rule::block_script("throttle", *command, script)?,
             (None, Some(key)) => Rule::block("throttle", *command)?.key(key)?,
             (None, None) => Rule::block("throttle", *command)?.group(&key.as_ref()?.group)?,
         };
         // The rate at which it would take a tenth of Redis's time.
         let affordable = 0.1 / self.mean().as_secs_f64().max(1e-6);
-        let rule = if affordable >= 1.0 {
-            rule.rate_over(affordable)
-        } else {
-            rule.with("rate_over", "1/m")
-        };
-        Some(rule.with("rate_per", "rule"))
+        Some(rule.limited_to(affordable, "rule"))
     }
 }

@@ -22,6 +22,11 @@ const POPS: &str = "lpop rpop blpop brpop lmpop blmpop lmove blmove rpoplpush br
 const MEMBERSHIP_TESTS: &str = "exists hexists sismember smismember bf.exists bf.mexists cf.exists";
 const COUNTERS: &str = "incr incrby incrbyfloat decr decrby hincrby hincrbyfloat zincrby pfadd";
 const DENY_LIST_WORDS: &str = "deny denied blacklist blocklist blocked banned revoked revocation";
+/// Words in the names of locks, counters and limits. `config/policies/hot-keys.toml` has the same.
+const COORDINATION_WORDS: &str = "lock locks count";
+/// These count inside a longer word too, where `lock` would also find `block`.
+const COORDINATION_PARTS: &str = "redlock mutex semaphore counter ratelimit rate_limit rate-limit \
+    rate:limit rate.limit limiter throttle quota idempoten nonce";
 
 fn is_among(command: Command, names: &str) -> bool {
     names.split(' ').any(|name| name == command.name())
@@ -46,9 +51,30 @@ pub(super) fn is_queue(key: &Key, interval: Interval) -> bool {
 /// Whether a key belongs to a job queue. A sidecar may see only a queue's producers, so a key that
 /// mostly gets pushes counts too.
 pub fn is_busy_by_design(HotKey { key, commands, .. }: &HotKey) -> bool {
-    has_queue_name(&key.name)
+    is_used_as_queue(&key.name, commands)
+}
+
+/// The same for a group.
+pub(super) fn holds_jobs(group: &Group) -> bool {
+    is_used_as_queue(&group.name, &group.commands)
+}
+
+fn is_used_as_queue(name: &str, commands: &[CommandUse]) -> bool {
+    has_queue_name(name)
         || commands.iter().any(|used| is_among(used.command, POPS))
         || commands.first().is_some_and(|used| is_among(used.command, PUSHES))
+}
+
+/// Whether a key or a group is a lock, a counter or a deny list. The app acts on the exact value and
+/// lifetime of such a key, so no offered rule may serve an old value or change a TTL.
+pub(super) fn must_be_exact(name: &str, commands: &[CommandUse]) -> bool {
+    let name = name.to_ascii_lowercase();
+    let mut words = name.split(|letter: char| !letter.is_ascii_alphabetic());
+    words.any(|word| COORDINATION_WORDS.split(' ').any(|known| known == word))
+        || COORDINATION_PARTS.split(' ').any(|part| name.contains(part))
+        || commands.iter().any(|used| is_among(used.command, COUNTERS))
+        || commands.iter().any(|used| used.command.name() == "setnx")
+        || is_membership_test(&name, &[])
 }
 
 /// Whether the app asks only if something exists, so that "no" is a normal answer.

@@ -14,6 +14,7 @@ mod offline;
 mod purge;
 mod report;
 mod run;
+mod suggest;
 mod survey;
 mod top;
 
@@ -40,6 +41,9 @@ enum Command {
 
     /// Watch running proxies live in the terminal
     Top(top::Args),
+
+    /// Print a policy that is drafted from the findings of running proxies
+    Suggest(suggest::Args),
 
     /// Check a policy file and run its tests
     Check(check::Args),
@@ -68,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Report(args) => report::run(&args),
         Command::Top(args) => top::run(&args),
+        Command::Suggest(args) => suggest::run(&args),
         Command::Check(args) => Ok(check::run(&args)),
         Command::Explain(args) => explain::run(args),
         Command::Survey(args) => survey::run(&args),

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::clock::Moment;
 use crate::net::{Address, Resolver};
-use crate::overview::{Overview, Unanswered};
+use crate::overview::{Overview, Proxy, ProxySnapshot, Unanswered};
 use crate::stats::Snapshot;
 use sum::Sum;
 
@@ -25,6 +25,14 @@ const AT_ONCE: usize = 32;
 #[derive(Clone, Debug)]
 pub struct Fleet {
     addresses: Vec<Address>,
+}
+
+/// What came of asking a fleet.
+#[derive(Debug)]
+pub struct Answers {
+    pub total: ProxySnapshot,
+    pub proxies: Vec<Proxy>,
+    pub unanswered: Vec<Unanswered>,
 }
 
 /// One place to ask.
@@ -54,6 +62,17 @@ impl Fleet {
         window: Duration,
         limit: usize,
     ) -> Result<Overview> {
+        let Answers { total, proxies, unanswered } = self.gather(at, window, limit).await?;
+        Ok(Overview { proxies, unanswered, ..total.overview(limit) })
+    }
+
+    /// The sum of what the proxies know, with `limit` rows or more. Fails only if no proxy answers.
+    pub async fn gather(
+        &self,
+        at: Option<Moment>,
+        window: Duration,
+        limit: usize,
+    ) -> Result<Answers> {
         let (mut members, mut unanswered) = (Vec::new(), Vec::new());
         for address in &self.addresses {
             match members_at(address).await {
@@ -73,12 +92,12 @@ impl Fleet {
         unanswered.sort_by(|a, b| a.address.cmp(&b.address));
         unanswered.dedup();
 
-        let Some(overview) = sum.into_overview(limit) else {
+        let Some((total, proxies)) = sum.finish() else {
             let causes = unanswered.iter().map(|one| format!("{}: {}", one.address, one.error));
             let failure = if at.is_some() { "no history from" } else { "no keyweir answered at" };
             bail!("{failure} {}", Vec::from_iter(causes).join("; "));
         };
-        Ok(Overview { unanswered, ..overview })
+        Ok(Answers { total, proxies, unanswered })
     }
 }
 

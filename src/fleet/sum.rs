@@ -7,7 +7,7 @@ use super::fetch::TIMEOUT;
 use crate::clock::Moment;
 use crate::incident;
 use crate::net::Address;
-use crate::overview::{Event, Overview, Proxy, ProxySnapshot};
+use crate::overview::{Event, Proxy, ProxySnapshot};
 use crate::stats::merge_rows;
 
 #[derive(Debug, Default)]
@@ -68,8 +68,8 @@ impl Sum {
         leads.is_some_and(|(least, most)| most.abs_diff(*least) > 2 * TIMEOUT.as_micros())
     }
 
-    /// `None` if nothing was added.
-    pub fn into_overview(self, limit: usize) -> Option<Overview> {
+    /// The total, and the proxies that it is of. `None` if nothing was added.
+    pub fn finish(self) -> Option<(ProxySnapshot, Vec<Proxy>)> {
         let policies = BTreeSet::from_iter(self.proxies.values().map(|proxy| &proxy.policy_hash));
         let differences = [
             (
@@ -101,6 +101,6 @@ impl Sum {
 
         let mut proxies = Vec::from_iter(self.proxies.into_values());
         proxies.sort_by(|a, b| a.address.cmp(&b.address));
-        Some(Overview { proxies, ..total.overview(limit) })
+        Some((total, proxies))
     }
 }

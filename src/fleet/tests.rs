@@ -40,7 +40,7 @@ fn clocks_that_differ_are_pointed_out() {
         for snapshot in [snapshot("a"), ahead] {
             sum.add(&"127.0.0.1:1".parse().unwrap(), snapshot);
         }
-        sum.into_overview(1).unwrap().notes.concat()
+        sum.finish().unwrap().0.notes.concat()
     };
     assert_eq!(notes(1), "");
     assert!(notes(600).contains("clocks differ"));

@@ -152,7 +152,8 @@ impl Action {
         }
     }
 
-    pub(super) fn applies_to(self, command: Command) -> bool {
+    /// Whether a rule with this action can cover the command.
+    pub fn applies_to(self, command: Command) -> bool {
         let name = command.name();
         match self {
             Allow | Block | Delay => true,

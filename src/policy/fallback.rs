@@ -59,7 +59,7 @@ impl Fallback {
             Self::Acl => ("acl", "the user may not run the commands of a scan"),
             Self::UpstreamError => ("upstream_error", "Redis refused a step of the scan"),
             Self::Busy => ("busy", "too many scans are running"),
-            Self::Budget => ("budget", "the reply is too large to gather"),
+            Self::Budget => ("budget", "the reply is too large to keep in memory"),
             Self::Deadline => ("deadline", "the scan took too long"),
             Self::Changed => ("changed", "the key changed meanwhile"),
             Self::Backlog => ("backlog", "too many requests wait behind it"),

@@ -105,7 +105,17 @@ impl Stage {
         shape: Option<Shape>,
         error_code: Option<&[u8]>,
     ) -> &mut Self {
-        let request = OwnedRequest::new(&line.split(' ').collect::<Vec<_>>());
+        self.call_words(&Vec::from_iter(line.split(' ').map(str::as_bytes)), shape, error_code)
+    }
+
+    /// [`Stage::call`] for arguments that hold any bytes.
+    pub fn call_words(
+        &mut self,
+        words: &[&[u8]],
+        shape: Option<Shape>,
+        error_code: Option<&[u8]>,
+    ) -> &mut Self {
+        let request = OwnedRequest::new(words);
         let request = request.view();
         let command = Command::of(&request);
         let subject = command.script(&request);

@@ -22,7 +22,9 @@ fn assert_calm(mut step: impl FnMut(&mut Stage, u64)) -> Vec<Finding> {
         for finding in found(stage) {
             let is_hot = matches!(finding.kind, Kind::HotReads | Kind::HotWrites);
             let worst = if is_hot { Severity::Warning } else { Severity::Notice };
-            let refuses = finding.rule.as_ref().is_some_and(|rule| rule.contains("block"));
+            let refuses = finding.rule.as_ref().is_some_and(|rule| {
+                ["block", "delay", "ttl"].iter().any(|action| rule.contains(action))
+            });
             assert!(finding.severity >= worst && !refuses, "{finding:#?}");
         }
     });

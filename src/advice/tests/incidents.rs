@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use super::*;
 use crate::clock::Moment;
-use crate::key::Naming;
-use crate::stats::Health;
 
 /// Takes a step of the incident and of the healthy traffic every 10 ms, for 14 s in all.
 fn incident(mut step: impl FnMut(&mut Stage, u64)) -> Stage {

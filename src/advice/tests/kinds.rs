@@ -34,7 +34,12 @@ fn like_keys_give_one_finding() {
         staged(6, 4000, |stage, at| _ = stage.run(&format!("GET session:{}", at % 4), bulk(1)));
     let finding = first(&stage, Kind::HotReads, "session:*", "web");
     assert!(finding.evidence.starts_with("At least 4 keys of this group"), "{finding:#?}");
-    assert_eq!((finding.rule, found(&stage).len()), (None, 1));
+    assert_eq!(found(&stage).len(), 1);
+    let only_hot_keys = "keys = [\"session:*\"]\nrate_over = \"100/s\"\nrate_per = \"key\"";
+    assert!(finding.rule.unwrap().contains(only_hot_keys));
+    let counters =
+        staged(1, 48_000, |stage, at| _ = stage.run(&format!("INCR hits:{}", at % 4), integer(1)));
+    assert_eq!(first(&counters, Kind::HotWrites, "hits:*", "web").rule, None);
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! Traffic staged on a virtual clock, so that no test depends on the speed of the machine.
 //! `tests/it/scenarios` stages the same kinds of traffic on real servers.
 
+mod cures;
+mod drafts;
 mod healthy;
 mod incidents;
 mod kinds;
 mod rules;
 
 use super::*;
+use crate::key::Naming;
 use crate::policy::LivePolicy;
+use crate::stats::Health;
 use crate::stats::stage::*;
 
 const SCRIPT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -24,6 +28,15 @@ fn found_in(snapshot: &Snapshot, context: &Context) -> Vec<Finding> {
         panic!("{error}");
     }
     findings
+}
+
+fn context(policy: &str, mutes: &[Mute], naming: &Naming) -> Context {
+    let policy = LivePolicy::from_text(policy).unwrap().report();
+    Context::of_proxy(&Health::default(), "redis:6379", &policy, mutes, naming)
+}
+
+fn often(line: &str, reply: crate::resp::Shape) -> Stage {
+    staged(6, 1200, |stage, _| _ = stage.run(line, reply))
 }
 
 fn kinds(stage: &Stage) -> Vec<Kind> {

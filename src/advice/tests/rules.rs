@@ -2,17 +2,7 @@
 
 use super::*;
 use crate::glob::Glob;
-use crate::key::Naming;
-use crate::stats::{Handling, Health};
-
-fn context(policy: &str, mutes: &[Mute], naming: &Naming) -> Context {
-    let policy = LivePolicy::from_text(policy).unwrap().report();
-    Context::of_proxy(&Health::default(), "redis:6379", &policy, mutes, naming)
-}
-
-fn often(line: &str, reply: crate::resp::Shape) -> Stage {
-    staged(6, 1200, |stage, _| _ = stage.run(line, reply))
-}
+use crate::stats::Handling;
 
 #[test]
 fn a_rule_that_is_wider_than_its_finding_says_so_and_is_a_dry_run() {
@@ -49,13 +39,13 @@ fn no_rule_refuses_a_queue_even_when_it_does_harm() {
 #[test]
 fn a_rule_that_the_policy_has_is_not_offered_again() {
     let stage = often("GET product:42", bulk(1));
-    let offered = found(&stage).remove(0).rule.unwrap();
+    let offered = found(&stage).remove(0).rule.unwrap() + "dry_run = true\n";
     let with = |policy: &str| {
         let finding =
             found_in(&stage.snapshot(), &context(policy, &[], &Naming::default())).remove(0);
         (finding.rule.is_some(), finding.handling.unwrap_or_default())
     };
-    let renamed = offered.replace("name = \"cool", "name = \"mine");
+    let renamed = offered.replace("name = \"cache", "name = \"mine");
     let same_name = offered.replace("keys = [\"product:42\"]", "keys = [\"product:*\"]");
     for policy in [&offered, &renamed, &same_name] {
         let (is_offered, handling) = with(policy);

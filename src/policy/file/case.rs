@@ -24,6 +24,7 @@ pub(super) const FIELDS: &[&str] = &[
     "over_rate",
     "expect",
     "rule",
+    "if_enforced",
 ];
 
 pub(super) const EXPECTATIONS: [(&str, Action); 10] = [
@@ -44,6 +45,8 @@ pub(super) struct Test {
     case: Case,
     expect: Action,
     rule: Option<String>,
+    /// Whether the expected rule may be a dry run.
+    if_enforced: bool,
     span: Range<usize>,
 }
 
@@ -69,7 +72,8 @@ pub(super) fn read(mut table: Table, rules: &[Definition]) -> Option<Test> {
         over_rate: table.one("over_rate", flag).unwrap_or(false),
         request: request?,
     };
-    Some(Test { name, case, expect: expect?, rule, span: table.span("command") })
+    let if_enforced = table.one("if_enforced", flag).unwrap_or(false);
+    Some(Test { name, case, expect: expect?, rule, if_enforced, span: table.span("command") })
 }
 
 /// A misspelt command would pass any test that expects it to be forwarded.
@@ -93,15 +97,16 @@ impl Test {
             self.case.explain_with(rules, Moment::default(), is_enforced)
         };
         let seen = explain(|rule| !rule.own_dry_run);
-        if self.is_met(&seen) {
+        let dry_run = self.meeting_rule(&seen, |rule| rule.own_dry_run);
+        if self.is_met(&seen) || self.if_enforced && dry_run.is_some() {
             return;
         }
         let label = self.name.as_ref().map_or("test".to_owned(), |name| format!("test {name:?}"));
         let after_expiry = explain(|rule| !rule.own_dry_run && rule.expires().is_none());
-        let caveat = if let Some(rule) = self.meeting_rule(&seen, |rule| rule.own_dry_run) {
-            Some(format!("will hold only once rule '{}' is no longer a dry run", rule.name))
+        let caveat = if let Some(rule) = dry_run {
+            Some(format!("will pass only when rule '{}' is no longer a dry run", rule.name))
         } else if self.is_met(&explain(Definition::takes_effect)) {
-            Some("holds only while the file is a dry run".to_owned())
+            Some("passes only while the file is a dry run".to_owned())
         } else if self.is_met(&after_expiry)
             || self
                 .meeting_rule(&after_expiry, |rule| rule.own_dry_run || rule.expires().is_some())
@@ -109,7 +114,7 @@ impl Test {
         {
             (seen.added_rules.iter().copied().chain(seen.deciding_rule))
                 .find(|rule| rule.expires().is_some())
-                .map(|rule| format!("holds only once rule '{}' has expired", rule.name))
+                .map(|rule| format!("passes only when rule '{}' has expired", rule.name))
         } else {
             None
         };

@@ -71,8 +71,12 @@ impl PolicyFile {
         for (number, rule) in rules.iter().enumerate() {
             if rules[..number].iter().any(|earlier| earlier.name == rule.name) {
                 let problem = Problem::new(format!("duplicate rule name '{}'", rule.name));
-                found
-                    .error(rule.span.clone(), problem.help("counts and rates go by a rule's name"));
+                found.error(
+                    rule.span.clone(),
+                    problem.help(
+                        "keyweir keeps counts and rates by the name, so each rule needs its own",
+                    ),
+                );
             }
         }
         // After an error a rule may be missing, so tests and warnings would only mislead.

@@ -98,7 +98,7 @@ pub(super) fn read(mut table: Table, file_dry_run: bool) -> Option<Definition> {
         span: table.span("name"),
     };
     if file_dry_run && own_dry_run == Some(false) {
-        let problem = Problem::new("this rule is a dry run all the same");
+        let problem = Problem::new("this rule is still a dry run");
         table.found.warning(
             table.span("dry_run"),
             problem.help("`dry_run = true` at the top covers every rule"),
@@ -213,7 +213,10 @@ fn commands(table: &mut Table, rule: &Definition, selectors: Vec<Spanned<Selecto
         }
     }
     if set.is_empty() && table.is_valid() {
-        table.error(table.span("commands"), Problem::new("no command can meet all of this rule"));
+        table.error(
+            table.span("commands"),
+            Problem::new("no command can meet all conditions of this rule"),
+        );
     }
     set
 }

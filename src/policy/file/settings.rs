@@ -15,7 +15,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 const MAX_JITTER_PERCENT: f64 = 50.0;
 
 pub(super) fn max_age(table: &mut Table) -> Duration {
-    let help = "it bounds how long a change that Redis does not announce can go unnoticed; for \
+    let help = "Redis does not announce every change, and `max_age` limits how long keyweir can \
+                miss one; for \
                 values that must never be stale, use `action = \"coalesce\"`";
     table.one("max_age", |text| up_to_a_minute("max_age", text, help)).unwrap_or(SECOND)
 }
@@ -120,7 +121,8 @@ fn check_rate(table: &mut Table, rule: &Definition) {
             let problem = Problem::new(format!("`{action}` cannot have `rate_over`"));
             table.error(
                 span,
-                problem.help("it works only if it applies to every request for a key"),
+                problem
+                    .help("this action must see every request for its keys, so remove `rate_over`"),
             );
         }
         (RateUse::Heat, Some(RatePer::Rule | RatePer::Connection)) => {

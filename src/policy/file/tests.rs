@@ -252,14 +252,24 @@ fn going_back_to_a_dry_run_fails_no_test() {
     let test = |expect| format!("[[test]]\ncommand = 'KEYS *'\nexpect = '{expect}'\n");
     assert_eq!(warnings(&format!("dry_run = true\n{block}{}", test("block"))), "");
     assert_eq!(warnings(&format!("{block}dry_run = true\n{}", test("forward"))), "");
-    assert!(warnings(&format!("{block}dry_run = true\n{}", test("block"))).contains("only once"));
+    assert!(warnings(&format!("{block}dry_run = true\n{}", test("block"))).contains("only when"));
     assert!(
         warnings(&format!("dry_run = true\n{block}{}", test("forward"))).contains("only while")
     );
     assert!(parse(&format!("dry_run = true\n{block}{}", test("scan"))).is_err());
     let scan = rule("b", "commands = 'KEYS'; action = 'scan'; dry_run = true");
     let both = format!("{block}dry_run = true\n{scan}{}", test("scan"));
-    assert!(warnings(&both).contains("only once rule 'b'"));
+    assert!(warnings(&both).contains("only when rule 'b'"));
+}
+
+#[test]
+fn a_test_with_if_enforced_passes_whether_or_not_its_rule_is_a_dry_run() {
+    let test = "[[test]]\ncommand = 'KEYS *'\nexpect = 'block'\nif_enforced = true";
+    for dry_run in [true, false] {
+        let block = rule("a", &format!("commands = 'KEYS'; action = 'block'; dry_run = {dry_run}"));
+        assert_eq!(warnings(&format!("{block}{test}")), "");
+        assert!(PolicyFile::parse("p", &(block + &test.replace("KEYS", "GET"))).is_err());
+    }
 }
 
 #[test]
@@ -269,7 +279,7 @@ fn no_test_fails_because_a_rule_has_expired_or_has_not_yet() {
         let block = rule("a", &format!("commands = 'KEYS'; action = 'block'; {expires}"));
         let file = |expect| format!("{block}[[test]]\ncommand = 'KEYS *'\nexpect = '{expect}'\n");
         assert!(!warnings(&file("block")).contains("test"));
-        assert!(warnings(&file("forward")).contains("only once rule 'a' has expired"));
+        assert!(warnings(&file("forward")).contains("only when rule 'a' has expired"));
         assert!(parse(&file("scan")).is_err());
     }
 }

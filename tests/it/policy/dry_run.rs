@@ -117,3 +117,16 @@ fn a_dry_run_counts_writes_and_deletions_by_the_size_that_enforcement_would_see(
     assert_eq!(redis.info("total_error_replies").unwrap(), "0");
     assert_eq!(proxy.api("big-keys?by=elements")["keys"][0]["key"], "big");
 }
+
+#[test]
+fn the_log_does_not_show_a_token_in_a_keys_pattern_that_ran_once() {
+    let (_redis, proxy) = start(&["action = 'block'; commands = 'KEYS'; dry_run = true"]);
+    let mut client = proxy.client();
+    for token in ["qq8Kx9Qp2", "qqzvbnwkxjhdmfgtrplscyaeiou", "qq3f9a0c4be1d27785"] {
+        client.run(&format!("KEYS tok:{token}*"));
+    }
+    client.run("KEYS session:*");
+    proxy.process.wait_for_log("session:*");
+    let log = proxy.process.log();
+    assert!(log.matches("dry run matched").count() == 4 && !log.contains("qq"), "{log}");
+}

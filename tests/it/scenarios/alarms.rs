@@ -19,7 +19,8 @@ const FIRING: &str = r#"count_over_time(ALERTS{
 pub fn assert_no_alarm(proxy: &Keyweir) {
     for finding in proxy.api("findings")["findings"].as_array().unwrap() {
         let is_critical = finding["severity"] == "critical" && finding["kind"] != "external-stall";
-        let refuses = finding["rule"].as_str().is_some_and(|rule| rule.contains("\"block\""));
+        let rule = finding["rule"].as_str().unwrap_or_default();
+        let refuses = rule.contains("\"block\"") || rule.contains("\"delay\"");
         assert!(!is_critical && !refuses, "{finding:#}");
     }
     evaluate_alerts(proxy).success();

@@ -5,13 +5,14 @@
 //! and how severe it is, is tested on a virtual clock in `src/advice/tests`.
 
 mod alarms;
+mod cures;
 mod healthy;
 mod incidents;
 mod rules;
 
 use serde_json::Value as Json;
 
-use crate::support::{Client, Keyweir, Redis, keyweir, wait_for};
+use crate::support::{Client, Keyweir, Redis, eventually, keyweir, wait_for};
 
 /// Lower than the defaults, so that a slow machine can stage an incident too.
 const RATES: &str = r#"
@@ -43,6 +44,14 @@ impl Shop {
         let mut client = self.proxy.client();
         client.run(&format!("CLIENT SETNAME {name}"));
         client
+    }
+
+    /// Replaces the policy, and waits until it is in force.
+    fn install(&self, policy: &str) {
+        let reloads = || self.proxy.metrics().sum("keyweir_policy_reloads_total", &[]);
+        let before = reloads();
+        std::fs::write(self.proxy.path("policy.toml"), policy).unwrap();
+        eventually("the policy to be reloaded", || reloads() > before);
     }
 
     fn browse(&self) {

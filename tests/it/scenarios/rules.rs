@@ -1,16 +1,7 @@
 //! A finding follows what its reader does about it: pasting its rule, enforcing it, or muting it.
 
-use std::fs;
-
 use super::{Shop, text};
-use crate::support::{Redis, eventually};
-
-fn install(shop: &Shop, policy: &str) {
-    let reloads = || shop.proxy.metrics().sum("keyweir_policy_reloads_total", &[]);
-    let before = reloads();
-    fs::write(shop.proxy.path("policy.toml"), policy).unwrap();
-    eventually("the policy to be reloaded", || reloads() > before);
-}
+use crate::support::Redis;
 
 #[test]
 fn a_pasted_rule_is_named_and_not_offered_again() {
@@ -24,10 +15,10 @@ fn a_pasted_rule_is_named_and_not_offered_again() {
     };
     let offered = text(&finding(str::is_empty), "rule").to_owned();
 
-    install(&shop, &offered);
-    assert_eq!(text(&finding(|handling| handling.contains("is a dry run")), "rule"), "");
+    shop.install(&format!("{offered}dry_run = true"));
+    assert_eq!(text(&finding(|handling| handling.contains("would have kept")), "rule"), "");
 
-    install(&shop, "[[rule]]\nname = 'stop'\nkeys = ['product:*']\naction = 'block'");
+    shop.install("[[rule]]\nname = 'stop'\nkeys = ['product:*']\naction = 'block'");
     let refused = finding(|handling| handling.starts_with("The rule 'stop' refused"));
     assert_eq!((text(&refused, "handled_by"), text(&refused, "rule")), ("stop", ""));
 }
@@ -36,7 +27,7 @@ fn a_pasted_rule_is_named_and_not_offered_again() {
 fn a_scan_that_falls_back_says_why() {
     let shop = Shop::open();
     shop.redis.fill_hash("report", 6_000);
-    install(&shop, "[[rule]]\nname = 'gently'\ncommands = ['HGETALL']\naction = 'scan'");
+    shop.install("[[rule]]\nname = 'gently'\ncommands = ['HGETALL']\naction = 'scan'");
     let mut client = shop.client("cron");
     let mut finding = |lines: &[&str], wanted: &str| {
         let traffic = || lines.iter().for_each(|line| _ = client.run(line));
