@@ -12,7 +12,7 @@ use redis_protocol::resp3::decode::complete::decode;
 use redis_protocol::resp3::types::{OwnedFrame, Resp3Frame};
 
 use super::flight::{Flight, SharedReply};
-use super::store::{ReadKey, Store, Stored};
+use super::store::{ENTRY_BYTES, ReadKey, Store, Stored};
 use super::tracked_keys::{Tracked, TrackedKey, TrackedKeys};
 use super::tracking::{Tracking, TrackingFailure};
 use super::write_log::WriteLog;
@@ -28,6 +28,8 @@ const WAIT_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_FLIGHT_TIME: Duration = Duration::from_millis(500);
 /// After a reply that could not be shared, identical reads go straight to Redis for this long.
 const UNSHARED_TIME: Duration = Duration::from_secs(1);
+/// A worker may have this much for flights even if the others have used up the budget.
+const FLIGHT_ALLOWANCE: usize = 64 << 10;
 
 /// The `[cache]` settings.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +66,8 @@ pub struct ScopeKey {
     pub node: u16,
     /// Identifies the address that the node's name led to. It changes with a failover by DNS.
     pub server: u64,
-    pub user: Vec<u8>,
+    /// `None` without a login. Such a client never gets a reply that took a password.
+    pub user: Option<Vec<u8>>,
     pub db: u32,
     /// The client has sent READONLY, so a cluster's replica answers it.
     pub is_read_only: bool,
@@ -176,6 +179,9 @@ pub struct ReadCache {
     /// The policy under which the replies were stored.
     policy: Option<Arc<Policy>>,
     memory: Reservation,
+    /// The last eviction freed little. Each takes a pass over all entries, so the next must wait
+    /// for a sweep.
+    is_eviction_futile: bool,
 }
 
 impl ReadCache {
@@ -184,6 +190,7 @@ impl ReadCache {
         let (store, keys, scopes, scopes_made, unopened, policy) = Default::default();
         Self {
             memory: shared.memory.empty_reservation(),
+            is_eviction_futile: false,
             shared,
             store,
             keys,
@@ -258,18 +265,22 @@ impl ReadCache {
     }
 
     /// Makes a request that is about to be sent the read's flight. The read must have none.
+    /// Returns `None` if there is no memory for the copy of the request that this takes.
     pub fn lead(
         &mut self,
         read: &Read,
         is_first_in_line: bool,
         login: Option<&Credentials>,
         now: Moment,
-    ) -> Lead {
+    ) -> Option<Lead> {
+        let bytes = ENTRY_BYTES + read.request.wire_len();
+        (self.allocated() + bytes <= FLIGHT_ALLOWANCE || self.make_room(bytes, now))
+            .then_some(())?;
         let keys = read.max_age.and_then(|_| self.track(read, login, now));
         let times = (now, read.scope.deadline(now));
         let flight = Rc::new(Flight::new(read.id(), times, is_first_in_line, keys.is_some()));
         self.store.start(read.key(), Rc::clone(&flight));
-        Lead { flight, scope: Rc::clone(read.scope), storage: keys.zip(read.max_age) }
+        Some(Lead { flight, scope: Rc::clone(read.scope), storage: keys.zip(read.max_age) })
     }
 
     /// Ends a flight. `reply` is `None` if it was too large to hold. Returns false if the flight had
@@ -305,7 +316,10 @@ impl ReadCache {
     pub fn sweep(&mut self, now: Moment) {
         self.store.sweep(now, &self.shared.writes, |_| true);
         self.keys.sweep(false, now);
-        self.scopes.retain(|_, scope| Rc::strong_count(scope) > 1);
+        self.scopes.retain(|_, scope| {
+            Rc::strong_count(scope) > 1 || scope.tracking.borrow().is_backing_off(now)
+        });
+        self.is_eviction_futile = false;
         self.memory.resize(self.allocated());
     }
 
@@ -317,8 +331,9 @@ impl ReadCache {
     /// every other one. Returns whether `bytes` more fit.
     fn make_room(&mut self, bytes: usize, now: Moment) -> bool {
         let before = self.allocated();
-        if self.memory.try_resize(before + bytes) {
-            return true;
+        let fits = self.memory.try_resize(before + bytes);
+        if fits || self.is_eviction_futile {
+            return fits;
         }
         self.store.sweep(now, &self.shared.writes, |entry| std::mem::take(&mut entry.is_in_use));
         self.keys.sweep(true, now);
@@ -330,6 +345,7 @@ impl ReadCache {
             });
             self.keys.sweep(true, now);
         }
+        self.is_eviction_futile = self.allocated() >= before / 8 * 7;
         self.memory.resize(self.allocated());
         self.memory.try_resize(self.allocated() + bytes)
     }

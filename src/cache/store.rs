@@ -13,7 +13,7 @@ use super::write_log::WriteLog;
 use crate::clock::Moment;
 
 /// Roughly what an entry takes on the heap beside its request and its reply.
-const ENTRY_BYTES: usize = 256;
+pub(super) const ENTRY_BYTES: usize = 256;
 
 /// What makes two reads identical. `id` is a hash of the other fields.
 #[derive(Clone, Copy)]

@@ -118,6 +118,11 @@ impl Tracking {
         self.state == State::Ready && self.awaited.len() < MAX_IN_FLIGHT
     }
 
+    /// Whether the connection has failed, and must not be tried again yet.
+    pub fn is_backing_off(&self, now: Moment) -> bool {
+        matches!(self.state, State::Closed { retry_at } if now < retry_at)
+    }
+
     /// Notes that the connection is needed. Returns whether the caller must open it.
     pub fn should_open(&mut self, now: Moment) -> bool {
         self.used_at = now;

@@ -41,7 +41,8 @@ pub(super) async fn run(
     static FAILURE_LOG: LazyLock<[Bucket; TrackingFailure::ALL.len()]> =
         LazyLock::new(Default::default);
     if FAILURE_LOG[failure as usize].admits(LOG_RATE, Moment::now()) {
-        let (user, db) = (crate::key::escape(&scope.key.user), scope.key.db);
+        let (user, db) =
+            (crate::key::escape(scope.key.user.as_deref().unwrap_or(b"default")), scope.key.db);
         let (reason, cause) = (failure.as_str(), failure.cause());
         warn!(%user, db, reason, "the cache is emptied and only coalesces reads for now, because {cause}");
     }

@@ -74,9 +74,8 @@ impl<'i> Forwarder<'_, 'i, '_> {
             Action::SharedReply(reply, handling) => self.share(reply, handling, incoming),
             Action::Local(reply, handling) => {
                 debug_assert_eq!(self.tracker.in_flight(), 0);
-                if handling == Handling::Unlinked {
-                    self.announce_deleted(incoming);
-                }
+                let view = View { tracker: self.tracker, ctx: self.ctx };
+                self.planner.note_exchanged(incoming.command, &incoming.request, view);
                 self.record_local(incoming, handling, reply.shape);
                 reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
             }
@@ -91,12 +90,6 @@ impl<'i> Forwarder<'_, 'i, '_> {
             }
         }
         None
-    }
-
-    /// An exchange has deleted the keys, so the cache and the sizes must hear of it from here.
-    fn announce_deleted(&mut self, Incoming { command, request, .. }: &Incoming) {
-        let view = View { tracker: self.tracker, ctx: self.ctx };
-        self.planner.note_deleted(*command, request, view);
     }
 
     /// Opens the transaction that goes around a request. For one that is streamed, call this first.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
 
 use crate::clock::Moment;
@@ -72,8 +72,11 @@ pub(super) struct Leases {
 impl Leases {
     pub fn on_miss(&self, get: &MissedGet, held: &mut HeldLeases, now: Moment) -> Miss {
         held.0.retain(|lease| !lease.is_over(now));
-        if let Some(slot) = self.slots.get(&get.key) {
-            let lease = &slot.lease;
+        let has_room = held.0.len() < MAX_HELD && self.make_room(now);
+        // The entry stays locked, so that two workers cannot both take the lease.
+        let entry = self.slots.entry(get.key);
+        if let Entry::Occupied(slot) = &entry {
+            let (slot, lease) = (slot.get(), &slot.get().lease);
             // The nil is from before the write, so reading again at once finds the value.
             let is_outdated = slot.written_at.is_some_and(|at| at > get.sent_at);
             if is_outdated || !lease.is_over(now) {
@@ -87,12 +90,11 @@ impl Leases {
                 return Miss::Pass;
             }
         }
-        if held.0.len() < MAX_HELD && self.make_room(now) {
+        if has_room {
             let (is_written, waiters) = Default::default();
             let lease = Arc::new(KeyLease { until: now + get.max_wait, is_written, waiters });
             self.is_used.store(true, SeqCst);
-            // Another worker may have taken the lease in this instant. Its waiters then time out.
-            self.slots.insert(get.key, Slot { lease: Arc::clone(&lease), written_at: None });
+            entry.insert(Slot { lease: Arc::clone(&lease), written_at: None });
             held.0.push(lease);
         }
         Miss::Pass
@@ -120,5 +122,32 @@ impl Leases {
             }
         }
         self.slots.len() < MAX_LEASES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn of_two_workers_that_miss_at_once_only_one_takes_the_lease() {
+        let (leases, start) = (Leases::default(), Barrier::new(2));
+        let miss = |key| {
+            let (max_wait, waker) = (Duration::from_secs(1), Some(Waker::noop()));
+            let get = MissedGet { key, sent_at: Moment(0), max_wait, waker };
+            matches!(leases.on_miss(&get, &mut HeldLeases::default(), Moment(1)), Miss::Pass)
+        };
+        let worker = || {
+            start.wait();
+            (0..4000).filter(|&key| miss(key)).count()
+        };
+        let passed = thread::scope(|scope| {
+            let other = scope.spawn(worker);
+            worker() + other.join().unwrap()
+        });
+        assert_eq!(passed, 4000);
     }
 }

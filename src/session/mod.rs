@@ -34,6 +34,7 @@ mod replies;
 mod reply_editor;
 mod requests;
 mod router;
+mod sent_reads;
 mod shareable;
 mod shared;
 mod size_cache;

@@ -21,7 +21,9 @@ use super::view::View;
 use super::waits::Waits;
 use crate::cache::Impact;
 use crate::command::{Bounds, Collection, Command};
-use crate::policy::{ConnectionRates, Needs, Policy, RequestContext, Rule, Stage, Verdict};
+use crate::policy::{
+    CacheResult, ConnectionRates, Needs, Outcome, Policy, RequestContext, Rule, Stage, Verdict,
+};
 use crate::protocol::{CommandEffect, CommandFlags, Login};
 use crate::resp::{Request, Shape};
 use crate::rewrite::{FirstPage, Source};
@@ -95,11 +97,18 @@ impl Planner {
                 self.plan(incoming, waits, view)
             }
             ExchangeEnd::FirstPage(reply, elements) => {
-                match self.evaluate(incoming, Some(Size::exactly(elements)), waits, view) {
-                    refusal @ Decision::Act(Action::Refuse(_)) => refusal,
-                    // The key is small and Redis has read all of it, so it counts as forwarded.
-                    _ => Decision::Act(Action::Local(reply, Handling::Forwarded)),
+                // The reply is at hand, so the rules are evaluated, but no remedy is started.
+                let context =
+                    RequestContext { elements: Some(elements), ..view.context_of(incoming) };
+                match self.evaluate_rules(&context, view.ctx.policy).verdict {
+                    Verdict::Block(why) => return Decision::Act(Action::Refuse(why)),
+                    Verdict::Cache(rule) | Verdict::Coalesce(rule) => {
+                        rule.count_result(CacheResult::Bypass);
+                    }
+                    Verdict::Forward | Verdict::Scan(_) | Verdict::Unlink | Verdict::Lease(_) => {}
                 }
+                // The key is small and Redis has read all of it, so it counts as forwarded.
+                Decision::Act(Action::Local(reply, Handling::Forwarded))
             }
             ExchangeEnd::UnlinkAllowed => plan_unlink(incoming, true, waits, view),
             ExchangeEnd::Unlinked(reply) => Decision::Act(Action::Local(reply, Handling::Unlinked)),
@@ -210,11 +219,13 @@ impl Planner {
         }
     }
 
-    /// Notes a DEL that an exchange has run.
-    pub fn note_deleted(&mut self, command: Command, request: &Request, view: View) {
-        self.sizer.note_writes(command, request, view);
+    /// Tells the cache and the sizes of a request that an exchange has carried out.
+    pub fn note_exchanged(&mut self, command: Command, request: &Request, view: View) {
+        if CommandFlags::of(command).writes {
+            self.sizer.note_writes(command, request, view);
+        }
         let keys = command.keys(request).map(|key| key.name);
-        self.remedies.reads().on_completed(Impact::WritesKeys, keys, view);
+        self.remedies.reads().on_exchanged(Impact::of(command), keys, view);
     }
 
     /// As [`Planner::note_writes`], for any request.
@@ -230,6 +241,7 @@ impl Planner {
     #[inline]
     pub fn next_request(&mut self) {
         (self.has_had_exchange, self.has_asked_all) = (false, false);
+        debug_assert!(!self.has_unfinished_remedy(), "it would be applied to the next request");
         self.sizer.next_request();
     }
 
@@ -412,10 +424,15 @@ impl Planner {
     ) -> Decision {
         let elements = size.filter(|size| size.is_decided()).map(|size| size.bounds.low);
         let context = RequestContext { elements, ..view.context_of(incoming) };
-        let defer = &mut |rule: &Arc<Rule>| self.deferred_rules.push(Arc::clone(rule));
-        let outcome = view.ctx.policy.evaluate(&context, &mut self.rates, defer);
+        let outcome = self.evaluate_rules(&context, view.ctx.policy);
         let bounds = size.map_or(Bounds::UNKNOWN, |size| size.bounds);
         self.remedies.start(outcome, &context, bounds, incoming, waits, view)
+    }
+
+    #[inline]
+    fn evaluate_rules<'p>(&mut self, context: &RequestContext, policy: &'p Policy) -> Outcome<'p> {
+        let defer = &mut |rule: &Arc<Rule>| self.deferred_rules.push(Arc::clone(rule));
+        policy.evaluate(context, &mut self.rates, defer)
     }
 }
 

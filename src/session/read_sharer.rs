@@ -13,19 +13,23 @@ use std::time::Duration;
 use ahash::HashMap;
 
 use super::decision::{Action, Decision, Edit, Incoming, Until, Wait};
+use super::sent_reads::{SentRead, SentReads};
 use super::view::View;
 use super::waits::{Position, Waits};
 use crate::cache::{Flight, Found, Impact, Lead, Read, Scope, ScopeKey, SharedReply};
 use crate::client::Client;
 use crate::clock::Moment;
-use crate::policy::{CacheResult, Rule};
+use crate::policy::{CacheResult, Rule, Stage};
 use crate::protocol::{Login, UnknownIdentity};
 use crate::stats::Handling;
 
 /// A client with this much unread gets no further reply from memory until it has read.
 const MAX_UNREAD: usize = 256 << 10;
-/// Beyond this many keys or reads, the ones that no longer matter are dropped from the tables.
+/// Beyond this many keys, a client is taken to have seen every key.
 const MAX_NOTES: usize = 1024;
+/// Redis's `timeout` closes a connection that it takes to be idle. So a client's read goes to Redis
+/// if none of its requests has for this long.
+const MAX_SILENCE: Duration = Duration::from_secs(20);
 
 /// What the read at the front is waiting for.
 enum Awaited {
@@ -42,8 +46,7 @@ struct Notes {
     awaited: Option<Awaited>,
     /// The flight that answered, or will answer, its last request, and how many it had sent by then.
     previous: Option<(Rc<Flight>, u64)>,
-    /// Its reads that went to Redis, by their hash: the number of the reply, and the flight if it led one.
-    sent: HashMap<u64, (u64, Option<Moment>)>,
+    sent: SentReads,
     /// When it last got each of these keys from Redis without the cache learning the value.
     seen_at: HashMap<u64, Moment>,
     all_seen_at: Moment,
@@ -58,6 +61,8 @@ pub(super) struct ReadSharer {
     last_write: u64,
     /// When it last got any reply. A shared reply must have been asked for after that.
     replied_at: Moment,
+    /// When it last got a reply from Redis itself.
+    heard_at: Moment,
     /// The most that was done by requests whose replies are not matched to them.
     unmatched: Impact,
 }
@@ -114,8 +119,8 @@ impl ReadSharer {
             };
         }
         // An identical read that is still in flight on this connection may get a newer value.
-        let own =
-            notes.sent.get(&read.hash).copied().filter(|(reply, _)| *reply > tracker.received());
+        let own = notes.sent.get(read.hash, tracker.received());
+        let seems_idle = tracker.in_flight() == 0 && self.heard_at + MAX_SILENCE <= now;
         let seen_at = |key| {
             notes.seen_at.get(&key).map_or(notes.all_seen_at, |at| notes.all_seen_at.max(*at))
         };
@@ -126,8 +131,8 @@ impl ReadSharer {
             Decision::Wait(Wait { until, is_optional: true, deadline: Some(deadline) })
         };
 
-        if let Some(reply) = reply.filter(|_| own.is_none() && !(needs_refresh && flight.is_none()))
-        {
+        let must_ask = own.is_some() || seems_idle || (needs_refresh && flight.is_none());
+        if let Some(reply) = reply.filter(|_| !must_ask) {
             if cache.has_caught_up(read.scope, arrived.max(self.replied_at)) {
                 (notes.previous, self.replied_at) = (None, now);
                 return serve(rule, reply, awaited_flight.is_some());
@@ -157,11 +162,13 @@ impl ReadSharer {
         let Some(flight) = flight else {
             let login = view.state().credentials.as_ref();
             let is_first_in_line = tracker.in_flight() == 0 && unwritten_bytes == 0;
-            let lead = (!is_unshared).then(|| cache.lead(read, is_first_in_line, login, now));
+            let lead =
+                if is_unshared { None } else { cache.lead(read, is_first_in_line, login, now) };
             return notes.forward(rule, read.hash, lead, CacheResult::Miss, view);
         };
         let is_worth_waiting = match own {
-            Some((_, led_at)) => {
+            _ if seems_idle => false,
+            Some(SentRead { led_at, .. }) => {
                 led_at == Some(flight.sent_at) && (flight.will_be_stored || previous.is_some())
             }
             None => flight.is_first_in_line && (flight.will_be_stored || tracker.in_flight() == 0),
@@ -174,6 +181,20 @@ impl ReadSharer {
         let deadline = flight.deadline;
         notes.awaited = Some(Awaited::Flight(flight));
         wait(Until::SharedRead, deadline)
+    }
+
+    /// Notes a request that the policy has let through. A `cache` rule with a rate may match the
+    /// same read next time, and must then know what the client has seen.
+    #[inline]
+    pub fn note_forwarded(&mut self, incoming: &Incoming, view: View) {
+        let Incoming { command, request, stage, .. } = incoming;
+        if view.ctx.policy.uses_cache()
+            && *stage == Stage::Whole
+            && Impact::of(*command) == Impact::Reads
+        {
+            let hash = view.ctx.shared.cache.writes.hash(request.wire());
+            self.notes.get_or_insert_default().note_sent(hash, None, view);
+        }
     }
 
     /// Whether the flight or the PING that the read at the front waits for is over.
@@ -225,11 +246,24 @@ impl ReadSharer {
         }
     }
 
+    /// The same for a request that an exchange has answered, which no remedy may have seen.
+    pub fn on_exchanged<'k>(
+        &mut self,
+        impact: Impact,
+        keys: impl Iterator<Item = &'k [u8]>,
+        view: View,
+    ) {
+        if view.ctx.policy.uses_cache() {
+            self.notes.get_or_insert_default();
+            self.on_completed(impact, keys, view);
+        }
+    }
+
     /// Call this after each batch of replies, before they are relayed. Any of them may acknowledge a
     /// request whose reply is not matched.
     #[inline]
     pub fn on_replies(&mut self, view: View) {
-        self.replied_at = view.ctx.now;
+        (self.replied_at, self.heard_at) = (view.ctx.now, view.ctx.now);
         if self.unmatched == Impact::None {
             return;
         }
@@ -266,8 +300,7 @@ impl Notes {
                 && (key.server, key.db, key.is_read_only) == (server, state.db, state.is_read_only)
         };
         self.scope.take().filter(is_current).unwrap_or_else(|| {
-            let user =
-                state.credentials.as_ref().map_or(&b"default"[..], |login| login.user()).to_vec();
+            let user = state.credentials.as_ref().map(|login| login.user().to_vec());
             let key = ScopeKey {
                 node: view.ctx.node,
                 server,
@@ -288,14 +321,16 @@ impl Notes {
         view: View,
     ) -> Decision {
         rule.count_result(result);
-        let (reply, received) = (view.tracker.sent() + 1, view.tracker.received());
-        if self.sent.len() >= MAX_NOTES.min(self.sent.capacity()) || view.tracker.in_flight() == 0 {
-            self.sent.retain(|_, (reply, _)| *reply > received);
-            self.sent.shrink_to(8.max(2 * self.sent.len()));
-        }
-        self.sent.insert(hash, (reply, lead.as_ref().map(|lead| lead.flight.sent_at)));
+        self.note_sent(hash, lead.as_ref().map(|lead| lead.flight.sent_at), view);
+        let reply = view.tracker.sent() + 1;
         self.previous = lead.as_ref().map(|lead| (Rc::clone(&lead.flight), reply));
         Decision::Act(Action::Forward(lead.map_or(Edit::None, |lead| Edit::Lead(Box::new(lead)))))
+    }
+
+    #[inline]
+    fn note_sent(&mut self, hash: u64, led_at: Option<Moment>, view: View) {
+        let read = SentRead { reply: view.tracker.sent() + 1, led_at };
+        self.sent.insert(hash, read, view.tracker.received());
     }
 
     fn note_seen(&mut self, key: u64, now: Moment) {

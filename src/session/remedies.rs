@@ -47,8 +47,8 @@ pub(super) struct Remedies {
     /// The remedy of the request at the front, and how much of the request the policy saw.
     unfinished: Option<Box<(Remedy<'static>, Stage)>>,
     reads: ReadSharer,
-    /// The `lease` rule of the GET that the next reply answers.
-    leased_get: Option<Arc<Rule>>,
+    /// The `lease` rule of the GET that the next reply answers, and the number of that reply.
+    leased_get: Option<(Arc<Rule>, u64)>,
     held_leases: HeldLeases,
     awaited_lease: Option<Arc<KeyLease>>,
 }
@@ -85,7 +85,10 @@ impl Remedies {
                 Remedy::Read { rule: Cow::Borrowed(rule), is_cached: false }
             }
             (Verdict::Lease(rule), _) => Remedy::Lease(Cow::Borrowed(rule)),
-            (Verdict::Forward, None) => Remedy::Decided(Decision::FORWARD),
+            (Verdict::Forward, None) => {
+                self.reads.note_forwarded(incoming, view);
+                Remedy::Decided(Decision::FORWARD)
+            }
             (Verdict::Forward, Some((rule, TtlEdit::ExpireEachKey))) => {
                 Remedy::ExpireKeys(Cow::Borrowed(rule))
             }
@@ -153,7 +156,8 @@ impl Remedies {
                 view,
             )),
             Remedy::Lease(rule) => {
-                self.leased_get = may_lease(incoming, view).then(|| Arc::clone(rule));
+                let reply = view.tracker.sent() + 1;
+                self.leased_get = may_lease(incoming, view).then(|| (Arc::clone(rule), reply));
                 None
             }
             Remedy::ExpireKeys(rule) => Some(plan_expiry(rule, incoming, waits, view)),
@@ -184,7 +188,9 @@ impl Remedies {
         waits: &Waits,
         view: View,
     ) -> Option<(Wait, OwnedRequest)> {
-        let (rule, (name, sent_at), ctx) = (self.leased_get.take()?, missed?, view.ctx);
+        let ((rule, reply), (name, sent_at), ctx) = (self.leased_get.take()?, missed?, view.ctx);
+        // While memory is short, the GET's reply is only counted, and this one is a later request's.
+        (reply == view.tracker.received()).then_some(())?;
         let key = view.sizes().key(name);
         let get = MissedGet {
             key,

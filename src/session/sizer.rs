@@ -25,10 +25,6 @@ pub(super) struct Size {
 }
 
 impl Size {
-    pub fn exactly(elements: u64) -> Self {
-        Self { bounds: Bounds::exactly(elements), undecided: None }
-    }
-
     /// Whether the size is known well enough to compare with every limit.
     pub fn is_decided(self) -> bool {
         self.undecided.is_none()

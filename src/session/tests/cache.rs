@@ -366,3 +366,85 @@ fn many_keys_stay_within_the_budget_and_the_hot_one_stays_cached() {
     }
     assert!(world.shared.cache.memory.used() > 4 << 20);
 }
+
+#[test]
+fn reads_in_flight_and_errors_stay_within_the_budget_too() {
+    let world = World::new(&[COALESCE], usize::MAX);
+    let mut talk = world.established();
+    let name = "k".repeat(500_000);
+    for number in 0..100 {
+        assert_eq!(talk.client(&format!("GET hot{number}{name}")).take_sent().len(), 1);
+    }
+    for _ in 0..100 {
+        talk.redis("-WRONGTYPE x").expect_heard("-WRONGTYPE x");
+        assert!(world.shared.cache.memory.used() <= 32 << 20);
+    }
+}
+
+#[test]
+fn a_client_that_gets_only_hits_does_not_seem_idle_to_redis() {
+    script(&["keys = 'hot*'; action = 'cache'; max_age = '1m'"], |world| {
+        let (mut talk, _) = warm(world);
+        expect_hit(talk.wait(19_000), "1");
+        expect_miss(talk.wait(1000), "1");
+        expect_hit(&mut talk, "1");
+    });
+}
+
+#[test]
+fn a_client_without_a_login_gets_no_reply_that_took_the_default_users_password() {
+    script(&[CACHE], |world| {
+        let mut talk = after(world, "AUTH secret", "+OK");
+        talk.client("GET hot").expect_sent("GET hot");
+        world.established().client("GET hot").expect_sent("GET hot");
+    });
+}
+
+#[test]
+fn a_refused_tracking_connection_is_not_tried_again_for_each_new_client() {
+    let world = World::new(&[CACHE], 1);
+    expect_miss(&mut world.established(), "1");
+    let (scope, _) = world.reads.borrow_mut().take_unopened().unwrap();
+    let refused = Some(TrackingFailure::Refused);
+    world.reads.borrow_mut().on_tracking_closed(&scope, refused, world.now());
+    drop(scope);
+    world.reads.borrow_mut().sweep(world.now());
+    expect_miss(&mut world.established(), "1");
+    assert!(world.reads.borrow_mut().take_unopened().is_none());
+}
+
+#[test]
+fn a_connection_never_goes_back_after_a_read_that_was_below_the_rate() {
+    let rule = "rate_over = '1/s'; rate_per = 'connection'; action = 'cache'";
+    for is_pipelined in [false, true] {
+        script(&[rule], |world| {
+            let mut busy = after(world, "GET other", "$-1");
+            expect_miss(&mut busy, "1");
+            let tracking = Tracking::accept(world);
+            expect_miss(&mut busy, "1");
+            tracking.redis(":-1");
+            expect_miss(&mut busy, "1");
+            expect_hit(&mut busy, "1");
+
+            let mut talk = world.established();
+            talk.client("GET hot").expect_sent("GET hot");
+            if !is_pipelined {
+                talk.redis("$1|2");
+            }
+            talk.client("GET hot").expect_sent("GET hot");
+        });
+    }
+}
+
+#[test]
+fn a_read_that_a_first_page_answered_leaves_no_remedy_for_the_next_request() {
+    let scan = "commands = 'HGETALL'; elements_over = 5000; action = 'scan'";
+    script(&[scan, COALESCE, "commands = 'INCR'; action = 'block'"], |world| {
+        let [mut leader, mut talk] = [(); 2].map(|()| world.established());
+        leader.client("HGETALL hot; PING").expect_sent("HLEN hot");
+        talk.client("HGETALL hot").expect_sent("MULTI; HGETALL hot; DISCARD; HSCAN hot 0 COUNT 10");
+        leader.redis(":1").expect_sent("HGETALL hot; PING");
+        talk.redis("+OK|+QUEUED|+OK|*2|$1|0|*2|$1|a|$1|1").expect_heard("*2|$1|a|$1|1");
+        talk.client("INCR n").expect_sent("keyweir-refused");
+    });
+}

@@ -73,3 +73,18 @@ fn a_nil_from_before_the_write_does_not_start_another_rebuild() {
         late.redis("$-1").expect_heard("").expect_sent("GET page");
     });
 }
+
+#[test]
+fn another_commands_nil_is_never_taken_for_the_leased_gets() {
+    let world =
+        World::new(&["commands = 'GET'; rate_over = '1/100ms'; action = 'delay'", LEASE], 1);
+    missed(&world, "page");
+    // While the budget is used up, a session that holds much only counts its replies.
+    let mut others = world.shared.request_memory.empty_reservation();
+    others.resize(1 << 30);
+    let mut talk = world.established();
+    talk.client(&format!("GET page; ECHO {}", "v".repeat(100_000))).wait(100);
+    talk.redis("$-1|+v").expect_heard("$-1|+v");
+    drop(others);
+    talk.wait(1).client("HGET page field").redis("$-1").expect_heard("$-1");
+}
