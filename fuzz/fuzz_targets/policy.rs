@@ -10,13 +10,22 @@ use keyweir::resp::OwnedRequest;
 
 const FIELDS: [&str; 7] =
     ["commands", "keys", "scripts", "databases", "value_over", "message", "expires"];
-const COMMANDS: [&str; 6] = ["GET", "MSET", "KEYS", "EVAL", "FCALL", "JSON.GET"];
+const ACTIONS: [&str; 5] = [
+    "action = 'block'",
+    "action = 'cache'",
+    "action = 'coalesce'",
+    "action = 'lease'",
+    "action = 'ttl'\ndefault_ttl = '1h'\njitter = '10%'",
+];
+const COMMANDS: [&str; 9] =
+    ["GET", "MGET", "SET", "EXPIRE", "MSET", "KEYS", "EVAL", "FCALL", "JSON.GET"];
 
-libfuzzer_sys::fuzz_target!(|data: (u8, &str, u8, Vec<&[u8]>)| {
-    let (field, value, command, mut args) = data;
+libfuzzer_sys::fuzz_target!(|data: (u8, u8, &str, u8, Vec<&[u8]>)| {
+    let (action, field, value, command, mut args) = data;
     let field = FIELDS[usize::from(field) % FIELDS.len()];
+    let action = ACTIONS[usize::from(action) % ACTIONS.len()];
     let value = value.replace('\'', "");
-    let text = format!("[[rule]]\nname = 'r'\naction = 'block'\n{field} = '{value}'");
+    let text = format!("[[rule]]\nname = 'r'\n{action}\n{field} = '{value}'");
     let Ok(file) = PolicyFile::parse("fuzz", &text) else { return };
     args.insert(0, COMMANDS[usize::from(command) % COMMANDS.len()].as_bytes());
     let case = Case {

@@ -82,7 +82,12 @@ fn drain(outbox: &mut Outbox, more: &[u8], into: &mut Vec<u8>) {
     into.extend_from_slice(more);
 }
 
-fn play(steps: &[Step], piece: usize, session: &mut Session, ctx: &mut BatchContext) -> ([Vec<u8>; 3], bool) {
+fn play(
+    steps: &[Step],
+    piece: usize,
+    session: &mut Session,
+    ctx: &mut BatchContext,
+) -> ([Vec<u8>; 3], bool) {
     let [mut sent, mut said, mut heard] = [const { Vec::new() }; 3];
     for step in steps {
         let (mut from_client, mut from_upstream) = (Vec::new(), Vec::new());
@@ -161,7 +166,9 @@ libfuzzer_sys::fuzz_target!(|data: (bool, bool, u8, Vec<Step>)| {
         return;
     }
     // The one thing that keyweir adds is the answer to a malformed request, at the very end.
-    let has_own_ping = names.windows(2).any(|pair| pair[1] == b"PING" && (is_option(&pair[0], "auth") || is_option(&pair[0], "hello")));
+    let has_own_ping = names.windows(2).any(|pair| {
+        pair[1] == b"PING" && (is_option(&pair[0], "auth") || is_option(&pair[0], "hello"))
+    });
     let is_own_error = |at: &usize| heard[*at..].starts_with(b"-ERR Protocol error: ");
     let is_exact = |heard: &[u8]| {
         let taken_out = said.len().checked_sub(heard.len());
@@ -172,5 +179,8 @@ libfuzzer_sys::fuzz_target!(|data: (bool, bool, u8, Vec<Step>)| {
             && (taken_out == Some(session.own_reply_bytes() as usize) || (is_over && has_own_ping))
     };
     assert!(session.own_reply_bytes() == 0 || has_own_ping);
-    assert!(is_exact(&heard) || (0..heard.len()).rfind(is_own_error).is_some_and(|at| is_exact(&heard[..at])));
+    assert!(
+        is_exact(&heard)
+            || (0..heard.len()).rfind(is_own_error).is_some_and(|at| is_exact(&heard[..at]))
+    );
 });

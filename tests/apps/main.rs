@@ -30,6 +30,12 @@ fn policy() -> String {
     format!("{scan}\n{rules}\n[[rule]]\nname = 'free-in-background'\naction = 'unlink'")
 }
 
+/// Every read that can be cached is, and every key that is written without a TTL gets one.
+const REMEDIES: &str = "rule = [
+    { name = 'expire', keys = '*', action = 'ttl', default_ttl = '1h', jitter = '10%' },
+    { name = 'cache', action = 'cache', max_age = '1m' },
+]";
+
 fn same_everywhere(app: impl Fn(u16) -> String) {
     same_everywhere_and(app, |_| ());
 }
@@ -42,17 +48,21 @@ fn same_everywhere_and(app: impl Fn(u16) -> String, check: fn(&Keyweir)) {
         redis
     };
     let direct = app(start_redis().port.number);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, policy()).unwrap();
-    let policy = ["--policy", file.path().to_str().unwrap()];
-    for flags in [&[][..], &policy, &["--multiplex"], &[policy[0], policy[1], "--multiplex"]] {
+    let rewrites = policy();
+    for (policy, flags) in [
+        ("", &[][..]),
+        ("", &["--multiplex"]),
+        (&rewrites, &[]),
+        (&rewrites, &["--multiplex"]),
+        (REMEDIES, &["--threads", "2"]),
+    ] {
         let redis = start_redis();
-        let proxy = Keyweir::before(&redis.address()).args(flags).start();
-        assert_eq!(app(proxy.port.number), direct, "with {flags:?}");
+        let proxy = Keyweir::before(&redis.address()).policy(policy).args(flags).start();
+        assert_eq!(app(proxy.port.number), direct, "with {flags:?} and {policy}");
         eventually("the app's requests to be counted", || {
             proxy.metrics().sum("keyweir_commands_total", &[]) > 0.0
         });
-        if flags.is_empty() {
+        if policy.is_empty() && flags.is_empty() {
             check(&proxy);
         }
     }

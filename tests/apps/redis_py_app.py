@@ -1,4 +1,4 @@
-"""redis-py, in RESP2 and RESP3: pipelines, WATCH, scripts, locks, pub/sub, streams, tracking."""
+"""redis-py, in RESP2 and RESP3: pipelines, WATCH, locks, a limiter, pub/sub, streams, tracking."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +48,29 @@ def contended_counters(client: redis.Redis) -> object:
     return counts
 
 
+def rate_limiter(client: redis.Redis) -> object:
+    """A fixed window that counts requests, and a lock that only its owner can extend."""
+
+    def is_admitted(_request: int) -> bool:
+        window = client.pipeline()
+        window.set("window", 0, ex=600, nx=True)
+        window.incr("window")
+        count: int = window.execute()[1]
+        assert int(client.get("window") or 0) >= count
+        return count <= STEPS
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        admitted = sum(pool.map(is_admitted, range(THREADS * STEPS)))
+    assert admitted == STEPS
+    with client.lock("window:lock", timeout=600) as lock:
+        assert lock.extend(600) and lock.owned()
+        assert not client.lock("window:lock").acquire(blocking=False)
+        assert 540 < client.ttl("window") <= 600 < 1140 < client.ttl("window:lock") <= 1200
+    assert not lock.locked()
+    client.delete("window")
+    return admitted
+
+
 def messages(client: redis.Redis) -> object:
     with client.pubsub() as subscription, ThreadPoolExecutor(1) as pool:
         subscription.psubscribe("news:*")
@@ -77,7 +100,8 @@ def invalidation(client: redis.Redis) -> object:
 
 def work(protocol: int) -> list[object]:
     client = redis.Redis("127.0.0.1", PORT, protocol=protocol, client_name="app", socket_timeout=60)
-    return [part(client) for part in (collections, contended_counters, messages, invalidation)]
+    parts = (collections, contended_counters, rate_limiter, messages, invalidation)
+    return [part(client) for part in parts]
 
 
 if __name__ == "__main__":

@@ -35,6 +35,11 @@ const MODES: &str = "\
     CLIENT REPLY MAYBE;;CLIENT TRACKING ON;CLIENT TRACKING ON OPTIN;\
     CLIENT TRACKING ON OPTOUT;CLIENT TRACKING OFF;CLIENT CACHING YES;CLIENT CACHING NO;\
     RESET";
+/// Only for [`REMEDIES`]: the reads that are cached beforehand, and writes that a `ttl` rule may change.
+const CACHED: &str = "HGETALL k0;SMEMBERS k1;LRANGE k2 0 -1;MGET k0 k3;GET k3;HLEN k0;TYPE k1";
+const EXPIRING: &str = "\
+    SET {k};SET {k} {n} GET;SET {k} {n} EX 100;SET {k} {n} NX;EXPIRE {k} 100;MSET {k} 1;\
+    MSET {k} 1 {k};GET k4";
 const USERS: [(&str, &str); 6] = [
     ("app", "~* &* +@all"),
     ("safe", "~* &* +@all -@dangerous"),
@@ -70,14 +75,23 @@ const GENTLE: &str = r#"
     commands = ["DEL"]
     action = "unlink"
 "#;
+/// Shares, holds and edits all it can, and must change no answer.
+const REMEDIES: &str = r#"rule = [
+    { name = "delay", commands = "INCR", rate_over = "1/2ms", rate_per = "connection", action = "delay" },
+    { name = "ttl", keys = "k*", default_ttl = "1h", jitter = "10%", action = "ttl" },
+    { name = "lease", keys = "k4", max_wait = "5ms", action = "lease" },
+    { name = "coalesce", commands = ["HKEYS", "ZRANGE"], action = "coalesce" },
+    { name = "cache", max_age = "1m", action = "cache" },
+]"#;
 const BLOCKING: &str = "[[rule]]\nname = 'no'\ncommands = ['KEYS', 'HGETALL']\naction = 'block'";
 
 /// Redis drops a client that has not logged in once a kilobyte of replies is waiting for it. So
 /// with a password, that state is kept short, and neither RESET nor a mode that needs one is used.
-fn conversation(rng: &mut Rng, has_password: bool) -> Vec<String> {
+fn conversation(rng: &mut Rng, has_password: bool, policy: &str) -> Vec<String> {
     let mut kinds = vec![STATELESS; 4];
     kinds.extend([HANDSHAKE, TRANSACTIONS, PUBSUB].into_iter().filter(|_| rng.bool()));
     kinds.extend((!has_password && rng.bool()).then_some(MODES));
+    kinds.extend([CACHED, CACHED, CACHED, EXPIRING].into_iter().filter(|_| policy == REMEDIES));
     let mut templates = Vec::from_iter((0..rng.usize(5..70)).map(|_| {
         let kind = Vec::from_iter(kinds[rng.usize(..kinds.len())].split(';'));
         kind[rng.usize(..kind.len())]
@@ -102,7 +116,7 @@ fn conversation(rng: &mut Rng, has_password: bool) -> Vec<String> {
     templates.iter().map(|line| Vec::from_iter(line.split(' ').map(&mut fill)).join(" ")).collect()
 }
 
-fn converse(redis: &Redis, mut client: Client, lines: &[String], rng: &mut Rng) -> String {
+fn reset(redis: &Redis) {
     let setup = [
         "AUTH app secret",
         "FLUSHALL",
@@ -111,6 +125,18 @@ fn converse(redis: &Redis, mut client: Client, lines: &[String], rng: &mut Rng) 
         "RPUSH k2 a b c",
     ];
     redis.client().pipeline(setup);
+}
+
+/// Fills the cache for one user and protocol. Returns how many requests that took.
+fn warm_up(proxy: &Keyweir, has_password: bool, rng: &mut Rng) -> usize {
+    let mut client = proxy.client();
+    let login = rng.choice(["AUTH secret", "HELLO 3 AUTH app secret"]).unwrap();
+    // The cache learns of the reset, which went to Redis directly, no later than of this script.
+    client.pipeline([if has_password { login } else { "PING" }, "EVAL return{} 0"]);
+    2 + (0..4).map(|_| client.pipeline(CACHED.split(';')).len()).sum::<usize>()
+}
+
+fn converse(mut client: Client, lines: &[String], rng: &mut Rng) -> String {
     let encode =
         |line: &String| match line.is_empty() || (rng.u8(..10) == 0 && !line.contains('\'')) {
             true => format!("{line}\r\n").into_bytes(),
@@ -166,15 +192,20 @@ fn compare(policy: &str, flags: &[&str]) {
         let mut sent = 0;
         for seed in seeds {
             let rng = &mut Rng::with_seed(seed);
-            let lines = conversation(rng, password != "nopass");
+            let lines = conversation(rng, password != "nopass", policy);
             let is_blocked = |line: &str| {
                 policy == BLOCKING && (line.starts_with("KEYS") || line.starts_with("HGETALL"))
             };
             let direct = lines.iter().map(|line| {
                 if is_blocked(line) { "keyweir-refused".to_owned() } else { line.clone() }
             });
-            let expected = converse(&redis, redis.client(), &Vec::from_iter(direct), rng);
-            let heard = converse(&redis, proxy.client(), &lines, rng);
+            reset(&redis);
+            let expected = converse(redis.client(), &Vec::from_iter(direct), rng);
+            reset(&redis);
+            if policy == REMEDIES {
+                sent += warm_up(&proxy, password != "nopass", rng);
+            }
+            let heard = converse(proxy.client(), &lines, rng);
             if let Some((at, pair)) =
                 expected.lines().zip(heard.lines()).enumerate().find(|(_, (a, b))| a != b)
             {
@@ -191,6 +222,8 @@ fn compare(policy: &str, flags: &[&str]) {
         };
         assert_eq!([ran("keys"), ran("hgetall")], [policy != BLOCKING; 2]);
         assert_eq!([ran("hscan"), ran("sscan"), ran("scan"), ran("unlink")], [policy == GENTLE; 4]);
+        let hits = proxy.metrics().sum("keyweir_cache_requests_total", &[("result", "hit")]);
+        assert_eq!([hits > 0.0, ran("pexpire")], [policy == REMEDIES; 2]);
     }
 }
 
@@ -202,6 +235,11 @@ fn without_a_policy() {
 #[test]
 fn with_probes_and_rewrites() {
     compare(GENTLE, &[]);
+}
+
+#[test]
+fn with_remedies() {
+    compare(REMEDIES, &[]);
 }
 
 #[test]
@@ -217,6 +255,11 @@ fn multiplexed_without_a_policy() {
 #[test]
 fn multiplexed_with_probes_and_rewrites() {
     compare(GENTLE, &["--multiplex"]);
+}
+
+#[test]
+fn multiplexed_with_remedies() {
+    compare(REMEDIES, &["--multiplex"]);
 }
 
 #[test]

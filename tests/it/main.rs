@@ -23,6 +23,7 @@ mod monitoring;
 mod multiplex;
 mod policy;
 mod purge;
+mod remedies;
 mod rig;
 mod scan;
 mod scenarios;

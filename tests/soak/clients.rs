@@ -1,4 +1,4 @@
-//! The clients. A connection may be lost only to a restart of Redis.
+//! The clients. A connection may be lost only to a restart or a failover of Redis.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -50,8 +50,17 @@ impl Shared {
         self.epoch.load(SeqCst) / 2
     }
 
+    /// `None` during an outage. Redis has lost no write while this stays the same.
+    pub fn epoch(&self) -> Option<u64> {
+        Some(self.epoch.load(SeqCst)).filter(|epoch| epoch.is_multiple_of(2))
+    }
+
     /// Holds one `visit` after another, each on a new connection.
-    fn keep_visiting(&self, address: &str, mut visit: impl FnMut(&mut Client) -> io::Result<()>) {
+    pub fn keep_visiting(
+        &self,
+        address: &str,
+        mut visit: impl FnMut(&mut Client) -> io::Result<()>,
+    ) {
         let _stop = self.stop_on_drop();
         while self.is_running() {
             let epoch = self.epoch.load(SeqCst);
@@ -84,6 +93,8 @@ pub fn steady(shared: &Shared, address: &str, seed: u64) {
     let mut random = Rng::with_seed(seed);
     shared.keep_visiting(address, |client| {
         assert!(!client.try_run(&format!("HELLO {}", random.u8(2..=3)))?.is_error());
+        // A failover keeps what the last visit left behind.
+        assert!(!client.try_run(&format!("DEL {}", exchanges::own_key(seed)))?.is_error());
         for _ in (0..random.u32(1..200)).take_while(|_| shared.is_running()) {
             let parts = (0..random.u32(1..20)).flat_map(|_| exchanges::any(&mut random, seed));
             shared.converse(client, &Vec::from_iter(parts), Duration::ZERO)?;

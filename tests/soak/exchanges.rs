@@ -1,5 +1,5 @@
 //! Requests with their right replies. Each group sets up its own data, since Redis forgets it all at
-//! each restart, and no two clients share a key.
+//! each restart, and no two clients share a key here.
 
 use fastrand::Rng;
 
@@ -9,13 +9,26 @@ const BIG_COLLECTION: usize = 2_500;
 
 /// The editions differ in their rules, and give the same answers.
 pub fn policy(edition: usize) -> String {
-    let whole_reads = if edition.is_multiple_of(2) { "'KEYS', 'HGETALL'" } else { "'SMEMBERS'" };
+    let (whole_reads, own_keys, absent_keys) = match edition % 2 {
+        0 => ("'KEYS', 'HGETALL'", "action = 'cache'", "action = 'lease', max_wait = '10ms'"),
+        _ => ("'SMEMBERS'", "action = 'coalesce'", "action = 'cache'"),
+    };
     format!(
-        "[[rule]]\nname = 'guard'\ncommands = ['LRANGE']\naction = 'block'\n\
-         [[rule]]\nname = 'edition-{edition}'\ncommands = ['GET']\nrate_over = '10/s'\n\
-         rate_per = 'key'\naction = 'block'\ndry_run = true\n\
-         [[rule]]\nname = 'pages'\ncommands = [{whole_reads}]\naction = 'scan'\n\
-         [[rule]]\nname = 'lazy'\ncommands = ['DEL']\nelements_over = 1000\naction = 'unlink'\n"
+        "rule = [
+  {{ name = 'guard', commands = 'LRANGE', action = 'block' }},
+  {{ name = 'edition-{edition}', commands = 'GET', rate_over = '10/s', rate_per = 'key', \
+     action = 'block', dry_run = true }},
+  {{ name = 'pages', commands = [{whole_reads}], action = 'scan' }},
+  {{ name = 'lazy', commands = 'DEL', elements_over = 1000, action = 'unlink' }},
+  {{ name = 'slowly', commands = 'ECHO', rate_over = '1/5ms', rate_per = 'connection', \
+     action = 'delay' }},
+  {{ name = 'expire', keys = 'client:*', action = 'ttl', default_ttl = '1h', jitter = '10%' }},
+  {{ name = 'own', keys = 'client:*', {own_keys} }},
+  {{ name = 'absent', keys = 'absent:*', {absent_keys} }},
+  {{ name = 'cached', keys = ['cached:*', 'flood:*'], action = 'cache' }},
+  {{ name = 'coalesced', keys = 'coalesced:*', action = 'coalesce' }},
+  {{ name = 'leased', keys = 'leased:*', action = 'lease', max_wait = '100ms' }},
+]"
     )
 }
 
@@ -70,9 +83,13 @@ fn unordered(args: &[&str], width: usize, items: &[&str]) -> Exchange {
     Exchange { request: encode(args), expected: Expected::InAnyOrder(width, groups) }
 }
 
+pub fn own_key(client: u64) -> String {
+    format!("client:{client}")
+}
+
 /// A few requests of one kind.
 pub fn any(random: &mut Rng, client: u64) -> Vec<Exchange> {
-    let (key, token) = (&*format!("client:{client}"), &*format!("{:x}", random.u64(..)));
+    let (key, token) = (&*own_key(client), &*format!("{:x}", random.u64(..)));
     let set = |value| status(&["SET", key, value], "OK");
     let mut exchanges = match random.u16(0..1000) {
         0 => collection(key, token, ["HSET", "HGETALL"], 2),
@@ -95,7 +112,12 @@ pub fn any(random: &mut Rng, client: u64) -> Vec<Exchange> {
         ],
         30..80 => vec![set(token), error(&["LRANGE", key, "0", "-1"], "blocked by rule 'guard'")],
         80..130 => vec![set(token), error(&["HLEN", key], "WRONGTYPE")],
-        130..600 => return vec![exact(&["GET", &format!("absent:{token}")], Value::Null)],
+        130..140 => vec![set(token), exact(&["PERSIST", key], Value::Integer(1))],
+        140..150 => {
+            vec![status(&["MSET", key, "old", key, token], "OK"), exact(&["GET", key], bulk(token))]
+        }
+        150..155 => return Vec::from([(); 2].map(|()| exact(&["ECHO", token], bulk(token)))),
+        155..600 => return vec![exact(&["GET", &format!("absent:{token}")], Value::Null)],
         _ => vec![set(token), exact(&["GET", key], bulk(token))],
     };
     exchanges.push(exact(&["DEL", key], Value::Integer(1)));

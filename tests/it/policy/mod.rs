@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use crate::support::{Keyweir, Redis, Value};
 
 /// Rules named `r0`, `r1`…, each with its fields parted by semicolons.
-fn policy(rules: &[&str]) -> String {
+pub fn policy(rules: &[&str]) -> String {
     let rule = |(number, fields): (_, &&str)| {
         format!("[[rule]]\nname = 'r{number}'\n{}\n", fields.replace("; ", "\n"))
     };

@@ -11,11 +11,6 @@ const NO_KEYS: &str = "action = 'block'; commands = 'KEYS'";
 const NO_GET: &str = "action = 'block'; commands = 'GET'";
 const SUCCESSFUL: &str = "keyweir_policy_last_reload_successful";
 
-fn save(proxy: &Keyweir, text: &str) {
-    fs::write(proxy.path("next.toml"), text).unwrap();
-    fs::rename(proxy.path("next.toml"), proxy.path("policy.toml")).unwrap();
-}
-
 #[test]
 fn a_saved_change_applies_to_open_connections_and_keeps_their_rates() {
     let rate = "action = 'block'; commands = 'INCR'; rate_over = '1/h'";
@@ -59,13 +54,13 @@ fn a_half_written_file_or_a_failing_test_keeps_the_last_good_policy() {
     for (text, cause) in
         [(&next[..next.len() - 3], "policy.toml:4: "), (&failing, "policy.toml:6: test failed")]
     {
-        save(&proxy, text);
+        proxy.save_policy(text);
         assert!(proxy.process.wait_for_log(cause).contains("the last good one stays"));
         proxy.expect_metric(SUCCESSFUL, &[], 0.0);
         assert_eq!(marks(&proxy.client().pipeline(["KEYS *", "GET k"])), "x.");
     }
     assert_eq!(redis.calls("keys"), 0);
-    save(&proxy, &next);
+    proxy.save_policy(&next);
     proxy.expect_metric(SUCCESSFUL, &[], 1.0);
 }
 
@@ -114,7 +109,7 @@ fn two_hundred_reloads_under_load_lose_nothing_and_mix_nothing() {
         });
         let mut client = proxy.client();
         for number in 1..=200 {
-            save(&proxy, &version(number));
+            proxy.save_policy(&version(number));
             proxy.process.signal(Signal::HUP);
             eventually("a reload", || {
                 client.run("INCR no").error().contains(&format!("v{number}."))

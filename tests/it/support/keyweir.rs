@@ -178,6 +178,12 @@ impl Keyweir {
         self.directory.path().join(name)
     }
 
+    /// Replaces the policy file in one step, so that the proxy never reads half of it.
+    pub fn save_policy(&self, text: &str) {
+        fs::write(self.path("next.toml"), text).unwrap();
+        fs::rename(self.path("next.toml"), self.path("policy.toml")).unwrap();
+    }
+
     /// A page of the admin port, such as `/healthz`.
     #[track_caller]
     pub fn get(&self, path: &str) -> Response {

@@ -31,6 +31,7 @@ struct State {
     /// The bytes that each connection has sent to the server, in the order of the connections.
     sent: Mutex<Vec<Vec<u8>>>,
     is_recording: bool,
+    drops_pushes: bool,
     is_stopped: AtomicBool,
 }
 
@@ -43,6 +44,11 @@ impl Relay {
     /// The same without the record of commands, which would grow without bound in a benchmark.
     pub fn unrecorded(upstream: &str, delay: Duration) -> Self {
         Self::launch(upstream, State { delay, ..State::default() })
+    }
+
+    /// Loses every RESP3 push, such as the invalidations of client tracking.
+    pub fn dropping_pushes(upstream: &str) -> Self {
+        Self::launch(upstream, State { drops_pushes: true, ..State::default() })
     }
 
     fn launch(upstream: &str, state: State) -> Self {
@@ -172,14 +178,27 @@ impl Connection {
     }
 
     fn pass_replies(&self) {
-        let mut buffer = vec![0; CHUNK];
-        while let Ok(len @ 1..) = (&self.server).read(&mut buffer) {
-            self.answered.store(self.delivered.load(SeqCst), SeqCst);
-            if (&self.client).write_all(&buffer[..len]).is_err() {
-                break;
-            }
-        }
+        let _ = if self.state.drops_pushes { self.pass_all_but_pushes() } else { self.pass_all() };
         let _ = self.client.shutdown(Shutdown::Both);
         let _ = self.server.shutdown(Shutdown::Both);
+    }
+
+    fn pass_all(&self) -> io::Result<()> {
+        let mut buffer = vec![0; CHUNK];
+        while let len @ 1.. = (&self.server).read(&mut buffer)? {
+            self.answered.store(self.delivered.load(SeqCst), SeqCst);
+            (&self.client).write_all(&buffer[..len])?;
+        }
+        Ok(())
+    }
+
+    fn pass_all_but_pushes(&self) -> io::Result<()> {
+        let mut input = BufReader::new(&self.server);
+        loop {
+            let frame = read_frame(&mut input)?;
+            if frame[0] != b'>' {
+                (&self.client).write_all(&frame)?;
+            }
+        }
     }
 }
