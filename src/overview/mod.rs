@@ -13,8 +13,8 @@ use serde::Serialize;
 
 pub use filter::Filter;
 pub use rows::{
-    BigKey, Client, Command, Group, Heavy, HotKey, Keyspace, Load, Proxy, Remainder, Rule,
-    RuleExample, Script, Traffic, Unanswered,
+    BigKey, CacheResults, Client, Command, Group, Heavy, HotKey, Keyspace, Load, Proxy, Remainder,
+    Rule, RuleExample, Script, Traffic, Unanswered,
 };
 pub use sources::{ProxySnapshot, Sources};
 pub use tables::Tables;

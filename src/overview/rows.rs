@@ -14,7 +14,17 @@ pub struct Load {
     pub time_microseconds: Option<u64>,
     /// The requests that a rule refused.
     pub refused: Option<u64>,
+    /// The reads that a `cache` or `coalesce` rule answered.
+    pub cached: Option<u64>,
+    /// The requests that were neither refused nor cached.
     pub reached_redis: Option<u64>,
+}
+
+impl Load {
+    /// Whether a rule has kept any of the requests from Redis.
+    pub fn is_reduced(&self) -> bool {
+        [self.refused, self.cached].into_iter().flatten().any(|requests| requests > 0)
+    }
 }
 
 /// The requests of a row that its list of clients or commands does not account for. If a list has
@@ -117,8 +127,29 @@ pub struct Rule {
     pub undecided: u64,
     /// How often a `scan` fell back to the original command, by reason.
     pub fallbacks: BTreeMap<String, u64>,
+    /// Only a `cache` rule and an enforced `coalesce` rule have it. For a dry run it is an estimate.
+    pub cache: Option<CacheResults>,
+    /// The requests that a `delay` or a `lease` made wait.
+    pub held: Option<u64>,
+    /// The requests that a `delay` refused, because they would have waited too long.
+    pub refused: Option<u64>,
+    /// The writes that a `ttl` rule matched, but had to forward as they were.
+    pub unchanged: Option<u64>,
     /// Newest first.
     pub examples: Vec<RuleExample>,
+}
+
+/// How the reads that a rule matched were answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CacheResults {
+    pub hits: u64,
+    pub coalesced: u64,
+    pub misses: u64,
+    pub bypassed: u64,
+    /// The hits and the coalesced reads: those that Redis was spared.
+    pub saved: u64,
+    /// `saved` as a share of all the reads. `None` before the first read.
+    pub hit_ratio: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -226,6 +257,8 @@ pub struct Traffic {
     pub start: Moment,
     pub seconds: f64,
     pub requests: u64,
+    /// As in [`Load`].
+    pub reached_redis: Option<u64>,
     /// Without the errors of healthy traffic (handshakes, NOSCRIPT, redirects) and refusals.
     pub errors: Option<u64>,
     pub hits: Option<u64>,

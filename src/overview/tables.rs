@@ -272,19 +272,27 @@ impl<'a> Tables<'a> {
     }
 
     fn load_of_keys(self, tally: &KeyTraffic) -> Load {
-        load(self.knows_replies, tally.time_micros, tally.refused, tally.reached_redis())
+        if !self.knows_replies {
+            return Load::default();
+        }
+        Load {
+            time_microseconds: Some(tally.time_micros),
+            refused: Some(tally.refused),
+            cached: Some(tally.cached),
+            reached_redis: Some(tally.reached_redis()),
+        }
     }
 }
 
 fn load_of_calls(calls: &Calls) -> Load {
-    load(calls.knows_replies(), calls.time_micros, calls.errors.refused, calls.reached_redis())
-}
-
-fn load(is_known: bool, time_micros: u64, refused: u64, reached_redis: u64) -> Load {
+    if !calls.knows_replies() {
+        return Load::default();
+    }
     Load {
-        time_microseconds: is_known.then_some(time_micros),
-        refused: is_known.then_some(refused),
-        reached_redis: is_known.then_some(reached_redis),
+        time_microseconds: Some(calls.time_micros),
+        refused: Some(calls.errors.refused),
+        cached: Some(calls.cached),
+        reached_redis: Some(calls.reached_redis()),
     }
 }
 
@@ -315,6 +323,7 @@ fn traffic(step: &Step) -> Traffic {
         start: step.span.first,
         seconds: step.span.duration().as_secs_f64(),
         requests: step.calls.requests,
+        reached_redis: known(step.calls.reached_redis()),
         errors: known(step.calls.errors.failed),
         hits: known(step.keys.hits),
         misses: known(step.keys.misses),

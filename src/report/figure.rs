@@ -51,7 +51,11 @@ pub fn rate(number: f64) -> String {
     }
 }
 
+/// A share just below the whole is not rounded up to it.
 pub fn percent(share: f64) -> String {
+    if (0.99..1.0).contains(&share) {
+        return format!("{:.1}%", (share * 100.0).min(99.9));
+    }
     rate(share * 100.0) + "%"
 }
 

@@ -26,7 +26,7 @@ pub(super) fn write(sheet: &mut Sheet, overview: &Overview) {
         sheet.heading("Events");
     }
     for event in &overview.events {
-        sheet.paragraph(&format!("{} {}", utc(event.at), event.text));
+        sheet.item(&format!("{} {}", utc(event.at), event.text));
     }
 }
 

@@ -7,6 +7,7 @@ pub mod figure;
 pub mod incidents;
 mod parts;
 pub mod rankings;
+pub mod rules;
 mod sheet;
 pub mod summary;
 pub mod table;
@@ -73,15 +74,18 @@ pub fn render(overview: &Overview) -> Sheet {
         ("Scripts", rankings::scripts(overview)),
         ("Clients", rankings::clients(overview)),
         ("Commands", rankings::commands(overview)),
-        ("Rules", rankings::rules(overview)),
+        ("Rules", rules::table(overview)),
     ] {
         if !table.rows.is_empty() {
             sheet.heading(title);
             sheet.table(&table);
         }
     }
+    for estimate in rules::estimates(overview) {
+        sheet.item(&estimate);
+    }
     if !overview.rules.is_empty() && !overview.proxies.is_empty() {
-        sheet.paragraph(rankings::RULES_PERIOD);
+        sheet.paragraph(rules::PERIOD);
     }
     sheet
 }

@@ -7,12 +7,9 @@ use super::parts::{busiest, clients_fact, commands_fact};
 use super::summary::miss_share;
 use super::table::{Cell, Fact, Row, Table};
 use crate::overview::{
-    BigKey, Client, ClientShare, Command, Finding, Group, Heavy, HotKey, Load, Overview, Rule,
-    RuleExample, Script, Who,
+    BigKey, Client, ClientShare, Command, Finding, Group, Heavy, HotKey, Load, Overview, Script,
+    Who,
 };
-
-/// The one table whose figures do not cover the window.
-pub const RULES_PERIOD: &str = "Counts run from when each rule was loaded, whatever the window.";
 
 /// An item that is in several of the joined lists gets one row.
 fn table<'a, T: 'a>(items: impl IntoIterator<Item = &'a T>, row: impl Fn(&T) -> Row) -> Table {
@@ -56,6 +53,7 @@ pub fn hot_keys<'a>(keys: impl IntoIterator<Item = &'a HotKey>) -> Table {
             ("Key", Cell::text(&key.key)),
             ("DB", database(key.db)),
             ("Req/s", Cell::figure(Some(key.requests_per_second), rate)),
+            ("To Redis/s", rate_to_redis(key.load, key.requests, key.requests_per_second)),
             ("Bytes/s", Cell::figure(key.bytes_out.and(Some(key.bytes_per_second)), bytes)),
             ("In", Cell::whole(key.bytes_out.is_none().then_some(key.bytes_in), bytes).or_none()),
             ("Time", redis_time(key.load)),
@@ -63,7 +61,7 @@ pub fn hot_keys<'a>(keys: impl IntoIterator<Item = &'a HotKey>) -> Table {
             ("Refused", refused(key.load)),
             ("Bound", error_bound(key.error_bound)),
             ("Requests", Cell::whole(key.requests, count)),
-            ("To Redis", reached_redis(key.load)),
+            ("Cached", cached(key.load)),
             ("Writes", Cell::whole(key.writes, count)),
             ("Misses", Cell::whole(key.misses, count)),
             ("Since", Cell::time(key.since)),
@@ -149,6 +147,7 @@ fn used_group(group: &Group) -> Row {
         cells: vec![
             ("Group", Cell::text(&group.group)),
             ("Requests", Cell::whole(group.requests, count)),
+            ("To Redis", reached_redis(group.load)),
             ("Bound", error_bound(group.error_bound)),
             ("Time", redis_time(group.load)),
             ("Missed", if group.misses.is_some() { missed.or_none() } else { missed }),
@@ -156,7 +155,7 @@ fn used_group(group: &Group) -> Row {
             ("Refused", refused(group.load)),
             ("Out", Cell::whole(group.bytes_out, bytes)),
             ("In", Cell::whole(group.bytes_in, bytes)),
-            ("To Redis", reached_redis(group.load)),
+            ("Cached", cached(group.load)),
             ("Hits", Cell::whole(group.hits, count)),
             ("Misses", Cell::whole(group.misses, count)),
         ],
@@ -195,6 +194,7 @@ pub fn clients(overview: &Overview) -> Table {
             cells: vec![
                 ("Client", Cell::text(&name).standing_for(&figure::client(who))),
                 ("Req/s", Cell::figure(Some(client.requests_per_second), rate)),
+                ("To Redis/s", rate_to_redis(load, client.requests, client.requests_per_second)),
                 ("Bound", error_bound(client.error_bound)),
                 ("Time", redis_time(load)),
                 ("Refused", refused(load)),
@@ -204,7 +204,7 @@ pub fn clients(overview: &Overview) -> Table {
                 ("In", Cell::whole(client.bytes_in, bytes)),
                 ("Errors", Cell::whole(client.errors, count)),
                 ("Requests", Cell::whole(client.requests, count)),
-                ("To Redis", reached_redis(load)),
+                ("Cached", cached(load)),
             ],
             facts: vec![commands_fact(&client.commands, client.other_commands)],
             rule: None,
@@ -236,19 +236,21 @@ pub fn scripts(overview: &Overview) -> Table {
 
 pub fn commands(overview: &Overview) -> Table {
     table(&overview.commands, |command: &Command| {
-        let (time, reply) = (command.latency_microseconds, command.reply_bytes);
+        let Command { latency_microseconds: time, reply_bytes: reply, load, .. } = *command;
         Row {
             id: command.command.clone(),
             cells: vec![
                 ("Command", Cell::text(&figure::command(&command.command))),
                 ("Req/s", Cell::figure(Some(command.requests_per_second), rate)),
-                ("Time", redis_time(command.load)),
-                ("Refused", refused(command.load)),
+                ("To Redis/s", rate_to_redis(load, command.requests, command.requests_per_second)),
+                ("Time", redis_time(load)),
+                ("Refused", refused(load)),
                 ("Errors", Cell::whole(command.errors, count)),
                 ("p50", Cell::whole(time.map(|time| time.p50), latency)),
                 ("p99", Cell::whole(time.map(|time| time.p99), latency)),
                 ("Slowest", Cell::whole(time.map(|time| time.max), latency)),
                 ("Requests", Cell::whole(command.requests, count)),
+                ("Cached", cached(load)),
                 ("Out", Cell::whole(command.bytes_out, bytes)),
                 ("In", Cell::whole(command.bytes_in, bytes)),
                 ("Top reply", Cell::whole(reply.map(|reply| reply.max), bytes)),
@@ -258,46 +260,7 @@ pub fn commands(overview: &Overview) -> Table {
     })
 }
 
-pub fn rules(overview: &Overview) -> Table {
-    let example = |example: &RuleExample| {
-        let (_, time) = figure::date_and_time(example.at);
-        let operation = operation(&example.command, &[&example.script, &example.key]);
-        let measured = example.measured.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
-        format!("{time} {operation}{measured} from {}", figure::client(&example.client))
-    };
-    let row = |rule: &Rule| {
-        let action = match rule {
-            Rule { expired: true, .. } => format!("{} (expired)", rule.action),
-            Rule { dry_run: true, .. } => format!("{} (dry run)", rule.action),
-            _ => rule.action.clone(),
-        };
-        let expires = rule.expires.map(figure::date_and_time);
-        let expires = expires.map(|(date, time)| format!("{date} {time}"));
-        let client = rule.examples.first().map(|last| figure::client_briefly(&last.client));
-        let fallbacks = rule.fallbacks.values().copied().fold(0, u64::saturating_add);
-        let reasons = rule.fallbacks.iter().map(|(why, n)| format!("{n} {}", figure::words(why)));
-        Row {
-            id: format!("{} {action} {} {expires:?}", rule.name, rule.dry_run),
-            cells: vec![
-                ("Rule", Cell::text(&rule.name)),
-                ("Action", Cell::text(&action)),
-                ("Matches", Cell::whole(rule.matches, count)),
-                ("Undecided", Cell::whole(rule.undecided, count).dull_if_zero()),
-                ("Fallbacks", Cell::whole(fallbacks, count).dull_if_zero()),
-                ("Expires", Cell::text_if_any(expires.as_deref())),
-                ("Last client", Cell::text_if_any(client.as_deref())),
-            ],
-            facts: vec![
-                Fact::new("Fallbacks", reasons),
-                Fact::new("Examples", rule.examples.iter().map(example)),
-            ],
-            rule: None,
-        }
-    };
-    table(&overview.rules, row)
-}
-
-fn operation(command: &str, subjects: &[&Option<String>]) -> String {
+pub(super) fn operation(command: &str, subjects: &[&Option<String>]) -> String {
     let subjects = subjects.iter().copied().flatten();
     subjects.fold(figure::command(command), |text, subject| format!("{text} {subject}"))
 }
@@ -322,7 +285,17 @@ fn refused(load: Load) -> Cell {
     Cell::whole(load.refused, count).dull_if_zero().or_none()
 }
 
-/// Like [`refused`], this column appears only once a rule has refused something.
+fn cached(load: Load) -> Cell {
+    Cell::whole(load.cached, count).dull_if_zero().or_none()
+}
+
+/// This column appears only once a rule has kept some requests from Redis.
 fn reached_redis(load: Load) -> Cell {
-    Cell::whole(load.reached_redis, count).dull_if(load.refused.unwrap_or(0) == 0)
+    Cell::whole(load.reached_redis, count).dull_if(!load.is_reduced())
+}
+
+/// As [`reached_redis`], for a row that shows a rate.
+fn rate_to_redis(load: Load, requests: u64, per_second: f64) -> Cell {
+    let reached = load.reached_redis.map(|it| per_second * it as f64 / requests.max(1) as f64);
+    Cell::figure(reached, rate).dull_if(!load.is_reduced())
 }

@@ -34,6 +34,13 @@ impl Sheet {
         self.wrapped(text, PLAIN);
     }
 
+    /// A paragraph in a list. All lines but its first are indented.
+    pub fn item(&mut self, text: &str) {
+        for (index, line) in wrap(&inert(text), WIDTH - INDENT.len()).iter().enumerate() {
+            self.line(&format!("{}{line}", if index == 0 { "" } else { INDENT }), PLAIN);
+        }
+    }
+
     pub fn emphasis(&mut self, text: &str, colour: AnsiColor) {
         self.wrapped(text, colour.on_default().bold());
     }

@@ -64,8 +64,18 @@ pub fn totals(traffic: &Traffic) -> String {
     if traffic.requests == 0 {
         return "No request was answered.".to_owned();
     }
-    let readings = GAUGES.map(|gauge| format!("{} {}", gauge.name, gauge.reading(traffic)));
+    let mut readings =
+        Vec::from(GAUGES.map(|gauge| format!("{} {}", gauge.name, gauge.reading(traffic))));
+    if let Some(rate) = rate_to_redis(traffic) {
+        readings.insert(1, format!("To Redis/s {rate}"));
+    }
     readings.join("   ")
+}
+
+/// `None` unless a rule has kept some of the requests from Redis.
+pub fn rate_to_redis(traffic: &Traffic) -> Option<String> {
+    let reached = traffic.reached_redis.filter(|reached| *reached < traffic.requests)?;
+    per_second(reached, traffic).map(figure::rate)
 }
 
 /// Such as `10.0.0.7:9380 (shop-1)`. A proxy that describes itself has no address.

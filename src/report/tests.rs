@@ -176,6 +176,7 @@ fn figures_keep_a_little_apart_from_nothing() {
         [999.0, 999.6, 25e3, 2.5e6].map(figure::latency),
         ["999 µs", "1.0 ms", "25 ms", "2.5 s"]
     );
+    assert_eq!([0.5, 0.994, 0.99999, 1.0].map(figure::percent), ["50%", "99.4%", "99.9%", "100%"]);
     assert_eq!(figure::span(7384.0), "2h 3m");
     assert_eq!(figure::date_and_time(Moment(u64::MAX)).0, "9999-12-31");
 }

@@ -10,7 +10,7 @@ use ratatui::widgets::{self, Block, Borders, Paragraph, Sparkline};
 use super::state::{FINDINGS_TAB, INCIDENTS_TAB, RULES_TAB, State, TABS};
 use crate::overview::{Overview, Traffic};
 use crate::report::figure::{self, inert};
-use crate::report::rankings::RULES_PERIOD;
+use crate::report::rules;
 use crate::report::summary::{self, GAUGES, Gauge};
 use crate::report::table::{Column, GAP, Row, wrap};
 
@@ -81,13 +81,16 @@ fn draw_charts(frame: &mut Frame, overview: &Overview, area: Rect) {
     let areas: [Rect; GAUGES.len()] =
         Layout::horizontal([Constraint::Fill(1); GAUGES.len()]).spacing(2).areas(area);
     let colours = [ACCENT, Color::Blue, Color::Magenta, Color::Yellow];
+    // The first chart is that of the requests.
+    let mut to_redis = summary::rate_to_redis(traffic).map(|rate| format!("{rate} to Redis"));
     for ((gauge, area), colour) in GAUGES.iter().zip(areas).zip(colours) {
         let title =
             Line::from(vec![format!("{} ", gauge.name).dim(), gauge.reading(traffic).bold()]);
+        let block = Block::new().title(title).title_bottom(to_redis.take().unwrap_or_default());
         let chart = Sparkline::default()
             .data(bars(gauge, &overview.series, traffic, area.width))
             .fg(colour)
-            .block(Block::new().title(title).borders(Borders::BOTTOM).border_style(quiet()));
+            .block(block.borders(Borders::BOTTOM).border_style(quiet()));
         frame.render_widget(chart, area);
     }
 }
@@ -159,7 +162,7 @@ fn draw_body(frame: &mut Frame, state: &mut State, area: Rect) {
         let [list, note] =
             Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(area);
         draw_table(frame, state, list);
-        frame.render_widget(RULES_PERIOD.dim(), note);
+        frame.render_widget(rules::PERIOD.dim(), note);
     } else {
         draw_table(frame, state, area);
     }

@@ -7,7 +7,7 @@ use ratatui::widgets::TableState;
 
 use crate::overview::Overview;
 use crate::report::table::{Row, Table};
-use crate::report::{incidents, rankings};
+use crate::report::{incidents, rankings, rules};
 
 pub struct Tab {
     pub title: &'static str,
@@ -32,7 +32,7 @@ pub const TABS: [Tab; 10] = [
     Tab { title: "Groups", table: rankings::groups },
     Tab { title: "Clients", table: rankings::clients },
     Tab { title: "Commands", table: rankings::commands },
-    Tab { title: "Rules", table: rankings::rules },
+    Tab { title: "Rules", table: rules::table },
     Tab { title: "Scripts", table: rankings::scripts },
     Tab { title: "Incidents", table: incidents::table },
 ];

@@ -14,15 +14,29 @@ import { stepOf } from "./timeline.js";
  * @property {string} tone
  * @property {(step: Step) => Figure} read
  * @property {(value: number) => string} show
+ * @property {Part} [part]
  * @property {boolean} [marksHeavy] Links a slow or large operation to the latency of the others.
  */
+
+/**
+ * A part of a gauge's figure. It gets a line of its own wherever it is less than the whole.
+ * @typedef {{ name: string, read: (step: Step) => Figure }} Part
+ */
+
+/** @typedef {{ at: number, value: number }} Point */
 
 /** @type {(total: Figure, step: Step) => Figure} */
 const perSecond = (total, { seconds }) => (total === null || !seconds ? null : total / seconds);
 
 /** @type {Gauge[]} */
 const GAUGES = [
-  { name: "Requests/s", tone: "", read: (it) => perSecond(it.requests, it), show: rate },
+  {
+    name: "Requests/s",
+    tone: "",
+    read: (it) => perSecond(it.requests, it),
+    show: rate,
+    part: { name: "to Redis", read: (it) => perSecond(it.reached_redis, it) },
+  },
   { name: "Bytes out/s", tone: "blue", read: (it) => perSecond(it.bytes_out, it), show: bytes },
   {
     name: "Latency, p99",
@@ -64,16 +78,21 @@ export function charts({ traffic, heavy }, timeline, pointer) {
   const isAllWindow = traffic.start <= start && endOf(traffic) >= end;
 
   return GAUGES.map((gauge) => {
-    const value = gauge.read(pointed ?? stepOf(traffic));
+    const step = pointed ?? stepOf(traffic);
+    const value = gauge.read(step);
     const peak = Math.max(0, ...series.map((step) => gauge.read(step) ?? 0));
+    /** @type {(run: Point[]) => string} */
+    const line = (run) =>
+      run.map(({ at, value }) => `${across(at)},${99 - (86 * value) / (peak || 1)}`).join(" ");
     const shapes = runs(series, gauge).flatMap((run) => {
-      const points = run.map(({ at, value }) => `${across(at)},${99 - (86 * value) / (peak || 1)}`);
       const [left, right] = [run[0], run.at(-1)].map((point) => `${across(point?.at ?? 0)},100`);
       return [
-        svg("polygon", { points: [left, ...points, right].join(" ") }),
-        svg("polyline", { points: points.join(" ") }),
+        svg("polygon", { points: `${left} ${line(run)} ${right}` }),
+        svg("polyline", { points: line(run) }),
       ];
     });
+    const part = series.some((it) => gauge.part?.read(it) !== gauge.read(it)) && gauge.part;
+    const partShapes = part && runs(series, part).map((run) => svg("polyline", { class: "part", points: line(run) }));
     const isMarked = gauge.marksHeavy && marks.length > 0;
     return html(
       "figure",
@@ -85,12 +104,14 @@ export function charts({ traffic, heavy }, timeline, pointer) {
         html("small", {}, pointed ? `at ${clock(pointed.start)}` : `peak ${gauge.show(peak)}`),
         html("strong", {}, value === null ? "–" : gauge.show(value)),
         isMarked && html("small", { class: "legend" }, "heavy operation"),
+        part && html("small", { class: "legend part" }, `${gauge.show(part.read(step) ?? 0)} ${part.name}`),
       ),
       svg(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
         !isAllWindow && band("window", traffic.start, endOf(traffic), 100),
         shapes,
+        partShapes,
         marked.map((it) => band(`incident ${it.severity}`, it.since, it.last_seen, 7)),
         events.map(({ at }) => upright("event", across(at), 0)),
         isMarked && marks.map((x) => upright("mark", x, 88)),
@@ -112,7 +133,7 @@ export function charts({ traffic, heavy }, timeline, pointer) {
  * @param {Timeline} timeline
  */
 function unbroken({ series, start, end }) {
-  const nothing = { requests: 0, errors: 0, hits: 0, misses: 0, bytes_in: 0, bytes_out: 0 };
+  const nothing = { requests: 0, reached_redis: 0, errors: 0, hits: 0, misses: 0, bytes_in: 0, bytes_out: 0 };
   /** @type {(start: number, end: number) => Step} */
   const idle = (start, end) => ({ ...nothing, p99_microseconds: null, start, seconds: (end - start) / 1e6 });
   const busyUntil = [start, ...series.map(endOf)];
@@ -129,10 +150,10 @@ function unbroken({ series, start, end }) {
 /**
  * The stretches of steps that have a value. A step without one leaves a gap, not a zero.
  * @param {Step[]} series
- * @param {Gauge} gauge
+ * @param {Gauge | Part} gauge
  */
 function runs(series, gauge) {
-  /** @type {{ at: number, value: number }[][]} */
+  /** @type {Point[][]} */
   const runs = [];
   series.forEach((step, index) => {
     const value = gauge.read(step);

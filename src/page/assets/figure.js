@@ -19,8 +19,14 @@ export function rate(number) {
   return (number < 10 ? TENTHS : WHOLE).format(number);
 }
 
-/** @param {number} share */
-export const percent = (share) => `${rate(share * 100)}%`;
+/**
+ * A share just below the whole is not rounded up to it.
+ * @param {number} share
+ */
+export function percent(share) {
+  const isAlmostAll = share >= 0.99 && share < 1;
+  return `${isAlmostAll ? Math.min(share * 100, 99.9).toFixed(1) : rate(share * 100)}%`;
+}
 
 /** @param {number} number */
 export function bytes(number) {

@@ -3,7 +3,7 @@
 import * as show from "./figure.js";
 
 /** @import { ClientShare, CommandShare, Figure, Key, Load, Overview } from "./types.js" */
-/** @import { Remainder, Who } from "./types.js" */
+/** @import { Remainder, Rule, Who } from "./types.js" */
 
 /**
  * @typedef {object} Cell
@@ -70,14 +70,49 @@ const redisTime = (load) => ({
   "Redis time": bar(load.time_microseconds || null, (time) => `~${show.latency(time)}`),
 });
 
-/**
- * These columns appear only once a rule has refused something.
- * @type {(load: Load) => Record<string, Cell>}
- */
-const refusals = ({ refused, reached_redis }) => ({
+/** @type {(load: Load) => Record<string, Cell>} */
+const keptFromRedis = ({ cached, refused }) => ({
+  Cached: unlessZero(cached, show.count),
   Refused: unlessZero(refused, show.count),
-  "Reached Redis": { ...figure(reached_redis, show.count), isDull: !refused },
 });
+
+/**
+ * A column that appears only once a rule has kept some requests from Redis.
+ * @type {(load: Load, cell: Cell) => Cell}
+ */
+const ifReduced = ({ cached, refused }, cell) => ({ ...cell, isDull: !cached && !refused });
+
+/** @type {(row: Load & { requests: number, requests_per_second: number }) => Record<string, Cell>} */
+function rates(row) {
+  const { requests, requests_per_second, reached_redis } = row;
+  const reached = reached_redis && (requests_per_second * reached_redis) / requests;
+  return {
+    "Requests/s": bar(requests_per_second, show.rate),
+    "To Redis/s": ifReduced(row, figure(reached, show.rate)),
+  };
+}
+
+/**
+ * How the reads of a `cache` or `coalesce` rule were answered, or would have been.
+ * @param {Rule} rule
+ */
+function answers({ cache, dry_run }) {
+  if (!cache || cache.hit_ratio === null) return [];
+  if (dry_run) return [`If enforced, it would have kept about ${show.count(cache.saved)} from Redis.`];
+  const counts = Object.entries({
+    "answered from memory": cache.hits,
+    "shared another read's reply": cache.coalesced,
+    "fetched from Redis": cache.misses,
+    "could not be shared, and went to Redis": cache.bypassed,
+  });
+  return counts.filter(([, reads]) => reads > 0).map(([how, reads]) => `${show.count(reads)} ${how}`);
+}
+
+/**
+ * Marks the figures of a dry run as estimates.
+ * @type {(rule: Rule, format: (value: number) => string) => (value: number) => string}
+ */
+const estimated = (rule, format) => (value) => (rule.dry_run ? "~" : "") + format(value);
 
 /**
  * Joins several rankings of the same things.
@@ -117,13 +152,13 @@ export const HOT_KEYS = {
   sort: "Requests/s",
   rows: ({ hot_keys, hot_keys_by_bytes, hot_keys_by_time }) =>
     keyRows([...hot_keys, ...hot_keys_by_bytes, ...hot_keys_by_time], (key) => ({
-      "Requests/s": bar(key.requests_per_second, show.rate),
+      ...rates(key),
       "Bytes/s": bar(key.bytes_per_second, show.bytes),
       ...redisTime(key),
       Client: who(key.clients, key.other_clients),
       Requests: figure(key.requests, show.count),
       "Error bound": errorBound(key.error_bound),
-      ...refusals(key),
+      ...keptFromRedis(key),
       Writes: figure(key.writes, show.count),
       Misses: figure(key.misses, show.count),
       Since: figure(key.since, show.clock),
@@ -196,12 +231,13 @@ export const RANKINGS = [
           subject: group.group,
           cells: {
             Requests: bar(group.requests, show.count),
+            "To Redis": ifReduced(group, figure(group.reached_redis, show.count)),
             "Error bound": errorBound(group.error_bound),
             ...redisTime(group),
             "Reads that miss": figure(show.missShare(group), show.percent),
             Misses: bar(group.misses, show.count),
             Client: who(group.clients, group.other_clients),
-            ...refusals(group),
+            ...keptFromRedis(group),
             "Bytes out": figure(group.bytes_out, show.bytes),
             "Bytes in": figure(group.bytes_in, show.bytes),
           },
@@ -221,13 +257,13 @@ export const RANKINGS = [
         commands: client.commands,
         other_commands: client.other_commands,
         cells: {
-          "Requests/s": bar(client.requests_per_second, show.rate),
+          ...rates(client),
           ...redisTime(client),
           "Bytes out": bar(client.bytes_out, show.bytes),
           "Bytes in": figure(client.bytes_in, show.bytes),
           Requests: figure(client.requests, show.count),
           "Error bound": errorBound(client.error_bound),
-          ...refusals(client),
+          ...keptFromRedis(client),
           Errors: figure(client.errors, show.count),
         },
       })),
@@ -243,7 +279,7 @@ export const RANKINGS = [
         id: command.command,
         name: show.operation(command),
         cells: {
-          "Requests/s": bar(command.requests_per_second, show.rate),
+          ...rates(command),
           ...redisTime(command),
           p50: figure(command.latency_microseconds?.p50, show.latency),
           p99: bar(command.latency_microseconds?.p99, show.latency),
@@ -251,7 +287,7 @@ export const RANKINGS = [
           "Largest reply": figure(command.reply_bytes?.max, show.bytes),
           "Bytes out": figure(command.bytes_out, show.bytes),
           Requests: figure(command.requests, show.count),
-          ...refusals(command),
+          ...keptFromRedis(command),
           Errors: figure(command.errors, show.count),
         },
       })),
@@ -268,17 +304,23 @@ export const RANKINGS = [
         name: rule.name,
         cells: {
           Action: text(rule.action + (rule.expired ? " (expired)" : rule.dry_run ? " (dry run)" : "")),
-          Expires: figure(rule.expires, show.dateAndTime),
           Matches: bar(rule.matches, show.count),
+          "Hit ratio": figure(rule.cache?.hit_ratio, estimated(rule, show.percent)),
+          "Reads saved": figure(rule.cache?.saved, estimated(rule, show.count)),
+          Held: figure(rule.held, show.count),
+          Refused: unlessZero(rule.refused, show.count),
+          Unchanged: figure(rule.unchanged, show.count),
           Undecided: unlessZero(rule.undecided, show.count),
           Fallbacks: unlessZero(
             Object.values(rule.fallbacks).reduce((sum, times) => sum + times, 0),
             show.count,
           ),
+          Expires: figure(rule.expires, show.dateAndTime),
           "Last client": who(rule.examples.slice(0, 1).map(({ client }) => client)),
           "Last match": figure(rule.examples[0]?.at, show.clock),
         },
         lists: {
+          Reads: answers(rule),
           "Latest matches": rule.examples.map((it) => {
             const call = show.operation(it) + (it.measured ? ` (${it.measured})` : "");
             return `${show.clock(it.at)} ${call} from ${show.traits(it.client)[0]}`;
@@ -308,7 +350,7 @@ export const RANKINGS = [
           Longest: figure(script.longest_microseconds, (time) => `~${show.latency(time)}`),
           Client: who(script.clients, script.other_clients),
           Calls: figure(script.requests, show.count),
-          ...refusals(script),
+          ...keptFromRedis(script),
           Errors: figure(script.errors, show.count),
           "Last call": figure(script.last_seen, show.clock),
         },

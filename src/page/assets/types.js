@@ -8,7 +8,7 @@
  * }} Who
  */
 /** @typedef {{ requests: number, count: Figure }} Remainder */
-/** @typedef {{ time_microseconds: Figure, refused: Figure, reached_redis: Figure }} Load */
+/** @typedef {Record<"time_microseconds" | "refused" | "cached" | "reached_redis", Figure>} Load */
 /** @typedef {{ clients: ClientShare[], other_clients: Remainder | null }} Clients */
 /** @typedef {{ commands: CommandShare[], other_commands: Remainder | null }} Commands */
 /** @typedef {Who & { requests: Figure }} ClientShare */
@@ -19,7 +19,7 @@
 
 /**
  * @typedef {Counts & {
- *   start: number, seconds: number, hits: Figure, misses: Figure,
+ *   start: number, seconds: number, reached_redis: Figure, hits: Figure, misses: Figure,
  *   latency_microseconds: Percentiles | null,
  * }} Traffic
  *
@@ -78,9 +78,14 @@
  *   reply_bytes: Percentiles | null,
  * }} Command
  *
+ * @typedef {Record<"hits" | "coalesced" | "misses" | "bypassed" | "saved", number> & {
+ *   hit_ratio: Figure,
+ * }} CacheResults
+ *
  * @typedef {{
  *   name: string, action: string, dry_run: boolean, matches: number, undecided: number,
  *   expires: Figure, expired: boolean, fallbacks: Record<string, number>,
+ *   cache: CacheResults | null, held: Figure, refused: Figure, unchanged: Figure,
  *   examples: {
  *     at: number, command: string, key: string | null, script: string | null, client: Who,
  *     measured: string | null,

@@ -112,7 +112,64 @@ fn refusals_are_counted_for_the_key_and_the_client() {
         assert_eq!((&row["refused"], &row["reached_redis"]), (&3.into(), &1.into()), "{row}");
     }
     assert_eq!(rows(&proxy, "clients?filter=shop", "clients")[0]["refused"], 3);
-    assert!(section(&report(&proxy), "HOT KEYS BY REQUESTS").contains("Refused"));
+    assert!(section(&report(&proxy), "HOT KEYS BY REQUESTS").contains("To Redis/s"));
+}
+
+#[test]
+fn the_views_show_what_each_remedy_kept_from_redis() {
+    let policy = "
+        [[rule]]
+        name = 'trial'
+        keys = 'trial:*'
+        action = 'cache'
+        max_age = '1m'
+        dry_run = true
+
+        [[rule]]
+        name = 'offers'
+        keys = 'offer:*'
+        action = 'cache'
+        max_age = '1m'
+
+        [[rule]]
+        name = 'slowly'
+        commands = 'INCR'
+        rate_over = '100/s'
+        action = 'delay'
+        max_wait = '1m'
+
+        [[rule]]
+        name = 'pages'
+        keys = 'page:*'
+        action = 'ttl'
+        default_ttl = '1h'";
+    let redis = Redis::start();
+    let proxy = Keyweir::with_policy(&redis, policy);
+    let mut client = proxy.client();
+    for _ in 0..200 {
+        client.run("GET offer:42");
+    }
+    let reached = redis.calls("GET");
+    client.pipeline(["GET trial:1"; 100]);
+    client.run("SET page:1 x");
+    let rules = wait_for("a held request", || {
+        client.pipeline(["INCR jobs"; 110]);
+        Some(rows(&proxy, "rules", "rules")).filter(|rules| rules[2]["held"] != 0)
+    });
+
+    let key = &rows(&proxy, "hot-keys?filter=offer", "keys")[0];
+    assert_eq!((&key["reached_redis"], &key["cached"]), (&reached.into(), &(200 - reached).into()));
+    assert_eq!(rules[1]["cache"]["saved"], key["cached"]);
+    assert_eq!(rules[1]["cache"]["hit_ratio"], (200 - reached) as f64 / 200.0);
+    assert_eq!(rules[0]["cache"]["hit_ratio"], 0.99);
+    assert!(rules[2]["held"].is_number() && rules[2]["cache"].is_null(), "{}", rules[2]);
+    assert_eq!(rules[3]["unchanged"], 0);
+
+    let report = report(&proxy);
+    assert!(section(&report, "HOT KEYS BY REQUESTS").contains("To Redis/s"), "{report}");
+    for text in ["Hit ratio", "~99.0%", "Held", "Unchanged", "about 99 reads (99.0%)"] {
+        assert!(section(&report, "RULES").contains(text), "{text} is missing from {report}");
+    }
 }
 
 #[test]

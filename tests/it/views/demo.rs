@@ -38,6 +38,10 @@ fn it_shows_the_incidents_and_a_cure_and_ctrl_c_leaves_nothing() {
     for text in ["\"invoice:2\"", "HGETALL blocked by rule 'no-huge-reads'", "RULES"] {
         assert!(log.contains(text), "{text} is missing from:\n{log}");
     }
+    let sent = |label: &str| -> u64 {
+        demo.wait_for_log(label).split_whitespace().nth_back(2).unwrap().parse().unwrap()
+    };
+    assert!(sent("load after") < sent("load before") && log.contains("Hit ratio"), "{log}");
     let last_word = |line: &str| demo.wait_for_log(line).rsplit(' ').next().unwrap().to_owned();
     let mut client = Client::connect(&format!("127.0.0.1:{}", last_word("  Redis  ")));
     assert_eq!(client.run("GET order:7"), "paid");

@@ -5,10 +5,14 @@ use std::process::Command;
 use super::{ESCAPE_KEY_SHOWN, MARKUP_CLIENT, MARKUP_KEY, awkward_scene};
 use crate::support::{Finished, Keyweir, Port, Redis, Signal, eventually};
 
-/// A proxy with more keys than the page loads, and with a second admin port on all addresses.
+/// A proxy with more keys than the page loads, a cached key, and a second admin port on all
+/// addresses.
 fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
     let everywhere = format!("0.0.0.0:{}", open.number);
-    let proxy = Keyweir::before(&redis.address()).args(&["--admin", &everywhere]).start();
+    let rule = "[[rule]]\nkeys = 'offer:*'\naction = 'cache'\nmax_age = '1m'";
+    let policy = format!("{rule}\nname = 'trial'\ndry_run = true\n{rule}\nname = 'offers'");
+    let proxy = Keyweir::before(&redis.address()).args(&["--admin", &everywhere]);
+    let proxy = proxy.policy(&policy).start();
     let mut client = proxy.client();
     eventually("the client's process", || {
         client.run("PING");
@@ -18,6 +22,9 @@ fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
     // One by one, so that each of these keys also takes more of Redis's time than the rare one.
     for n in 0..6_000 {
         client.run(&format!("GET item:{}", n % 60));
+    }
+    for _ in 0..1_000 {
+        client.run("GET offer:42");
     }
     client.pipeline(["EVAL return(1) 1 item:1"; 10]);
     proxy
