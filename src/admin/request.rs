@@ -139,7 +139,9 @@ impl ApiRequest {
             "by" => self.endpoint = ranking(path, value)?,
             "window" => self.window = window(value)?,
             "at" if self.endpoint == Endpoint::Rules => {
-                return Err("at: the counts of rules are not stored; see events".to_owned());
+                let cause = "at: the counts of rules are not stored; /api/v1/events lists the \
+                             changes of the policy";
+                return Err(cause.to_owned());
             }
             "at" => self.at = Some(moment(value)?),
             "limit" => match value.parse::<usize>() {

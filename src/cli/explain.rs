@@ -39,11 +39,11 @@ pub struct Args {
     #[arg(long, value_name = "COUNT")]
     elements: Option<u64>,
 
-    /// Suppose an argument of this size, such as 2mb
+    /// Assume that the command has an argument of this size, such as 2mb
     #[arg(long, value_name = "SIZE")]
     value_size: Option<Size>,
 
-    /// Suppose that every rate is used up
+    /// Assume that every rate_over is exceeded
     #[arg(long)]
     over_rate: bool,
 
@@ -73,7 +73,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let command = Command::of(&case.request.view());
     if !command.is_known() {
-        eprintln!("note: this is not a command of Redis or Valkey; it is taken for a module's");
+        eprintln!(
+            "note: this is not a command of Redis or Valkey; it is treated as a module's command"
+        );
     } else if !command.accepts(words.len()) {
         eprintln!("note: {command} does not take this many arguments; did the shell expand a `*`?");
     }
@@ -87,7 +89,7 @@ fn effect(rule: &Definition, case: &Case) -> String {
     match rule.action {
         Action::Allow => "the command is forwarded".into(),
         Action::Block => "the client gets an error, and Redis never runs the command".into(),
-        Action::Scan => "a large reply is gathered page by page".into(),
+        Action::Scan => "keyweir reads a large reply in pages".into(),
         Action::Unlink => "Redis frees the memory in the background".into(),
         Action::Coalesce => "identical reads that wait together share one request to Redis".into(),
         Action::Cache => {

@@ -51,10 +51,10 @@ enum Command {
     /// Show which rule of a policy decides a command, and why
     Explain(explain::Args),
 
-    /// Scan all keys of a server gently, and report the big ones, their groups and their TTLs
+    /// Scan all keys of a server at a limited rate, and report the big ones, their groups and their TTLs
     Survey(Box<survey::Args>),
 
-    /// Delete or expire the keys that match a pattern, gently. Without --yes it only previews
+    /// Delete or expire the keys that match a pattern, at a limited rate. Without --yes it only previews
     Purge(Box<purge::Args>),
 
     /// Report on recorded MONITOR logs, and show what a policy would have done

@@ -19,7 +19,8 @@ use crate::units::Period;
 /// Whom to ask. `top` takes the same.
 #[derive(Debug, clap::Args)]
 pub struct Source {
-    /// A proxy's admin address. Repeat it, or give a DNS name with many addresses, to merge a fleet
+    /// A proxy's admin address. To add up several proxies, repeat it or give a DNS name that
+    /// resolves to all of them
     #[arg(long, env = "KEYWEIR_ADMIN", hide_env_values = true, value_name = "HOST:PORT")]
     #[arg(value_delimiter = ',', default_value = "127.0.0.1:9380")]
     #[arg(value_parser = DiscreetParser(Address::admin))]
@@ -55,11 +56,12 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = past_window)]
     window: Period,
 
-    /// Read the history in this directory, and ask no proxy. Without --at, it shows the last minute there
+    /// Read the history from this directory instead of asking a proxy. Without --at, report on
+    /// the last minute that was recorded
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
-    /// The most rows of each ranking
+    /// Show at most this many rows in each ranking
     #[arg(long, value_name = "N", default_value = "10", value_parser = row_limit())]
     limit: usize,
 

@@ -143,7 +143,7 @@ async fn connector(settings: &Settings, listener: &Listener) -> Result<Connector
     );
     ensure!(
         !refuse_local || (local.is_empty() && !matches!(upstream, Address::Unix(_))),
-        "other hosts can reach {listen}, and Redis at {upstream} would take them all for local \
+        "other hosts can reach {listen}, and Redis at {upstream} would treat them all as local \
          clients, which defeats its protected mode. Listen on 127.0.0.1, or, if Redis has a \
          password or the network is trusted, pass --allow-remote-clients"
     );

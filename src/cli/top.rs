@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = window)]
     window: Period,
 
-    /// The most rows of each ranking
+    /// Show at most this many rows in each ranking
     #[arg(long, value_name = "N", default_value = "100", value_parser = row_limit())]
     limit: usize,
 

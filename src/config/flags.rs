@@ -34,7 +34,7 @@ pub struct Flags {
     #[arg(value_delimiter = ',', value_parser = DiscreetParser(Address::admin))]
     admin: Option<Vec<Address>>,
 
-    /// The rules, reloaded when the file changes. Without it, keyweir only observes
+    /// The policy file, which is reloaded when it changes. Without one, keyweir only observes
     #[arg(long, env = "KEYWEIR_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
 
@@ -42,39 +42,39 @@ pub struct Flags {
     #[arg(long, env = "KEYWEIR_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
-    /// A TOML file of these settings and rarer ones
+    /// A TOML file with these settings and more. Flags override it
     #[arg(long, env = "KEYWEIR_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Worker threads [default: 1]
+    /// The number of worker threads [default: 1]
     #[arg(long, env = "KEYWEIR_THREADS", value_name = "N")]
     threads: Option<Threads>,
 
-    /// Send many clients' plain commands over a few shared connections
+    /// Send the simple commands of many clients over a few shared connections to Redis
     #[arg(long, env = "KEYWEIR_MULTIPLEX", value_name = "BOOL", hide_possible_values = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     multiplex: Option<bool>,
 
-    /// Let other hosts reach a Redis on this one, which its protected mode then takes for local
+    /// Let other hosts reach a Redis on this host, although that bypasses its protected mode
     #[arg(long, env = "KEYWEIR_ALLOW_REMOTE_CLIENTS", value_name = "BOOL")]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
     allow_remote_clients: Option<bool>,
 
-    /// Refuse clients beyond this many [default: 10000]
+    /// The most clients that may be connected at once [default: 10000]
     #[arg(long, env = "KEYWEIR_MAX_CLIENTS", value_name = "N")]
     #[arg(value_parser = at_least_one::<NonZeroU64>)]
     max_clients: Option<NonZeroU64>,
 
-    /// How long to serve on after SIGTERM, at most [default: 20s]
+    /// The longest time to keep serving clients after SIGTERM [default: 20s]
     #[arg(long, env = "KEYWEIR_GRACE_PERIOD", value_name = "DURATION")]
     grace_period: Option<Period>,
 
-    /// The form of the log on stderr [default: text]
+    /// The format of the log on stderr [default: text]
     #[arg(long, env = "KEYWEIR_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
 
-    /// The least that is logged [default: info]
+    /// The lowest level that is logged [default: info]
     #[arg(long, env = "KEYWEIR_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
     log_level: Option<LogLevel>,
 
@@ -89,7 +89,7 @@ pub struct Flags {
     #[arg(long, env = "KEYWEIR_LISTEN_KEY", value_name = "FILE", help_heading = LISTEN_TLS)]
     listen_key: Option<PathBuf>,
 
-    /// Demand of each client a certificate from one of these authorities
+    /// Require a client certificate that one of these certificate authorities has signed
     #[arg(long, env = "KEYWEIR_LISTEN_CA", value_name = "FILE", help_heading = LISTEN_TLS)]
     listen_ca: Option<PathBuf>,
 }
@@ -121,11 +121,11 @@ impl Flags {
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct UpstreamTlsFlags {
-    /// Trust these authorities in place of the system's
+    /// Trust these certificate authorities instead of the system's
     #[arg(long, env = "KEYWEIR_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM_TLS)]
     upstream_ca: Option<PathBuf>,
 
-    /// A client certificate to show Redis. A proxy lends it to each of its clients
+    /// A client certificate to present to Redis. The proxy uses it for all of its clients
     #[arg(long, env = "KEYWEIR_UPSTREAM_CERT", value_name = "FILE", help_heading = UPSTREAM_TLS)]
     upstream_cert: Option<PathBuf>,
 

@@ -181,7 +181,8 @@ impl Settings {
             // Pasting from a web page brings curly quotes, and spaces that only look plain.
             let first = text.get(offset..).and_then(|rest| rest.chars().next());
             if let Some(odd) = first.filter(|first| !first.is_ascii()) {
-                message += &format!(" (this is U+{:04X}; retype it in ASCII)", u32::from(odd));
+                message +=
+                    &format!(" (this character is U+{:04X}; retype it in ASCII)", u32::from(odd));
             }
             anyhow!("{}:{line}: {message}", path.display())
         })?;

@@ -120,7 +120,7 @@ pub fn checked_globs<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Glob>, D
     match globs.iter().find_map(|glob| Some((glob, glob_pitfall(glob)?))) {
         None => Ok(globs),
         Some((glob, pitfall)) => Err(D::Error::custom(format!(
-            "{glob:?} may not match what it seems to: {pitfall}. If that character is meant, \
+            "{glob:?} may not match what it seems to: {pitfall}. To match that character itself, \
              write `?` in its place"
         ))),
     }

@@ -80,10 +80,13 @@ impl Sum {
             (
                 self.clocks_differ(),
                 "The proxies' clocks differ, so rates are too low and findings may be missing. \
-                 Set the clocks right and restart those that were wrong, or ask one at a time.",
+                 Correct the clocks and restart those proxies, or ask one proxy at a time.",
             ),
             (policies.len() > 1, "The proxies do not all have the same policy."),
-            (self.thresholds_differ, "The proxies' thresholds differ; findings use one of them."),
+            (
+                self.thresholds_differ,
+                "The proxies' thresholds differ. The findings use those of one proxy.",
+            ),
         ];
         let notes =
             differences.iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_string());

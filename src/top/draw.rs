@@ -71,7 +71,7 @@ fn warnings(state: &State, width: usize) -> Vec<Line<'static>> {
     let mut lines: Vec<String> = warnings.iter().flat_map(|it| wrap(&inert(it), width)).collect();
     if lines.len() > MAX_WARNING_LINES {
         lines.truncate(MAX_WARNING_LINES - 1);
-        lines.push("… and more: keyweir report has it all.".to_owned());
+        lines.push("… and more. Run keyweir report to see all.".to_owned());
     }
     lines.into_iter().map(Line::from).collect()
 }
