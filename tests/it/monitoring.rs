@@ -142,3 +142,15 @@ fn alerts_and_runbooks_name_only_metrics_that_exist() {
         assert!(CATALOG.iter().any(|spec| spec.name == family), "{name}");
     }
 }
+
+/// Prometheus reports none of these mistakes. It only scrapes nothing, and then no alert can fire.
+#[test]
+fn the_pod_monitor_is_picked_up_and_finds_the_sidecar() {
+    let monitor = include_str!("../../config/kubernetes/podmonitor.yaml");
+    let sidecar = include_str!("../../config/kubernetes/sidecar.yaml");
+    let (metadata, spec) = monitor.split_once("\nspec:").unwrap();
+    assert!(metadata.contains("\n    release: "), "kube-prometheus-stack demands this label");
+    let line_after = |start| spec.split_once(start).unwrap().1.trim().lines().next().unwrap();
+    assert!(sidecar.contains(line_after("matchLabels:")));
+    assert!(sidecar.contains(&format!("name: {}", line_after("- port:"))));
+}
