@@ -12,6 +12,7 @@ mod counting;
 mod differential;
 mod extremes;
 mod fleet;
+mod guide;
 mod harm;
 mod history;
 mod lifecycle;

@@ -26,7 +26,8 @@ fn anchors(page: &Path) -> Vec<String> {
 #[test]
 fn every_link_has_its_target() {
     let docs = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| root().join(name)));
+    let pages =
+        docs.chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name)));
     for page in pages.filter(|page| page.extension().is_some_and(|ending| ending == "md")) {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
@@ -44,11 +45,12 @@ fn every_link_has_its_target() {
 }
 
 #[test]
-fn the_readmes_policy_scans_in_place_of_keys() {
+fn the_readmes_policy_caches_its_hot_key() {
     let readme = fs::read_to_string(root().join("README.md")).unwrap();
     let policy = tempfile::NamedTempFile::new().unwrap();
     fs::write(&policy, readme.split("```toml\n").nth(1).unwrap().split("```").next().unwrap())
         .unwrap();
     let path = policy.path().to_str().unwrap();
-    assert!(keyweir(&["explain", "--policy", path, "KEYS", "*"]).success().starts_with("scan"));
+    let explained = keyweir(&["explain", "--policy", path, "GET", "product:42"]);
+    assert!(explained.success().starts_with("cache"));
 }
