@@ -3,9 +3,9 @@
 //! `std::thread::spawn` and tokio's pool for blocking work both panic, so neither is used.
 
 use std::io;
-use std::mem::ManuallyDrop;
+use std::sync::mpsc::sync_channel;
 
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, LocalOptions};
 
 pub fn start(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().name(name.to_owned()).spawn(work).map(drop).map_err(|cause| {
@@ -16,13 +16,18 @@ pub fn start(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()>
     })
 }
 
-/// Starts a thread that drives `runtime` for the rest of the process.
-pub fn start_with(
-    name: &str,
-    runtime: Runtime,
-    work: impl FnOnce(&Runtime) + Send + 'static,
-) -> io::Result<()> {
-    // A refused thread's closure is dropped here, and to drop a runtime inside another panics.
-    let runtime = ManuallyDrop::new(runtime);
-    start(name, move || work(&runtime))
+/// Starts a thread that runs `work` on a runtime of its own. Its tasks stay on that thread.
+pub fn start_async(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> io::Result<()> {
+    // Such a runtime cannot move between threads, so the new thread builds it and reports back.
+    let (report, outcome) = sync_channel(1);
+    start(name, move || {
+        match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+            Ok(runtime) => {
+                drop(report.send(Ok(())));
+                runtime.block_on(work());
+            }
+            Err(cause) => drop(report.send(Err(cause))),
+        }
+    })?;
+    outcome.recv().map_err(io::Error::other)?
 }

@@ -31,22 +31,20 @@ impl Admin {
     /// `/readyz` succeeds as soon as this returns, so call it after the proxy's own listener is bound.
     pub fn start(listeners: Vec<Listener>, sources: Sources) -> Result<Self> {
         let shared = Arc::new(AdminState::new(sources)?);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut serving = JoinSet::new();
+        let mut servers = Vec::new();
         for listener in listeners {
             let address = listener.address().clone();
             let bound = listener.socket_address();
             let on_loopback = bound.is_some_and(|bound| bound.ip().to_canonical().is_loopback());
             let router = routes::router(Arc::clone(&shared), on_loopback);
-            let task = async move {
+            servers.push(async move {
                 if let Err(cause) = connections::serve(listener, router).await {
                     error!("cannot serve the admin port {address}: {cause}");
                 }
-            };
-            serving.spawn_on(task, runtime.handle());
+            });
         }
-        threads::start_with("admin", runtime, |runtime| {
-            runtime.block_on(serving.join_all());
+        threads::start_async("admin", async || {
+            JoinSet::from_iter(servers).join_all().await;
         })?;
         Ok(Self(shared))
     }

@@ -30,6 +30,9 @@ const CPU_DIVISOR: u32 = 50;
 /// The most CPU time that it can save up, for the moment when apps open their pools.
 const MAX_SAVED_CPU: Duration = Duration::from_millis(500);
 const PAUSE_WITHOUT_BUDGET: Duration = Duration::from_millis(50);
+/// After a search, the thread pauses this many times as long. When an app opens its pool, a few
+/// searches then serve all of its connections, and its first requests do not wait for a CPU.
+const PAUSE_FACTOR: u32 = 20;
 
 #[derive(Clone, Copy)]
 enum Peer {
@@ -100,7 +103,9 @@ fn answer_all(requests: &Receiver<Request>) {
             }
             std::thread::sleep(PAUSE_WITHOUT_BUDGET);
         }
+        let start = Instant::now();
         finder.answer(waiting);
+        std::thread::sleep((start.elapsed() * PAUSE_FACTOR).min(PAUSE_WITHOUT_BUDGET));
     }
 }
 
@@ -157,10 +162,8 @@ fn other_pids() -> Vec<i32> {
 fn answer_from(pid: i32, wanted: &mut HashMap<u64, Request>) -> bool {
     let Ok(entry) = ProcEntry::new(pid) else { return false };
     let mut process = None;
-    for file in entry.fd().into_iter().flatten().map_while(Result::ok) {
-        if let FDTarget::Socket(inode) = file.target
-            && let Some(request) = wanted.remove(&inode)
-        {
+    for inode in socket_inodes(pid) {
+        if let Some(request) = wanted.remove(&inode) {
             request.lookup.finish(process.get_or_insert_with(|| describe(&entry)).clone());
             if wanted.is_empty() {
                 break;
@@ -168,6 +171,17 @@ fn answer_from(pid: i32, wanted: &mut HashMap<u64, Request>) -> bool {
         }
     }
     process.is_some()
+}
+
+/// This takes one system call for each open file, where `ProcEntry::fd` takes four.
+fn socket_inodes(pid: i32) -> impl Iterator<Item = u64> {
+    let files = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+    files.map_while(Result::ok).filter_map(|file| {
+        match std::fs::read_link(file.path()).ok()?.to_str()?.parse() {
+            Ok(FDTarget::Socket(inode)) => Some(inode),
+            _ => None,
+        }
+    })
 }
 
 fn describe(entry: &ProcEntry) -> Option<Process> {

@@ -70,7 +70,7 @@ pub async fn run_until_stopped(
     let shut_down = async {
         // Whoever presses Ctrl-C does not want to wait.
         if first == SignalKind::terminate() {
-            info!("stopping: serving until clients leave, at most {}", format_duration(grace));
+            info!("stopping: serving until clients leave, for at most {}", format_duration(grace));
             select! {
                 () = &mut accepting => {}
                 _ = timeout(grace, without_clients_for(QUIET, health)) => {}

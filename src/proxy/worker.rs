@@ -30,7 +30,7 @@ const ABANDONED_TIMEOUT: Duration = Duration::from_secs(60);
 const SHORT_ABANDONED_TIMEOUT: Duration = Duration::from_secs(10);
 const MANY_CLOSED: u64 = 3;
 
-/// Lives on one thread, inside a `LocalSet`.
+/// Lives on one thread, whose runtime runs its connections as local tasks.
 pub(super) struct Worker {
     context: Rc<WorkerContext>,
     pool: Rc<SharedPool<Connection>>,

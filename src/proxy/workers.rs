@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::spawn_local;
 use tracing::warn;
 
 use super::LOG_RATE;
@@ -68,7 +68,6 @@ impl Workers {
     ) -> io::Result<Self> {
         let mut workers = Vec::new();
         for (number, stats) in stats.into_iter().enumerate() {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let (sender, messages) = unbounded_channel();
             let (acceptor, health) = (acceptor.clone(), Arc::clone(&shared.health));
             workers.push((
@@ -76,12 +75,9 @@ impl Workers {
                 sender,
             ));
             let shared = Arc::clone(shared);
-            threads::start_with(&format!("worker-{number}"), runtime, move |runtime| {
-                let tasks = LocalSet::new();
+            threads::start_async(&format!("worker-{number}"), async move || {
                 let worker = Worker::new(WorkerContext::new(shared, stats), multiplex);
-                // A task of its own, so that it is not polled whenever a connection is.
-                tasks.spawn_local(run_worker(Rc::new(worker), messages));
-                runtime.block_on(tasks);
+                run_worker(Rc::new(worker), messages).await;
             })?;
         }
         Ok(Self { workers })

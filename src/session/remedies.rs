@@ -333,7 +333,8 @@ pub(super) fn plan_unlink(
             Edit::replace(&unlinking(*command, request), Handling::Unlinked),
         )),
         // In a pipeline, the DEL cannot be sent again if Redis refuses the transaction. That is
-        // acceptable only if Redis cannot be full. A fresh connection would pay a PING for an exchange.
+        // acceptable only if Redis cannot be full. A new connection takes this way too, because an
+        // exchange would first need a round trip to find out whether it is logged in.
         Some(UnlinkVerdict::Allowed { has_maxmemory: false })
             if may_wrap && !(is_lone && view.rewrite_blocker().is_none()) =>
         {

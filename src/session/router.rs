@@ -263,7 +263,7 @@ pub(super) fn refuse_wait(command: Command, view: View) -> Decision {
         );
     }
     let error = error_reply(&format!(
-        "ERR keyweir: {command} cannot vouch for writes that --multiplex sent over another \
+        "ERR keyweir: {command} cannot confirm the writes that --multiplex sent over another \
          connection. Writes are no longer shared: reconnect, and write again"
     ));
     Decision::Act(Action::Close(error, Handling::Refused))

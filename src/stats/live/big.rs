@@ -63,7 +63,9 @@ impl BigKeys {
     /// False if neither the value written nor the reply is large enough to rank.
     #[inline]
     pub fn may_qualify(&self, used: &KeyUse) -> bool {
-        used.value_bytes.max(used.bytes_out) > self.least_bytes
+        // Every miss would pass while the table is empty, although it shows no size.
+        let is_miss = used.part.is_some_and(|part| part.is_null());
+        used.value_bytes.max(if is_miss { 0 } else { used.bytes_out }) > self.least_bytes
     }
 
     pub fn record(

@@ -65,10 +65,18 @@ impl HeavyOperations {
             || profile.cost == Cost::Keyspace
     }
 
-    /// Whether a call of constant cost, with `bytes` in and out together, is of no interest here.
+    /// Whether a call of constant cost, with `bytes` in and out together, cannot be heavy.
     #[inline(always)]
-    pub fn is_light(&self, reply: &Reply, bytes: u64) -> bool {
-        bytes < self.heavy_bytes && reply.latency.is_none_or(|latency| latency < self.slow)
+    pub fn is_light(&self, bytes: u64) -> bool {
+        bytes < self.heavy_bytes
+    }
+
+    /// Notes such a call if it was slow, which means that it waited for others.
+    #[inline(always)]
+    pub fn record_light(&mut self, call: &Call) {
+        if self.is_slow(call) {
+            self.record_wait(call);
+        }
     }
 
     /// Whether [`HeavyOperations::note_key`] found the call heavy.
@@ -160,6 +168,7 @@ impl HeavyOperations {
         row.elements = row.elements.max(elements);
     }
 
+    #[inline(never)]
     fn record_wait(&mut self, call: &Call) {
         let Some(span) = lifetime(call) else { return };
         match self.stalls.last_mut() {

@@ -128,7 +128,7 @@ impl Live {
         }
     }
 
-    /// Whether this is what most traffic is: a quick, small and successful request on one key.
+    /// Whether this is what most traffic is: a cheap, small and successful request on one key.
     #[inline(always)]
     fn is_simple(&self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) -> bool {
         profile.is_simple
@@ -137,7 +137,7 @@ impl Live {
             && matches!(reply.shape.kind, b'$' | b'+' | b':' | b'_')
             && used.bytes_in == call.bytes_in
             && used.part.is_some()
-            && self.heavy.is_light(reply, call.bytes_in + reply.shape.bytes)
+            && self.heavy.is_light(call.bytes_in + reply.shape.bytes)
     }
 
     /// The fast path. It counts the key and the call together, exactly as the general path would.
@@ -165,6 +165,7 @@ impl Live {
         if self.meter.timing.is_new_read(call) {
             self.start_read(call, profile, false);
         }
+        self.heavy.record_light(call);
     }
 
     /// Counts a key in the sketch, in its group and in its node.
