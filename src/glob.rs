@@ -70,7 +70,10 @@ impl Glob {
             // In Redis not even `**` matches the empty key.
             return matches!(&*self.text, "" | "*");
         }
-        text.strip_prefix(&*self.prefix).is_some_and(|rest| self.matches_after_prefix(rest))
+        // An empty slice has no real address, and on some CPUs memcmp takes 100 ns to compare one.
+        let rest =
+            if self.prefix.is_empty() { Some(text) } else { text.strip_prefix(&*self.prefix) };
+        rest.is_some_and(|rest| self.matches_after_prefix(rest))
     }
 
     fn matches_after_prefix(&self, text: &[u8]) -> bool {

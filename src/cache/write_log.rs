@@ -10,6 +10,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use crate::key::shorten;
 
 const COUNTERS: usize = 1 << 16;
+/// The lowest bit of a counter is set once one of its keys has been tracked. Other counters need not
+/// be raised, so most writes only read theirs.
+const TRACKED: u32 = 1;
 
 /// How often a key, and everything, had been written at some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +45,9 @@ impl WriteLog {
 
     #[inline]
     pub fn note_write(&self, key: u64) {
-        if let Some(counters) = self.counters.get() {
-            counters[key as usize % COUNTERS].fetch_add(1, SeqCst);
+        let counter = self.counters.get().map(|counters| &counters[key as usize % COUNTERS]);
+        if let Some(counter) = counter.filter(|counter| counter.load(SeqCst) & TRACKED != 0) {
+            counter.fetch_add(2, SeqCst);
         }
     }
 
@@ -66,9 +70,11 @@ impl WriteLog {
     pub(super) fn version(&self, key: u64) -> Version {
         let counters =
             self.counters.get_or_init(|| (0..COUNTERS).map(|_| AtomicU32::new(0)).collect());
-        Version {
-            key: counters[key as usize % COUNTERS].load(SeqCst),
-            everything: self.everything.load(SeqCst),
-        }
+        let counter = &counters[key as usize % COUNTERS];
+        let key = match counter.load(SeqCst) {
+            0 => counter.fetch_or(TRACKED, SeqCst) | TRACKED,
+            count => count,
+        };
+        Version { key, everything: self.everything.load(SeqCst) }
     }
 }

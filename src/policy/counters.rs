@@ -108,9 +108,14 @@ impl RuleCounters {
     /// Adds one, and returns what this thread had counted before.
     #[inline]
     pub fn add(&self, count: Count) -> u64 {
+        self.add_many(count, 1)
+    }
+
+    #[inline]
+    pub fn add_many(&self, count: Count, amount: u64) -> u64 {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        self.stripes[STRIPE.with(|stripe| *stripe)].0[count as usize].fetch_add(1, Relaxed)
+        self.stripes[STRIPE.with(|stripe| *stripe)].0[count as usize].fetch_add(amount, Relaxed)
     }
 
     pub fn sum(&self, count: Count) -> u64 {

@@ -16,6 +16,8 @@ pub(super) struct Coverage {
     pub is_scanned: bool,
     /// The command may write, and a dry run of a `cache` must hear of writes.
     pub feeds_estimate: bool,
+    /// A rule has a rate, needs a size, or is a dry run, so it must see each request by itself.
+    pub counts_each: bool,
     /// Every `elements_over`, dry runs included, in rising order.
     pub element_limits: Vec<u64>,
 }
@@ -35,6 +37,7 @@ impl Coverage {
                 continue;
             }
             coverage.is_watched = true;
+            coverage.counts_each |= rule.rate_over.is_some() || rule.uses_sizes() || rule.dry_run;
             coverage.element_limits.extend(rule.elements_over);
             if !rule.dry_run {
                 coverage.is_enforced |= !rule.action.exempts();

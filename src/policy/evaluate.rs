@@ -150,6 +150,12 @@ impl Policy {
         self.coverage[command].is_scanned
     }
 
+    /// Whether identical reads that arrive together are sure to match the same rule, and no other.
+    #[inline]
+    pub fn is_repeatable(&self, command: Command) -> bool {
+        !self.coverage[command].counts_each
+    }
+
     /// The `elements_over` of every rule that covers the command, dry runs included, sorted.
     #[inline]
     pub fn element_limits_for(&self, command: Command) -> &[u64] {

@@ -124,6 +124,12 @@ impl Rule {
         self.counters.add(result.into());
     }
 
+    /// Counts reads that repeat a cache hit, and so were not evaluated.
+    pub fn count_repeated_hits(&self, repeats: usize) {
+        self.counters.add_many(Count::Matches, repeats as u64);
+        self.counters.add_many(Count::Hit, repeats as u64);
+    }
+
     /// Counts a GET that a `lease` made wait.
     pub fn count_held(&self) {
         self.counters.add(Count::Held);

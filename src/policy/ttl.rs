@@ -139,7 +139,7 @@ impl TtlEdit {
     pub fn write_appended(self, out: &mut impl BufMut) {
         match self {
             Self::AppendPx(millis) => {
-                write_bulk(out, b"PX");
+                out.put_slice(b"$2\r\nPX\r\n");
                 write_bulk(out, itoa::Buffer::new().format(millis).as_bytes());
             }
             Self::AppendKeepTtl => write_bulk(out, b"KEEPTTL"),
@@ -150,14 +150,16 @@ impl TtlEdit {
     /// Writes the edited request in the multibulk form. `request` must be whole.
     pub fn write_request(self, request: &Request, out: &mut impl BufMut) {
         write_header(out, b'*', request.count() + self.appended_count());
-        for at in 0..request.count() {
-            if let Self::Replace { index, ttl } = self
-                && index == at
-            {
-                write_bulk(out, itoa::Buffer::new().format(ttl).as_bytes());
-            } else {
-                write_bulk(out, request.arg(at).unwrap_or_default());
+        if let Self::Replace { index, ttl } = self {
+            let mut digits = itoa::Buffer::new();
+            let ttl = digits.format(ttl).as_bytes();
+            for (at, arg) in request.args().enumerate() {
+                write_bulk(out, if at == index { ttl } else { arg });
             }
+        } else {
+            let wire = request.wire();
+            let header = wire.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            out.put_slice(&wire[header..]);
         }
         self.write_appended(out);
     }

@@ -60,6 +60,9 @@ pub fn write_bulk(out: &mut impl BufMut, bytes: &[u8]) {
 
 /// Appends the line that opens an aggregate or a bulk string.
 pub fn write_header(out: &mut impl BufMut, kind: u8, length: usize) {
+    if let Ok(digit @ ..10) = u8::try_from(length) {
+        return out.put_slice(&[kind, b'0' + digit, b'\r', b'\n']);
+    }
     out.put_u8(kind);
     out.put_slice(itoa::Buffer::new().format(length).as_bytes());
     out.put_slice(b"\r\n");

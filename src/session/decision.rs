@@ -123,8 +123,13 @@ pub(super) enum Action {
     Refuse(String),
     /// The client gets this reply. No reply is in flight, so it keeps its place.
     Local(Box<BuiltReply>, Handling),
-    /// The client gets this reply from the cache, after the replies in flight.
-    SharedReply(Rc<SharedReply>, Handling),
+    /// The client gets this reply from the cache, after the replies in flight. It also answers the
+    /// `repeats` identical requests that follow.
+    SharedReply {
+        reply: Rc<SharedReply>,
+        handling: Handling,
+        repeats: usize,
+    },
     /// The request only reads, and its client is gone, so it need not run.
     Drop,
     /// The client gets this after its earlier replies, and is then closed.

@@ -4,7 +4,6 @@
 //! A forwarder lives for one request. It borrows the parts of the session that this takes.
 
 use std::iter::repeat_with;
-use std::rc::Rc;
 
 use super::call::{Call, Purpose, ReplyEdit, Tracker};
 use super::decision::{Action, Edit, Incoming, KeyExpiry};
@@ -71,12 +70,15 @@ impl<'i> Forwarder<'_, 'i, '_> {
         match action {
             Action::Forward(edit) => self.forward(edit, incoming, multibulk),
             Action::Refuse(why) => self.refuse(why, incoming),
-            Action::SharedReply(reply, handling) => self.share(reply, handling, incoming),
+            Action::SharedReply { reply, handling, repeats } => {
+                self.record_local(incoming, handling, reply.shape, repeats);
+                (0..=repeats).for_each(|_| self.share(&reply));
+            }
             Action::Local(reply, handling) => {
                 debug_assert_eq!(self.tracker.in_flight(), 0);
                 let view = View { tracker: self.tracker, ctx: self.ctx };
                 self.planner.note_exchanged(incoming.command, &incoming.request, view);
-                self.record_local(incoming, handling, reply.shape);
+                self.record_local(incoming, handling, reply.shape, 0);
                 reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
             }
             // Only a read whose scan was cancelled is dropped, so it counts as scanned.
@@ -222,8 +224,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
 
     /// Gives the client a reply from the cache, after the replies that are in flight.
     #[inline]
-    fn share(&mut self, reply: Rc<SharedReply>, handling: Handling, incoming: &Incoming) {
-        self.record_local(incoming, handling, reply.shape);
+    fn share(&mut self, reply: &SharedReply) {
         if self.tracker.in_flight() == 0 {
             self.to_client.push_shared(&reply.bytes);
         } else {
@@ -286,14 +287,20 @@ impl<'i> Forwarder<'_, 'i, '_> {
         call
     }
 
-    /// Counts a request that keyweir answers itself, and takes it out of the input.
+    /// Counts a request that keyweir answers itself, with its `repeats`, and takes them out of the input.
     #[inline]
-    fn record_local(&mut self, incoming: &Incoming, handling: Handling, shape: Shape) {
+    fn record_local(
+        &mut self,
+        incoming: &Incoming,
+        handling: Handling,
+        shape: Shape,
+        repeats: usize,
+    ) {
         let call = self.describe(incoming, &Description::of(handling), Place::Scratch);
         let to =
             Recording { state: self.tracker.state(), rates: self.planner.rates(), ctx: self.ctx };
-        self.recorder.record_local(&call, shape, to);
-        self.input.cut(incoming.len, self.to_upstream);
+        self.recorder.record_local(&call, shape, 1 + repeats, to);
+        self.input.cut(incoming.len + repeats * incoming.request.wire_len(), self.to_upstream);
     }
 
     /// Counts a request at once, because its reply will not be matched to it.

@@ -89,7 +89,14 @@ impl ReadSharer {
         let max_age = max_age.filter(|_| ctx.policy.uses_cache());
         let read =
             Read { scope: &scope, resp3: view.state().resp3, command, request, hash, max_age };
-        let decision = self.plan_read(rule, &read, awaited, waits, view);
+        let mut decision = self.plan_read(rule, &read, awaited, waits, view);
+        if let Decision::Act(Action::SharedReply { reply, handling: Handling::Cached, repeats }) =
+            &mut decision
+            && incoming.behind.starts_with(request.wire())
+        {
+            *repeats = count_repeats(incoming, reply, waits.position(), view);
+            rule.count_repeated_hits(*repeats);
+        }
         self.notes.get_or_insert_default().scope = Some((scope, client));
         decision
     }
@@ -355,6 +362,19 @@ fn may_share(view: View) -> bool {
         && tracker.unknown_identity() == UnknownIdentity::default()
 }
 
+/// How many of the next requests are the same read, and may get the same cache hit without being
+/// planned. A client library that pipelines by itself sends many of those while a key is hot.
+fn count_repeats(incoming: &Incoming, reply: &SharedReply, at: Position, view: View) -> usize {
+    // If the read has waited, those behind it may have arrived after a script's write.
+    let is_fresh = at.arrived == view.ctx.now && view.tracker.in_flight() == 0;
+    if !(is_fresh && view.ctx.policy.is_repeatable(incoming.command)) {
+        return 0;
+    }
+    let room = MAX_UNREAD.saturating_sub(at.unwritten_bytes + 1) / reply.bytes.len().max(1);
+    let wire = incoming.request.wire();
+    incoming.behind.chunks(wire.len().max(1)).take(room).take_while(|next| *next == wire).count()
+}
+
 #[inline]
 fn serve(rule: &Rule, reply: Rc<SharedReply>, has_waited_for_flight: bool) -> Decision {
     let (result, handling) = match has_waited_for_flight {
@@ -362,5 +382,5 @@ fn serve(rule: &Rule, reply: Rc<SharedReply>, has_waited_for_flight: bool) -> De
         false => (CacheResult::Hit, Handling::Cached),
     };
     rule.count_result(result);
-    Decision::Act(Action::SharedReply(reply, handling))
+    Decision::Act(Action::SharedReply { reply, handling, repeats: 0 })
 }

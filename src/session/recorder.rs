@@ -180,14 +180,19 @@ impl Recorder {
     }
 
     /// Records a request that was described in [`Place::Scratch`], with a reply that keyweir made.
+    /// The client has sent it this many `times` in a row.
     #[inline]
-    pub fn record_local(&mut self, call: &Call, shape: Shape, mut to: Recording) {
+    pub fn record_local(&mut self, call: &Call, shape: Shape, times: usize, mut to: Recording) {
         if !self.is_past_handshake {
             self.end_handshake(&mut to);
         }
         let reply = self.reply(call, to.ctx.now, shape, to.ctx.now);
-        self.record(call, Place::Scratch, Some(reply), false, to);
-        self.queues[Place::Scratch as usize].shrink();
+        for _ in 0..times {
+            self.report(call, Place::Scratch, Some(reply), false, &mut to);
+        }
+        let queue = &mut self.queues[Place::Scratch as usize];
+        queue.pop(call);
+        queue.shrink();
     }
 
     /// Records a request whose reply will not be seen. `aborted` says that it never ran.
@@ -243,12 +248,25 @@ impl Recorder {
         place: Place,
         reply: Option<Reply>,
         aborted: bool,
-        to: Recording,
+        mut to: Recording,
     ) {
-        if call.is_recorded {
-            return;
+        if !call.is_recorded {
+            self.report(call, place, reply, aborted, &mut to);
+            self.queues[place as usize].pop(call);
         }
-        let (queue, state) = (&mut self.queues[place as usize], to.state);
+    }
+
+    /// Tells the statistics of the call at the front of `place`, and leaves it there.
+    #[inline(always)]
+    fn report(
+        &self,
+        call: &Call,
+        place: Place,
+        reply: Option<Reply>,
+        aborted: bool,
+        to: &mut Recording,
+    ) {
+        let (queue, state) = (&self.queues[place as usize], to.state);
         let front = queue.front();
         let observed = stats::Call {
             at: to.ctx.now,
@@ -285,7 +303,6 @@ impl Recorder {
         if call.deferred_rules > 0 || (is_admitted && to.ctx.policy.uses_sizes()) {
             learn_size(queue, call, shape, to);
         }
-        queue.pop(call);
     }
 }
 
@@ -334,7 +351,7 @@ fn key_use<'a>(name: &'a [u8], note: &KeyNote, bytes_out: u64, part: Option<Shap
 
 /// Finishes the call's dry-run rules, and keeps a length that its reply shows.
 #[inline(never)]
-fn learn_size(queue: &KeyQueue, call: &Call, shape: Option<Shape>, to: Recording) {
+fn learn_size(queue: &KeyQueue, call: &Call, shape: Option<Shape>, to: &mut Recording) {
     let (command, Recording { state, rates, ctx }) = (call.command, to);
     let length = shape.and_then(|shape| command.length_in_reply(&shape));
     if length.is_none() && call.deferred_rules == 0 {

@@ -131,7 +131,7 @@ fn wait_that_cannot_vouch_says_so_and_works_the_next_time() {
     let proxy = start(node);
     let lines = [&format!("SET {key} 1"), "WAIT 1 0"];
     let mut client = sharing(&proxy, &[]);
-    assert!(client.pipeline(lines)[1].error().starts_with("ERR keyweir: WAIT cannot vouch"));
+    assert!(client.pipeline(lines)[1].error().starts_with("ERR keyweir: WAIT cannot confirm"));
     assert!(client.is_closed());
     assert_eq!(sharing(&proxy, &[]).pipeline(lines)[1], Value::Integer(1));
     proxy.process.wait_for_log("writes are not shared any more");

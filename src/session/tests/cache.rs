@@ -145,6 +145,29 @@ fn a_hit_keeps_its_place_in_a_pipeline() {
 }
 
 #[test]
+fn repeats_of_a_hit_are_each_answered_and_counted_but_never_past_another_request() {
+    script(&[CACHE], |world| {
+        let (mut talk, _tracking) = warm(world);
+        talk.client("GET hot; GET hot; GET hot; GET hotter; GET hot; GET hot")
+            .expect_sent("GET hotter")
+            .redis("$1|2")
+            .expect_heard("$1|1|$1|1|$1|1|$1|2|$1|1|$1|1");
+        let (rule, counts) = (world.rule(0), world.snapshot().window);
+        assert_eq!((rule.matches, rule.cache_results[0]), (10, (CacheResult::Hit, 6)));
+        let reads = counts.commands.iter().find(|row| row.command.name() == "get").unwrap();
+        assert_eq!((reads.calls.requests, reads.calls.cached), (10, 6));
+    });
+}
+
+#[test]
+fn repeats_of_a_hit_each_count_against_a_rate() {
+    script(&["keys = 'hot'; rate_over = '6/m'; action = 'block'", CACHE], |world| {
+        let (mut talk, _tracking) = warm(world);
+        talk.client("GET hot; GET hot; GET hot").expect_sent("keyweir-refused");
+    });
+}
+
+#[test]
 fn a_write_through_keyweir_is_seen_before_its_invalidation_arrives() {
     for (requests, replies) in [
         ("SET hot 2", "+OK"),

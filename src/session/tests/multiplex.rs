@@ -108,7 +108,7 @@ fn a_wait_that_cannot_cover_shared_writes_is_refused_and_counted() {
             .expect_sent("HELLO")
             .redis("*2|$4|mode|$7|cluster")
             .expect_status(Status::Finished);
-        assert!(talk.finish().heard.starts_with(b"-ERR keyweir: WAIT cannot vouch"));
+        assert!(talk.finish().heard.starts_with(b"-ERR keyweir: WAIT cannot confirm"));
         assert_eq!(world.shared.health.refused_waits_total.load(Relaxed), 1);
     });
 }

@@ -37,8 +37,7 @@ pub(super) struct CallCounts {
 impl CallCounts {
     #[inline]
     pub fn record(&mut self, call: &Call, nanos: u64) {
-        self.record_success(call.bytes_in, call.reply.map_or(0, |reply| reply.shape.bytes), nanos);
-        self.calls.cached += u64::from(call.handling.is_cached());
+        self.record_success(call, call.reply.map_or(0, |reply| reply.shape.bytes), nanos);
         match &call.reply {
             Some(reply) if reply.shape.is_error() => {
                 *class_of(&mut self.calls.errors, call, reply.error_code.unwrap_or_default()) += 1;
@@ -49,9 +48,10 @@ impl CallCounts {
     }
 
     #[inline]
-    pub fn record_success(&mut self, bytes_in: u64, bytes_out: u64, nanos: u64) {
+    pub fn record_success(&mut self, call: &Call, bytes_out: u64, nanos: u64) {
         self.calls.requests += 1;
-        self.calls.bytes_in += bytes_in;
+        self.calls.cached += u64::from(call.handling.is_cached());
+        self.calls.bytes_in += call.bytes_in;
         self.calls.bytes_out += bytes_out;
         self.nanos += nanos;
     }

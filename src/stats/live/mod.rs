@@ -132,7 +132,7 @@ impl Live {
     #[inline(always)]
     fn is_simple(&self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) -> bool {
         profile.is_simple
-            && call.handling == Handling::Forwarded
+            && matches!(call.handling, Handling::Forwarded | Handling::Cached)
             && !call.aborted
             && matches!(reply.shape.kind, b'$' | b'+' | b':' | b'_')
             && used.bytes_in == call.bytes_in
@@ -145,8 +145,10 @@ impl Live {
     fn record_simple(&mut self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) {
         let caller = self.clients.caller(call.client, call.command);
         let bytes = call.bytes_in + reply.shape.bytes;
-        let nanos = self.meter.timing.scalar_nanos(call.at, profile, bytes);
-        self.clients.counts(caller).record_success(call.bytes_in, reply.shape.bytes, nanos);
+        let is_cached = call.handling == Handling::Cached;
+        let nanos =
+            if is_cached { 0 } else { self.meter.timing.scalar_nanos(call.at, profile, bytes) };
+        self.clients.counts(caller).record_success(call, reply.shape.bytes, nanos);
         self.commands.record(call.command, reply);
         self.is_call_counted = true;
 
@@ -154,6 +156,7 @@ impl Live {
             effect: if used.write { Effect::Write } else { Effect::Read },
             miss: profile.absence.is_miss(&reply.shape),
             nanos,
+            is_cached,
             ..KeyAccess::read(call.at, used, key, caller)
         });
         let wrote = used.write && !reply.shape.is_null();
@@ -162,7 +165,7 @@ impl Live {
             // A copy, so that `access` can stay in registers for all other requests.
             self.record_size(call, &{ access }, wrote);
         }
-        if self.meter.timing.is_new_read(call) {
+        if self.meter.timing.is_new_read(call) && !is_cached {
             self.start_read(call, profile, false);
         }
         self.heavy.record_light(call);
