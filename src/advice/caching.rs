@@ -59,9 +59,9 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
         seconds(group.seen),
     );
     let (severity, advice) = if misses_are_normal(snapshot, &group.name) {
-        let advice = "This looks like a deny list or a set of flags, where a miss is the normal \
-                      answer. If it is a cache, each miss probably goes on to the database: cache \
-                      the absence with a short TTL.";
+        let advice = "This looks like a deny list, or like flags, locks or the results of jobs, where a \
+                      miss is the normal answer. If it is a cache, each miss probably goes on to \
+                      the database: cache the absence with a short TTL.";
         (Severity::Notice, advice)
     } else {
         let advice = "Each miss probably goes on to the database. Cache the absence with a short \

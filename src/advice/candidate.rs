@@ -11,6 +11,9 @@ use crate::stats::{Breakdown, Caller, ClientIdentity, Key, KeyTraffic, Span};
 
 /// A longer list of clients names nobody in particular.
 const MOST_CLIENTS: usize = 4;
+/// A rule that acts on only one request in this many does not handle the finding. It is probably
+/// about another command.
+const NEGLIGIBLE: u64 = 100;
 
 pub(super) struct Candidate {
     pub finding: Finding,
@@ -40,7 +43,7 @@ impl Outcome {
     /// For a finding about the reads of one key.
     pub fn of_reads(traffic: &KeyTraffic, seen: Span) -> Self {
         let KeyTraffic { cached, refused, requests, .. } = *traffic;
-        if cached > refused {
+        if cached > refused.max(requests / NEGLIGIBLE) {
             Self::Cached { cached, requests, seen }
         } else {
             Self::of(traffic, seen)
@@ -48,9 +51,11 @@ impl Outcome {
     }
 
     pub fn of(traffic: &KeyTraffic, seen: Span) -> Self {
-        match traffic.refused {
-            0 => Self::Forwarded,
-            refused => Self::Refused { refused, requests: traffic.requests, seen },
+        let KeyTraffic { refused, requests, .. } = *traffic;
+        if refused > requests / NEGLIGIBLE {
+            Self::Refused { refused, requests, seen }
+        } else {
+            Self::Forwarded
         }
     }
 }

@@ -15,7 +15,15 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
     if let Some((rule, sentences)) = enforcement(candidate, rules) {
         candidate.finding.handled_by = rule.map(|rule| rule.name.clone());
         candidate.finding.handling = Some(sentences);
-        candidate.rule = None;
+        // If a few requests were refused, and no rule has matched the finding's command, they were
+        // other commands. A hot key then still needs its cure.
+        let is_other_command = match candidate.outcome {
+            Outcome::Refused { refused, requests, .. } => rule.is_none() && refused < requests / 2,
+            _ => false,
+        };
+        candidate.rule.take_if(|offered| {
+            !is_other_command || offered.can_refuse() || equivalent(offered, rules).is_some()
+        });
         return;
     }
     let same = candidate.rule.as_ref().and_then(|offered| equivalent(offered, rules));

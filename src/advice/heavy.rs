@@ -160,7 +160,7 @@ impl Operation<'_> {
             text += " So the key was probably big.";
         }
         let during = worst.slowest.filter(|_| cost.longest >= interval.thresholds.slow.0);
-        text + &during.map(|span| interval.others_waiting(span)).unwrap_or_default()
+        text + &during.map(|span| interval.others_waiting(span, cost.longest)).unwrap_or_default()
     }
 
     fn advice(&self) -> &'static str {

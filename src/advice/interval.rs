@@ -67,14 +67,19 @@ impl<'a> Interval<'a> {
         wait / HARMFUL_WAIT >= self.thresholds.slow.0
     }
 
-    /// A sentence, with a space before it, on the cheap requests that waited during `span`.
-    pub fn others_waiting(self, span: Span) -> String {
+    /// A sentence, with a space before it, on the cheap requests that waited during `span`, in
+    /// which Redis worked on one command for `took`.
+    pub fn others_waiting(self, span: Span, took: Duration) -> String {
         let stalls = || self.counts.stalls.iter().filter(|stall| stall.span.overlaps(span));
-        let longest = duration(stalls().map(|stall| stall.longest_wait).max().unwrap_or_default());
-        match sum(stalls().map(|stall| stall.requests)) {
+        let wait = stalls().map(|stall| stall.longest_wait).max().unwrap_or_default();
+        let (longest, count) = (duration(wait), sum(stalls().map(|stall| stall.requests)));
+        let rest = if wait / 2 > took { ", which this explains only in part" } else { "" };
+        match count {
             0 => String::new(),
-            1 => format!(" Meanwhile another request waited {longest}."),
-            count => format!(" Meanwhile {} other requests waited up to {longest}.", Count(count)),
+            1 => format!(" Meanwhile another request waited {longest}{rest}."),
+            _ => {
+                format!(" Meanwhile {} other requests waited up to {longest}{rest}.", Count(count))
+            }
         }
     }
 

@@ -244,7 +244,7 @@ impl<'a> Suspect<'a> {
         if let (Some(_), Some(key)) = (script, key) {
             text += &format!(" It declared the key {}.", key.name);
         }
-        text + &self.interval.others_waiting(self.slowest())
+        text + &self.interval.others_waiting(self.slowest(), self.longest())
     }
 
     fn advice(&self) -> &'static str {

@@ -9,20 +9,22 @@ use std::sync::LazyLock;
 use super::interval::{Interval, sum};
 use crate::command::Command;
 use crate::glob::Glob;
-use crate::stats::{CommandUse, Group, HotKey, Key, Snapshot};
+use crate::stats::{CommandUse, Group, HotKey, Key, Snapshot, ValueType};
 
 /// The keys of Celery, RQ, BullMQ, Sidekiq, Resque and Laravel. The globs that start with a star
 /// also find them under a prefix of the user's choice.
-const QUEUE_NAMES: &str = "celery* _kombu.* unacked* rq:* bull:* {bull* resque:* schedule retry \
-    dead queue queues queue:* queues:* *:queue *:queues *:queue:* *:queues:* *:wait *:active \
-    *:delayed *:marker";
+const QUEUE_NAMES: &str = "celery* _kombu.* unacked* rq:* bull:* {bull* resque:* processes *:work \
+    *-signals queue queues queue:* queues:* *:queue *:queues *:queue:* *:queues:*";
+/// Names of a queue's lists and sorted sets that other apps use too, as in `users:active`.
+const COMMON_QUEUE_NAMES: &str = "schedule retry dead *:wait *:active *:delayed *:marker";
 const PUSHES: &str = "lpush rpush lpushx rpushx xadd";
 const POPS: &str = "lpop rpop blpop brpop lmpop blmpop lmove blmove rpoplpush brpoplpush zpopmin \
     zpopmax bzpopmin bzpopmax zmpop bzmpop xread xreadgroup xack xclaim xautoclaim";
 const MEMBERSHIP_TESTS: &str = "exists hexists sismember smismember bf.exists bf.mexists cf.exists";
 const COUNTERS: &str = "incr incrby incrbyfloat decr decrby hincrby hincrbyfloat zincrby pfadd";
 const DENY_LIST_WORDS: &str = "deny denied blacklist blocklist blocked banned revoked revocation";
-/// Words in the names of locks, counters and limits. `config/policies/hot-keys.toml` has the same.
+/// Words in the names of locks, counters and limits. `config/policies/hot-keys.toml` exempts such
+/// names too.
 const COORDINATION_WORDS: &str = "lock locks count";
 /// These count inside a longer word too, where `lock` would also find `block`.
 const COORDINATION_PARTS: &str = "redlock mutex semaphore counter ratelimit rate_limit rate-limit \
@@ -39,9 +41,20 @@ pub(super) fn is_queue_command(command: Command) -> bool {
 
 /// Whether a key or a group is named as a job queue's are.
 pub(super) fn has_queue_name(name: &str) -> bool {
-    static GLOBS: LazyLock<Vec<Glob>> =
-        LazyLock::new(|| QUEUE_NAMES.split(' ').map(Glob::new).collect());
-    GLOBS.iter().any(|glob| glob.matches(name.as_bytes()))
+    is_named_as_queue(name, &[])
+}
+
+/// The same, unless the name is a common one and the commands show a string, a hash or a set.
+fn is_named_as_queue(name: &str, commands: &[CommandUse]) -> bool {
+    static GLOBS: LazyLock<[Vec<Glob>; 2]> = LazyLock::new(|| {
+        [QUEUE_NAMES, COMMON_QUEUE_NAMES].map(|names| names.split(' ').map(Glob::new).collect())
+    });
+    let [is_known, is_common] =
+        GLOBS.each_ref().map(|globs| globs.iter().any(|glob| glob.matches(name.as_bytes())));
+    let value_type = commands.iter().find_map(|used| ValueType::of(used.command));
+    is_known
+        || is_common
+            && !matches!(value_type, Some(ValueType::String | ValueType::Hash | ValueType::Set))
 }
 
 pub(super) fn is_queue(key: &Key, interval: Interval) -> bool {
@@ -60,7 +73,7 @@ pub(super) fn holds_jobs(group: &Group) -> bool {
 }
 
 fn is_used_as_queue(name: &str, commands: &[CommandUse]) -> bool {
-    has_queue_name(name)
+    is_named_as_queue(name, commands)
         || commands.iter().any(|used| is_among(used.command, POPS))
         || commands.first().is_some_and(|used| is_among(used.command, PUSHES))
 }
@@ -84,14 +97,17 @@ pub(super) fn is_membership_test(name: &str, commands: &[CommandUse]) -> bool {
         || commands.first().is_some_and(|used| is_among(used.command, MEMBERSHIP_TESTS))
 }
 
-/// Whether a group is a deny list or a set of flags, and so is not a cache that fails. A cache has
-/// had hits: at least 1% of its reads since keyweir started.
+/// Whether a group holds a deny list, flags, locks or the results of jobs, and so is not a cache that
+/// fails. A cache has had hits: at least 1% of its reads since keyweir started.
 pub fn misses_are_normal(snapshot: &Snapshot, group: &str) -> bool {
     let row = snapshot.window.groups.iter().find(|row| &*row.name == group);
     let totals = || snapshot.lifetime.groups.iter().filter(|total| &*total.name == group);
     let hits = sum(totals().map(|total| total.tally.hits));
     let misses = sum(totals().map(|total| total.tally.misses));
-    is_membership_test(group, row.map_or(&[], |row| &row.commands)) || hits < misses / 99
+    is_membership_test(group, row.map_or(&[], |row| &row.commands))
+        || has_queue_name(group)
+        || must_be_exact(group, &[])
+        || hits < misses / 99
 }
 
 /// Whether a group holds rate limits or quotas, which nobody rebuilds when they expire.

@@ -53,6 +53,8 @@ fn a_key_that_must_be_exact_or_changes_often_is_never_offered_a_cache() {
     };
     for (read, write, every, expected) in [
         ("GET cms:block:7", "SET cms:block:7 v", 50, Some("cache")),
+        ("SMEMBERS users:active", "PING", 50, Some("cache")),
+        ("LLEN jobs:mail:active", "PING", 50, None),
         ("GET order:7:lock", "PING", 50, Some("coalesce")),
         ("GET api:RateLimit:7", "PING", 50, Some("coalesce")),
         ("SISMEMBER revoked t", "PING", 50, Some("coalesce")),

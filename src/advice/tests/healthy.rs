@@ -53,6 +53,18 @@ fn celery() {
 }
 
 #[test]
+fn clients_that_poll_for_the_results_of_jobs_or_for_locks() {
+    for prefix in ["celery-task-meta-", "lock:order:"] {
+        assert_calm(|stage, step| {
+            stage.run(
+                &format!("GET {prefix}{}", step / 5),
+                if step % 5 == 4 { bulk(9) } else { NULL },
+            );
+        });
+    }
+}
+
+#[test]
 fn a_sidecar_that_sees_only_the_producers_of_a_queue() {
     let findings = assert_calm(|stage, _| _ = stage.run("LPUSH emails job", integer(1)));
     assert!(findings[0].advice.contains("job queue") && findings[0].severity == Severity::Notice);

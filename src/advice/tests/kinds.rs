@@ -235,9 +235,8 @@ fn the_manual_gives_the_true_defaults() {
 #[test]
 fn the_manual_has_every_kind_in_order() {
     let manual = include_str!("../../../docs/findings.md");
-    let listed = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-    assert_eq!(
-        Vec::from_iter(listed.filter(|name| name.contains('-') || *name == "stampede")),
-        Kind::NAMES
-    );
+    let (_, table) = manual.split_once("## Kinds of finding").unwrap();
+    let (table, _) = table.split_once("\n## ").unwrap();
+    let listed = table.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    assert_eq!(Vec::from_iter(listed), Kind::NAMES);
 }

@@ -69,6 +69,22 @@ fn a_key_whose_requests_are_refused_is_only_a_notice() {
 }
 
 #[test]
+fn refusing_a_few_requests_of_a_hot_key_does_not_withdraw_its_cure() {
+    for (every, is_mentioned) in [(500, false), (20, true)] {
+        let stage = staged(6, 1200, |stage, at| {
+            stage.handling = Handling::Forwarded;
+            stage.run("GET k", bulk(1));
+            if at % every == 0 {
+                stage.handling = Handling::Refused;
+                stage.fail("DEL k", "ERR");
+            }
+        });
+        let finding = first(&stage, Kind::HotReads, "k", "web");
+        assert_eq!((finding.rule.is_some(), finding.handling.is_some()), (true, is_mentioned));
+    }
+}
+
+#[test]
 fn a_mute_hides_one_kind_for_a_key_or_its_group_whether_or_not_names_are_masked() {
     let stage = often("GET cart:ann@example.com", bulk(1));
     for (kind, subject, is_muted) in [

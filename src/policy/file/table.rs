@@ -150,7 +150,7 @@ pub(super) fn flag(text: &str) -> Result<bool, Problem> {
 
 pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, Problem> {
     text.trim().parse().map_err(|_| {
-        Problem::new(format!("{text:?} is not a whole number in range"))
+        Problem::new(format!("{text:?} is not a whole number, or is too large"))
             .help("write digits alone, such as 0 or 5000")
     })
 }

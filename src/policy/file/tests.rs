@@ -348,5 +348,5 @@ fn the_schema_and_the_docs_have_every_field_and_word() {
 #[test]
 fn the_examples_in_the_docs_are_valid() {
     let examples = DOCS.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
-    assert_eq!(examples.map(warnings).collect::<Vec<_>>(), [""; 12]);
+    assert_eq!(examples.map(warnings).collect::<Vec<_>>(), [""; 13]);
 }
