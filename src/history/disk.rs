@@ -128,7 +128,9 @@ impl Disk {
             }
         });
         let answer = tokio::time::timeout(TIMEOUT, answered).await.ok().and_then(Result::ok);
-        answer.ok_or_else(|| anyhow!("the history cannot be read now: {TOO_SLOW}"))?
+        answer.ok_or_else(|| {
+            anyhow!("the history cannot be read now: {TOO_SLOW}, or the host is busy")
+        })?
     }
 
     /// Drops `signal` when all earlier jobs are done.

@@ -129,7 +129,7 @@ fn a_window_adds_up_each_minute_once_whether_it_reads_minutes_or_hours() {
     assert!(outside.unwrap_err().to_string().ends_with(range));
 }
 
-/// Stores `hours` of history whose rows are as large as a busy proxy's, pruning as a proxy does.
+/// Stores `hours` of history with rows of 12 KB, pruning as a proxy does.
 /// Returns the largest size that the file had.
 fn fill(directory: &Path, hours: u32, settings: Settings) -> u64 {
     let Batch { mut counts, sample_name, incidents, .. } = batch(START);
