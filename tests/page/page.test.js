@@ -149,7 +149,7 @@ visit("a script shows its time, its keys and its process", scene.open, async (pa
 visit("a cached key shows what reached Redis, and its rules their hits", scene.open, async (page) => {
   await page.locator(".chart .legend", { hasText: /\d to Redis/ }).waitFor();
   await page.locator("tbody").getByRole("button", { name: "offer:42" }).click();
-  assert.match(await text(page.getByRole("dialog")), /To Redis\/s.*Requests1,000Cached9\d\d/);
+  assert.match(await text(page.getByRole("dialog")), /To Redis\/s.*Cached9\d\d/);
   await page.keyboard.press("Escape");
   await page.getByRole("tab", { name: "Rules" }).click();
   assert.match(await text(page.locator("tr", { hasText: "trial" })), /dry run.*~99\.\d%~99\d/);

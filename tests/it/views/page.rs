@@ -20,8 +20,9 @@ fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
     });
     client.pipeline(["GET rare:key"; 10]);
     // One by one, so that each of these keys also takes more of Redis's time than the rare one.
-    for n in 0..6_000 {
-        client.run(&format!("GET item:{}", n % 60));
+    // The page loads 50 keys, and keyweir keeps 60 once they are more than a minute old.
+    for n in 0..5_500 {
+        client.run(&format!("GET item:{}", n % 55));
     }
     for _ in 0..1_000 {
         client.run("GET offer:42");
