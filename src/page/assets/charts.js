@@ -2,7 +2,7 @@
 // the window, which is shaded, or for the moment that the pointer is at.
 
 import { html, svg } from "./dom.js";
-import { bytes, clock, endOf, latency, missShare, percent, rate, when } from "./figure.js";
+import { bytes, endOf, latency, missShare, percent, rate, when } from "./figure.js";
 import { stepOf } from "./timeline.js";
 
 /** @import { Step } from "./timeline.js" */
@@ -56,7 +56,7 @@ const LEAST_WIDTH = 0.8;
  * @param {Timeline} timeline
  * @param {number | null} pointer How far across a chart the pointer is, from 0 to 1.
  */
-export function charts({ traffic, heavy }, timeline, pointer) {
+export function charts({ traffic, heavy, at: shown }, timeline, pointer) {
   const { start, end, incidents, events } = timeline;
   const series = unbroken(timeline);
   /** @param {number} moment */
@@ -101,7 +101,7 @@ export function charts({ traffic, heavy }, timeline, pointer) {
         "figcaption",
         {},
         html("span", { class: "quiet" }, gauge.name),
-        html("small", {}, pointed ? `at ${clock(pointed.start)}` : `peak ${gauge.show(peak)}`),
+        html("small", {}, pointed ? `at ${when(pointed.start)}` : `peak ${gauge.show(peak)}`),
         html("strong", {}, value === null ? "–" : gauge.show(value)),
         isMarked && html("small", { class: "legend" }, "heavy operation"),
         part && html("small", { class: "legend part" }, `${gauge.show(part.read(step) ?? 0)} ${part.name}`),
@@ -110,11 +110,12 @@ export function charts({ traffic, heavy }, timeline, pointer) {
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
         !isAllWindow && band("window", traffic.start, endOf(traffic), 100),
-        shapes,
         partShapes,
+        shapes,
         marked.map((it) => band(`incident ${it.severity}`, it.since, it.last_seen, 7)),
         events.map(({ at }) => upright("event", across(at), 0)),
         isMarked && marks.map((x) => upright("mark", x, 88)),
+        shown !== null && upright("shown", across(shown), 0),
         pointed && upright("pointer", across((pointed.start + endOf(pointed)) / 2), 0),
       ),
       html(

@@ -6,6 +6,7 @@ const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 const DATE = new Intl.DateTimeFormat("en", { dateStyle: "medium" });
+const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
 
 /** @param {number} number */
 export const count = (number) => WHOLE.format(number);
@@ -55,12 +56,12 @@ export const clock = (moment) => CLOCK.format(moment / 1000);
 export const dateAndTime = (moment) => `${DATE.format(moment / 1000)} ${clock(moment)}`;
 
 /**
- * The time of day, with the date unless it is today's.
+ * The time of day, with the day unless that is today.
  * @param {number} moment
  */
 export function when(moment) {
   const isToday = DATE.format(moment / 1000) === DATE.format(Date.now());
-  return isToday ? clock(moment) : dateAndTime(moment);
+  return isToday ? clock(moment) : `${DAY.format(moment / 1000)} ${clock(moment)}`;
 }
 
 /**
