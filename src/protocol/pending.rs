@@ -38,6 +38,8 @@ pub(super) struct PendingState {
     pub blocking: u32,
     /// MULTI and MONITOR, after which a command of keyweir's own might not get its usual reply.
     pub mode_switches: u32,
+    /// MONITOR, CLIENT REPLY and subscriptions, after which replies may no longer be matched.
+    pub reply_changes: u32,
     /// CLIENT REPLY OFF and SKIP that no later reply has shown to be accepted.
     pub silences: u32,
     pub reply_mode: ReplyMode,
@@ -112,12 +114,15 @@ impl PendingState {
     }
 
     fn counters(&mut self, effect: CommandEffect) -> impl Iterator<Item = &mut u32> {
-        let switches_mode = matches!(effect, CommandEffect::Multi | CommandEffect::Takeover);
+        use CommandEffect::{Multi, Reply, Subscribe, Takeover, Unsubscribe};
+        let switches_mode = matches!(effect, Multi | Takeover);
+        let changes_replies = matches!(effect, Takeover | Reply | Subscribe(_) | Unsubscribe(_));
         [
             (effect.changes_state(), &mut self.state_changes),
             (effect.changes_identity(), &mut self.identity_changes),
             (effect.blocks(), &mut self.blocking),
             (switches_mode, &mut self.mode_switches),
+            (changes_replies, &mut self.reply_changes),
         ]
         .into_iter()
         .filter_map(|(applies, counter)| applies.then_some(counter))

@@ -263,7 +263,7 @@ impl<C, P> Tracker<C, P> {
         let is_open =
             if pending.state_changes == 0 { self.state.in_multi } else { pending.opens_multi };
         is_open
-            && pending.silences == 0
+            && pending.silences + pending.reply_changes == 0
             && self.accepts_plain_requests()
             && self.unknown_identity() == UnknownIdentity::default()
     }

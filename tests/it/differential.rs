@@ -98,6 +98,9 @@ fn conversation(rng: &mut Rng, has_password: bool, policy: &str) -> Vec<String> 
     }));
     // Valkey 9.1 stops serving a pipeline in which a malformed command follows one that blocked.
     templates.retain(|line| !(server().is_valkey && line.starts_with("BLPOP")));
+    if policy == REMEDIES {
+        avoid_edits_in_opaque_transactions(&mut templates);
+    }
     if has_password {
         templates.retain(|line| *line != "RESET");
         let login = rng.choice(["AUTH secret", "HELLO 3 AUTH app secret", "AUTH {u} secret"]);
@@ -114,6 +117,16 @@ fn conversation(rng: &mut Rng, has_password: bool, policy: &str) -> Vec<String> 
             .replace("{u}", USERS[rng.usize(..USERS.len())].0)
     };
     templates.iter().map(|line| Vec::from_iter(line.split(' ').map(&mut fill)).join(" ")).collect()
+}
+
+/// A client is closed if keyweir can no longer follow a transaction to which it has added a PEXPIRE.
+fn avoid_edits_in_opaque_transactions(lines: &mut [&str]) {
+    let is_opaque = |line: &&str| ["AUTH", "SUBSCRIBE", "REPLY"].iter().any(|it| line.contains(it));
+    let first = lines.iter().position(|line| *line == "MULTI").unwrap_or(lines.len());
+    let last = lines.iter().rposition(is_opaque).unwrap_or(0).max(first);
+    for line in lines[first..last].iter_mut().filter(|line| line.starts_with("MSET")) {
+        *line = "SET {k} 1";
+    }
 }
 
 fn reset(redis: &Redis) {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::harness::{Conversation, World, encode, script};
+use crate::session::Status;
 
 const TTL: &str = "keys = 'page*'; action = 'ttl'; default_ttl = '1h'";
 const MSET: &str = "MSET page1 a other b page2 c";
@@ -95,4 +96,25 @@ fn an_mset_stays_as_it_is_under_watch_or_without_the_right_to_pexpire() {
         checked(world, "-NOPERM to run the 'pexpire' command").expect_sent(MSET);
         assert_eq!(world.rule(0).unchanged, 1);
     });
+}
+
+#[test]
+fn a_client_is_closed_if_the_added_replies_can_no_longer_be_taken_out() {
+    script(&[TTL], |world| {
+        checked(world, "+QUEUED");
+        let mut talk = world.established();
+        talk.client(&format!("MULTI; {MSET}; SUBSCRIBE a b; EXEC"));
+        talk.redis("+OK|+QUEUED|+QUEUED|+QUEUED|+QUEUED|*4|+OK|:1|:1");
+        talk.expect_heard("+OK|+QUEUED|+QUEUED").expect_status(Status::Finished);
+    });
+}
+
+#[test]
+fn nothing_is_added_behind_a_request_that_may_end_the_matching_of_replies() {
+    for before in ["MULTI; CLIENT REPLY ON", "MULTI; UNSUBSCRIBE", "MONITOR; MULTI"] {
+        let world = World::new(&[TTL], 1);
+        checked(&world, "+QUEUED");
+        let (mut talk, requests) = (world.established(), format!("{before}; {MSET}; EXEC"));
+        talk.client(&requests).redis("+OK|+QUEUED").expect_sent(&requests);
+    }
 }
