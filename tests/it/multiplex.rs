@@ -380,6 +380,16 @@ fn clients_are_closed_with_their_shared_connection_as_after_a_sentinel_failover(
 }
 
 #[test]
+fn a_client_that_has_sent_nothing_is_closed_by_client_kill() {
+    let redis = Redis::start();
+    let proxy = start(&redis);
+    let mut silent = proxy.client();
+    eventually("a connection for it", || redis.run("CLIENT LIST").text().contains("cmd=NULL"));
+    redis.run("CLIENT KILL TYPE normal");
+    assert!(silent.is_closed());
+}
+
+#[test]
 fn a_client_that_reads_slowly_is_never_closed() {
     let redis = Redis::start();
     let item = "v".repeat(1 << 20);
