@@ -162,7 +162,7 @@ impl Scan {
                 Awaiting::Unwatch
             }
             Awaiting::LastLength => {
-                if !self.has_every_element(shape.integer()) {
+                if !self.lengths_are_consistent(shape.integer()) {
                     self.fail(Fallback::Changed);
                 }
                 Awaiting::Multi
@@ -190,7 +190,7 @@ impl Scan {
 
     /// HLEN counts fields whose own TTL has ended until Redis reclaims them, and HSCAN leaves them
     /// out, as HGETALL would. So a hash may have fewer elements than its length.
-    fn has_every_element(&self, last_length: Option<i64>) -> bool {
+    fn lengths_are_consistent(&self, last_length: Option<i64>) -> bool {
         let (Ok(progress), Some(length)) = (&self.progress, self.length) else { return false };
         let count = progress.gathering.count() as i64;
         last_length == Some(length)

@@ -15,7 +15,7 @@ pub(super) struct Call {
     pub intent: Intent,
     pub handling: Handling,
     /// How long the request waited in keyweir before it was sent.
-    pub held_micros: u32,
+    pub waited_micros: u32,
     pub bytes_in: u64,
     /// How many of the keys and dry-run rules in the recorder's queue are its own.
     pub keys: u32,

@@ -41,11 +41,17 @@ impl Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Wait {
     pub until: Until,
-    /// The wait may be given up early. That is so when no rule could refuse the request: at worst,
-    /// an HGETALL that should have been scanned is sent as it is.
-    pub is_optional: bool,
+    pub kind: WaitKind,
     /// The wait ends then in any case.
     pub deadline: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum WaitKind {
+    /// It may be given up early. At worst, an HGETALL that should have been scanned is sent as it is.
+    Optional,
+    /// Giving it up could let a request past a rule that refuses it, so that is a last resort.
+    Required,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +102,7 @@ impl Until {
     }
 
     pub fn required(self) -> Decision {
-        Decision::Wait(Wait { until: self, is_optional: false, deadline: None })
+        Decision::Wait(Wait { until: self, kind: WaitKind::Required, deadline: None })
     }
 }
 

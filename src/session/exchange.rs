@@ -1,4 +1,4 @@
-//! One conversation of the proxy's own, held on the client's connection while a request waits.
+//! One conversation of the proxy's own, run on the client's connection while a request waits.
 //!
 //! An exchange starts when every earlier reply has come, so all replies until its end are its own.
 //! It drives one of the state machines in `rewrite`, and ends with an [`ExchangeEnd`] from which the
@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::decision::{ExchangeKind, Incoming};
+use super::decision::{ExchangeKind, Incoming, WaitKind};
 use super::recent::Ability;
 use super::view::View;
 use crate::clock::Moment;
@@ -102,9 +102,13 @@ impl Exchange {
         matches!(self.kind, ExchangeKind::Scan(_) | ExchangeKind::Unlink { is_large: true })
     }
 
-    /// Whether the request is still answered correctly if the exchange is cancelled.
-    pub fn is_optional(&self) -> bool {
-        !matches!((&self.kind, &self.step), (ExchangeKind::Barrier, _) | (_, Step::Unlinking(_)))
+    /// A scan can be cancelled, because its rule has a fallback. A barrier cannot, and neither can
+    /// an UNLINK that has been sent.
+    pub fn wait_kind(&self) -> WaitKind {
+        match (&self.kind, &self.step) {
+            (ExchangeKind::Barrier, _) | (_, Step::Unlinking(_)) => WaitKind::Required,
+            _ => WaitKind::Optional,
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Moment> {
@@ -114,8 +118,8 @@ impl Exchange {
         }
     }
 
-    /// The first byte of a running scan's reply, or of its fallback's if it `is_cancelled`. `None`
-    /// if that is not known yet, or will be an error's.
+    /// The type byte that the client's reply will start with. `None` before the pages start, and
+    /// if the scan `is_cancelled` and its rule then refuses the request.
     pub fn first_byte_of_reply(&self, is_cancelled: bool) -> Option<u8> {
         let (ExchangeKind::Scan(rule), Step::Scanning(scan)) = (&self.kind, &self.step) else {
             return None;
@@ -138,7 +142,7 @@ impl Exchange {
             (ExchangeKind::FirstPage, Some(source), _) => {
                 Step::FirstPage(FirstPage::start(source, &request, state.resp3, budget, out))
             }
-            _ if view.can_ask_for_login() => {
+            _ if view.can_check_login() => {
                 out.push(&["PING"]);
                 Step::CheckingLogin
             }

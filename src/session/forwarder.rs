@@ -52,7 +52,7 @@ pub(super) struct Forwarder<'a, 'i, 'c> {
     pub input: &'a mut Splice<'i>,
     pub ctx: &'a mut BatchContext<'c>,
     /// How long the request has waited in keyweir.
-    pub held_micros: u32,
+    pub waited_micros: u32,
     /// The request is to be counted at once, without its reply.
     pub is_queue_full: bool,
 }
@@ -81,7 +81,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
                 self.record_local(incoming, handling, reply.shape, 0);
                 reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
             }
-            // Only a read whose scan was cancelled is dropped, so it counts as scanned.
+            // Only a read that a `scan` rule matched is dropped, so it counts as scanned.
             Action::Drop => {
                 self.record_unanswered(incoming, &Description::of(Handling::Scanned));
                 self.input.cut(incoming.len, self.to_upstream);
@@ -205,9 +205,8 @@ impl<'i> Forwarder<'_, 'i, '_> {
         let Incoming { command, request, len, .. } = incoming;
         // Keys are counted only for a client that is logged in. The placeholder's error does not
         // show whether it is, so a PING goes first to find out.
-        if command.has_keys() && (View { tracker: self.tracker, ctx: self.ctx }).can_ask_for_login()
-        {
-            self.planner.ask_for_login();
+        if command.has_keys() && (View { tracker: self.tracker, ctx: self.ctx }).can_check_login() {
+            self.planner.check_login();
         }
         if let Some(questions) = self.planner.take_questions() {
             self.writer().send_own(&questions.requests, questions.purposes);
@@ -278,7 +277,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
     #[inline]
     fn describe(&mut self, incoming: &Incoming, description: &Description, place: Place) -> Call {
         let Incoming { command, request, .. } = incoming;
-        let mut call = self.recorder.describe(*command, request, self.held_micros, place);
+        let mut call = self.recorder.describe(*command, request, self.waited_micros, place);
         if self.planner.has_deferred_rules() {
             self.recorder.defer(&mut call, request, self.planner.take_deferred_rules(), place);
         }

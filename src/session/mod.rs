@@ -404,14 +404,14 @@ impl Session {
     /// `None` unless a request waits.
     #[inline]
     fn holdup(&self) -> Option<Holdup> {
-        let is_optional = match &self.front {
-            Front::Waiting(wait) => wait.is_optional,
-            Front::Exchange(exchange) => exchange.is_optional(),
+        let kind = match &self.front {
+            Front::Waiting(wait) => wait.kind,
+            Front::Exchange(exchange) => exchange.wait_kind(),
             Front::Ready | Front::Concluding(_) | Front::Streaming(_) => return None,
         };
         Some(Holdup {
             arrived: self.arrived,
-            is_optional,
+            kind,
             may_be_blocked: self.tracker.may_be_blocked(),
             is_backlog_full: self.is_backlog_full(),
             has_unread_replies: !self.to_client.is_empty(),

@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use super::call::Probe;
-use super::decision::{Action, Decision, Edit, ExchangeKind, Incoming, Until, Wait};
+use super::decision::{Action, Decision, Edit, ExchangeKind, Incoming, Until, Wait, WaitKind};
 use super::exchange::ExchangeEnd;
 use super::prober::{Accuracy, Questions};
 use super::recent::Ability;
@@ -36,7 +36,7 @@ pub(super) struct Planner {
     rates: ConnectionRates,
     /// The dry-run rules that can be finished only when the request's reply has come.
     deferred_rules: Vec<Arc<Rule>>,
-    is_login_asked: bool,
+    is_checking_login: bool,
     /// An exchange for the request at the front has ended without deciding it, so it gets no second.
     has_had_exchange: bool,
     /// Redis has been asked all that it can tell about the sizes of the request at the front.
@@ -82,12 +82,12 @@ impl Planner {
     /// Decides a request whose exchange is over.
     pub fn conclude(
         &mut self,
-        outcome: ExchangeEnd,
+        end: ExchangeEnd,
         incoming: &Incoming,
         waits: &Waits,
         view: View,
     ) -> Decision {
-        match outcome {
+        match end {
             ExchangeEnd::Scanned(reply) => Decision::Act(Action::Local(reply, Handling::Scanned)),
             ExchangeEnd::ScanFailed(rule, reason) => {
                 fall_back(&rule, &view.context_of(incoming), reason, waits)
@@ -97,7 +97,8 @@ impl Planner {
                 self.plan(incoming, waits, view)
             }
             ExchangeEnd::FirstPage(reply, elements) => {
-                // The reply is at hand, so the rules are evaluated, but no remedy is started.
+                // The reply is at hand, so the rules are evaluated, but no remedy is started. A
+                // block is possible only if a reload has added its rule during the exchange.
                 let context =
                     RequestContext { elements: Some(elements), ..view.context_of(incoming) };
                 match self.evaluate_rules(&context, view.ctx.policy).verdict {
@@ -141,7 +142,7 @@ impl Planner {
         match until {
             Until::Identity => view.tracker.is_identity_settled(),
             Until::Settled => view.tracker.is_identity_settled() && view.tracker.is_settled(),
-            Until::Login => !self.is_login_asked || view.state().login != Login::Unknown,
+            Until::Login => !self.is_checking_login || view.state().login != Login::Unknown,
             Until::Sizes | Until::EarlierSizes => self.sizer.has_all_answers(),
             Until::SharedRead => self.remedies.is_shared_read_over(),
             Until::Lease { .. } => self.remedies.is_lease_over(view.ctx.now),
@@ -149,15 +150,15 @@ impl Planner {
         }
     }
 
-    /// Has a PING sent, unless one is in flight.
-    pub fn ask_for_login(&mut self) {
-        if !std::mem::replace(&mut self.is_login_asked, true) {
-            self.sizer.ask_for_login();
+    /// Prepares a PING, whose reply shows whether the client is logged in, unless one is in flight.
+    pub fn check_login(&mut self) {
+        if !std::mem::replace(&mut self.is_checking_login, true) {
+            self.sizer.check_login();
         }
     }
 
     pub fn on_login_reply(&mut self) {
-        self.is_login_asked = false;
+        self.is_checking_login = false;
     }
 
     pub fn on_probe_reply(
@@ -275,41 +276,61 @@ impl Planner {
             return self.evaluate(incoming, None, waits, view);
         }
         let mut size = self.sizer.size(*command, request, Accuracy::Certain, view);
-        let is_optional = !policy.may_refuse(*command);
-        if needs.elements && !size.is_decided() {
-            if waits.may_continue(is_optional) && self.sizer.await_earlier_probe(incoming, view) {
-                return Decision::Wait(Wait {
-                    until: Until::EarlierSizes,
-                    is_optional,
-                    deadline: None,
-                });
+        if size.is_decided() {
+            // What is known shows on which side of each `elements_over` the size is.
+        } else if needs.elements {
+            let may_refuse = policy.may_refuse(*command);
+            let kind = if may_refuse { WaitKind::Required } else { WaitKind::Optional };
+            if let Some(wait) = self.ask_for_size(incoming, kind, waits, view) {
+                return wait;
             }
-            // A scan that is known to fail is not worth a round trip for the size.
-            let is_useful = !(is_optional && view.is_denied(Ability::Scan(command.index())));
-            if is_useful && waits.may_begin(is_optional) {
-                if is_optional
-                    && !waits.position().is_multiplexed
-                    && self.may_try_first_page(incoming, view)
-                {
-                    return Decision::Exchange(ExchangeKind::FirstPage);
-                }
-                let probe = |sizer: &mut Sizer| {
-                    Sizer::may_probe(*command, view) && sizer.probe(incoming, view)
-                };
-                if let Some(until) = self.wait_for_sizes(probe, view) {
-                    return Decision::Wait(Wait { until, is_optional, deadline: None });
-                }
-            }
-            let accuracy = if is_optional { Accuracy::Estimate } else { Accuracy::Recent };
+            // Redis cannot be asked. A rewrite can go by a rougher figure than a refusal can.
+            let accuracy = if may_refuse { Accuracy::Recent } else { Accuracy::Estimate };
             size = self.sizer.size(*command, request, accuracy, view);
-        } else if !size.is_decided()
-            && !command.is_measured_by_reply(request)
-            && !self.sizer.probe_for_dry_run(*command, request, view)
-            && !tracker.is_in_transaction()
-        {
+        } else if !self.dry_run_learns_size_later(*command, request, view) {
             size = self.sizer.size(*command, request, Accuracy::Recent, view);
         }
         self.evaluate(incoming, Some(size), waits, view)
+    }
+
+    /// Returns the wait or the exchange that will show the size, unless none may be started.
+    fn ask_for_size(
+        &mut self,
+        incoming: &Incoming,
+        kind: WaitKind,
+        waits: &Waits,
+        view: View,
+    ) -> Option<Decision> {
+        let (command, is_optional) = (incoming.command, kind == WaitKind::Optional);
+        let wait = |until| Decision::Wait(Wait { until, kind, deadline: None });
+        if waits.may_continue(kind) && self.sizer.await_earlier_probe(incoming, view) {
+            return Some(wait(Until::EarlierSizes));
+        }
+        // A scan that is known to fail is not worth a round trip for the size.
+        let is_useless = is_optional && view.is_denied(Ability::Scan(command.index()));
+        if is_useless || !waits.may_begin(kind) {
+            return None;
+        }
+        let has_own_connection = !waits.position().is_multiplexed;
+        if is_optional && has_own_connection && self.may_try_first_page(incoming, view) {
+            return Some(Decision::Exchange(ExchangeKind::FirstPage));
+        }
+        let probe =
+            |sizer: &mut Sizer| Sizer::may_probe(command, view) && sizer.probe(incoming, view);
+        self.wait_for_sizes(probe, view).map(wait)
+    }
+
+    /// A dry run never makes a request wait. It learns the size from the request's own reply, from
+    /// a probe that this sends along with it, or from the probes before its transaction.
+    fn dry_run_learns_size_later(
+        &mut self,
+        command: Command,
+        request: &Request,
+        view: View,
+    ) -> bool {
+        command.is_measured_by_reply(request)
+            || self.sizer.probe_for_dry_run(command, request, view)
+            || view.tracker.is_in_transaction()
     }
 
     /// A rule may ask who the client is, and only a client that is logged in counts against a rate.
@@ -318,7 +339,7 @@ impl Planner {
         // Behind a handshake the wait is always worth it: a match is shown with its client's name.
         let is_behind_handshake = tracker.received() == 0;
         let lacks_login = needs.login && view.state().login == Login::Unknown;
-        let until = if !waits.may_begin(false) {
+        let until = if !waits.may_begin(WaitKind::Required) {
             return None;
         } else if !tracker.is_identity_settled() && (needs.identity || needs.login) {
             Until::Identity
@@ -327,8 +348,8 @@ impl Planner {
             if needs.elements { Until::Settled } else { Until::Identity }
         } else if lacks_login && !tracker.is_settled() {
             Until::Settled
-        } else if lacks_login && view.can_ask_for_login() {
-            self.ask_for_login();
+        } else if lacks_login && view.can_check_login() {
+            self.check_login();
             Until::Login
         } else {
             return None;
@@ -347,8 +368,8 @@ impl Planner {
             return Some(Until::Settled);
         }
         // Redis drops a client that has not logged in once about 1 KB of its replies is waiting.
-        if view.can_ask_for_login() {
-            self.ask_for_login();
+        if view.can_check_login() {
+            self.check_login();
             return Some(Until::Login);
         }
         self.has_asked_all = self.has_asked_all || !probe(&mut self.sizer);
@@ -366,7 +387,9 @@ impl Planner {
             return Some(check);
         }
         view.ctx.policy.uses_sizes().then_some(())?;
-        if waits.may_begin(false) && self.sizer.transaction_lacks_size(multi.behind, view) {
+        if waits.may_begin(WaitKind::Required)
+            && self.sizer.transaction_lacks_size(multi.behind, view)
+        {
             let probe = |sizer: &mut Sizer| {
                 Sizer::may_probe(multi.command, view) && sizer.probe_transaction(multi, view)
             };
@@ -382,10 +405,10 @@ impl Planner {
     fn check_expire_before(&self, multi: &Incoming, waits: &Waits, view: View) -> Option<Decision> {
         let is_due =
             view.ctx.policy.expires_mset() && view.may_expire().is_none() && !self.has_had_exchange;
-        (is_due && waits.may_begin(true) && view.lasting_rewrite_blocker().is_none())
+        (is_due && waits.may_begin(WaitKind::Optional) && view.lasting_rewrite_blocker().is_none())
             .then_some(())?;
         let mut check = None;
-        // This is `Some` if the input ends before an MSET or the EXEC, so that one may still come.
+        // `Some` means that the input has ended inside the transaction, so an MSET may still arrive.
         let ran_out = for_each_request(multi.behind, |command, request| {
             check = (command.name() == "mset").then(|| check_expire(request.arg(1)));
             check.is_none() && !CommandFlags::of(command).usual_effect().changes_state()
@@ -436,7 +459,8 @@ impl Planner {
     }
 }
 
-/// Redis compares names only up to a NUL, so it could run `KEYS\0x` as KEYS.
+/// Redis compares names only up to a NUL, so it could run `KEYS\0x` as KEYS. This checks the subcommand
+/// of a known command, or else the command's name. A name that was too long to keep counts as unsafe.
 fn has_unsafe_name(command: Command, request: &Request) -> bool {
     let index = usize::from(command.is_known());
     index < request.count() && request.arg(index).is_none_or(|name| name.contains(&0))

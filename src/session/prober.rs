@@ -194,7 +194,7 @@ impl Prober {
         }
     }
 
-    pub fn ask_for_login(&mut self) {
+    pub fn check_login(&mut self) {
         let questions = self.unsent.get_or_insert_default();
         questions.requests.push(&["PING"]);
         questions.purposes.push(Purpose::Login);

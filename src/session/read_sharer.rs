@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ahash::HashMap;
 
-use super::decision::{Action, Decision, Edit, Incoming, Until, Wait};
+use super::decision::{Action, Decision, Edit, Incoming, Until, Wait, WaitKind};
 use super::sent_reads::{SentRead, SentReads};
 use super::view::View;
 use super::waits::{Position, Waits};
@@ -116,10 +116,10 @@ impl ReadSharer {
         cache.follow_policy(view.ctx.policy, now);
         let Position { arrived, unwritten_bytes, queued_bytes, .. } = waits.position();
         if unwritten_bytes + queued_bytes >= MAX_UNREAD {
-            return match waits.may_continue(true) && unwritten_bytes > 0 {
+            return match waits.may_continue(WaitKind::Optional) && unwritten_bytes > 0 {
                 true => Decision::Wait(Wait {
                     until: Until::ClientReads,
-                    is_optional: true,
+                    kind: WaitKind::Optional,
                     deadline: None,
                 }),
                 false => notes.forward(rule, read.hash, None, CacheResult::Bypass, view),
@@ -135,7 +135,7 @@ impl ReadSharer {
         let awaited_flight =
             if let Some(Awaited::Flight(flight)) = awaited { Some(flight) } else { None };
         let wait = |until, deadline| {
-            Decision::Wait(Wait { until, is_optional: true, deadline: Some(deadline) })
+            Decision::Wait(Wait { until, kind: WaitKind::Optional, deadline: Some(deadline) })
         };
 
         let must_ask = own.is_some() || seems_idle || (needs_refresh && flight.is_none());
@@ -144,7 +144,7 @@ impl ReadSharer {
                 (notes.previous, self.replied_at) = (None, now);
                 return serve(rule, reply, awaited_flight.is_some());
             }
-            if waits.may_begin(true) {
+            if waits.may_begin(WaitKind::Optional) {
                 cache.catch_up(read.scope, waits.waker(), now);
                 notes.awaited = Some(Awaited::Pong(read.scope.pongs()));
                 return wait(Until::SharedRead, read.scope.deadline(now));
@@ -180,7 +180,7 @@ impl ReadSharer {
             }
             None => flight.is_first_in_line && (flight.will_be_stored || tracker.in_flight() == 0),
         };
-        if !(is_worth_waiting && waits.may_begin(true)) {
+        if !(is_worth_waiting && waits.may_begin(WaitKind::Optional)) {
             return notes.forward(rule, read.hash, None, CacheResult::Miss, view);
         }
         flight.wake_when_over(waits.waker());

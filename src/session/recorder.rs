@@ -74,13 +74,13 @@ impl Recorder {
         in_flight.allocated() + transaction.allocated()
     }
 
-    /// Notes what must be remembered of a request that has waited in keyweir for `held_micros`.
+    /// Notes what must be remembered of a request that has waited in keyweir for `waited_micros`.
     #[inline(always)]
     pub fn describe(
         &mut self,
         command: Command,
         request: &Request,
-        held_micros: u32,
+        waited_micros: u32,
         place: Place,
     ) -> Call {
         let queue = &mut self.queues[place as usize];
@@ -90,7 +90,7 @@ impl Recorder {
             command,
             intent: Intent::of(command, request),
             handling: Handling::Forwarded,
-            held_micros,
+            waited_micros,
             bytes_in: request.wire_len() as u64,
             keys: queue.push_keys(command, request),
             deferred_rules: 0,
@@ -236,7 +236,7 @@ impl Recorder {
     /// The reply has no latency if the request waited behind a command that blocks on purpose.
     #[inline(always)]
     fn reply(&self, call: &Call, sent_at: Moment, shape: Shape, now: Moment) -> Reply<'static> {
-        let arrived = Moment(sent_at.0.saturating_sub(call.held_micros.into()));
+        let arrived = Moment(sent_at.0.saturating_sub(call.waited_micros.into()));
         let latency = (arrived > self.unblocked_at).then(|| now.since(arrived));
         Reply { shape, latency, held: sent_at.since(arrived), error_code: None }
     }

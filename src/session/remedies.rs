@@ -7,7 +7,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::decision::{Action, Decision, Edit, ExchangeKind, Incoming, KeyExpiry, Until, Wait};
+use super::decision::{
+    Action, Decision, Edit, ExchangeKind, Incoming, KeyExpiry, Until, Wait, WaitKind,
+};
 use super::leases::{HeldLeases, KeyLease, Miss, MissedGet};
 use super::read_sharer::ReadSharer;
 use super::recent::Ability;
@@ -108,7 +110,7 @@ impl Remedies {
                 self.unfinished = Some(Box::new((remedy.into_owned(), incoming.stage)));
                 Decision::Wait(Wait {
                     until: Until::Delay,
-                    is_optional: false,
+                    kind: WaitKind::Required,
                     deadline: Some(until),
                 })
             }
@@ -189,7 +191,7 @@ impl Remedies {
         view: View,
     ) -> Option<(Wait, OwnedRequest)> {
         let ((rule, reply), (name, sent_at), ctx) = (self.leased_get.take()?, missed?, view.ctx);
-        // While memory is short, the GET's reply is only counted, and this one is a later request's.
+        // If memory was short, the GET got no queue entry, so this reply may be a later request's.
         (reply == view.tracker.received()).then_some(())?;
         let key = view.sizes().key(name);
         let get = MissedGet {
@@ -205,7 +207,7 @@ impl Remedies {
         rule.count_held();
         let request = OwnedRequest::new(&[b"GET", name]);
         let until = Until::Lease { held_bytes: request.encoded().len() };
-        let wait = Wait { until, is_optional: false, deadline: Some(lease.until) };
+        let wait = Wait { until, kind: WaitKind::Required, deadline: Some(lease.until) };
         self.awaited_lease = Some(lease);
         self.unfinished = Some(Box::new((Remedy::Decided(Decision::FORWARD), Stage::Whole)));
         Some((wait, request))
@@ -239,11 +241,11 @@ fn plan_expiry(rule: &Arc<Rule>, incoming: &Incoming, waits: &Waits, view: View)
                 let expiry = KeyExpiry { rule: Arc::clone(rule), is_in_transaction };
                 return Decision::Act(Action::Forward(Edit::ExpireKeys(Box::new(expiry))));
             }
-            _ if !waits.may_begin(true) => {}
+            _ if !waits.may_begin(WaitKind::Optional) => {}
             _ if !(tracker.is_settled() && tracker.is_identity_settled()) => {
                 return Decision::Wait(Wait {
                     until: Until::Settled,
-                    is_optional: true,
+                    kind: WaitKind::Optional,
                     deadline: None,
                 });
             }
@@ -320,7 +322,8 @@ pub(super) fn plan_unlink(
     if !is_valid || is_unsafe || incoming.stage != Stage::Whole {
         return Decision::FORWARD;
     }
-    let may_wait = (waits.may_begin(true) || (is_large && waits.may_continue(true)))
+    let may_wait = (waits.may_begin(WaitKind::Optional)
+        || (is_large && waits.may_continue(WaitKind::Optional)))
         && view.lasting_rewrite_blocker().is_none();
     let is_lone =
         tracker.in_flight() == 0 && incoming.behind.is_empty() && !waits.position().is_multiplexed;

@@ -1,7 +1,7 @@
 //! The way of a reply: from Redis's bytes, through the tracker, to its owner.
 //!
 //! The tracker says at the first byte whose reply it is. The client's is passed on and recorded.
-//! It is held until it is whole only if keyweir may have to replace it, or will store it in the cache.
+//! It is held until it is whole only if the tracker must read it, or keyweir may replace or cache it.
 //! The proxy's own is captured and given to the part that asked for it.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -118,7 +118,7 @@ impl Session {
             && let Some(sent) = self.tracker.receive_plain()
         {
             if follows_writes {
-                self.announce_completed(&sent.call, Place::InFlight, ctx);
+                self.notify_cache_and_leases(&sent.call, Place::InFlight, ctx);
             }
             let (state, rates) = (self.tracker.state(), self.planner.rates());
             self.recorder.record_plain(
@@ -180,7 +180,6 @@ impl Session {
                 .and_then(|call| call.reply_edit.as_deref())
             {
                 Some(ReplyEdit::Listing(_) | ReplyEdit::Unwrap) => ReadMode::Hold(HELD_LISTING),
-                // The tracker needs the bytes of every error, so the error of a refusal is held here.
                 _ if needs_bytes => ReadMode::Hold(HELD_FRAME),
                 Some(ReplyEdit::Share(_)) => {
                     let limit = ctx.shared.cache.limits.max_reply;
@@ -188,6 +187,7 @@ impl Session {
                     ReadMode::Hold(if is_short_of_memory { limit.min(HELD_FRAME) } else { limit })
                 }
                 None if may_be_leased_nil => ReadMode::Hold(b"$-1\r\n".len()),
+                // The reply to a refusal is an error, and `needs_bytes` is true of every error.
                 Some(ReplyEdit::Refusal(_)) | None => ReadMode::Pass,
             },
         })
@@ -205,7 +205,7 @@ impl Session {
     }
 
     /// Leaves out the first byte of a reply, which the client has had. If Redis answers with another
-    /// type than was announced, the client is closed, because no correct reply can follow that byte.
+    /// type than that byte says, the client is closed, because no correct reply can follow that byte.
     fn skip_byte_sent_ahead(&mut self, byte: u8, input: &mut Splice) -> Result<(), OpaqueReason> {
         if input.rest()[0] != byte {
             self.lifecycle = Lifecycle::Aborted;
@@ -324,7 +324,7 @@ impl Session {
 
     /// Tells the cache and the leases what a request has done, before its reply is relayed.
     #[inline]
-    fn announce_completed(&mut self, call: &Call, place: Place, ctx: &BatchContext) {
+    fn notify_cache_and_leases(&mut self, call: &Call, place: Place, ctx: &BatchContext) {
         let (view, keys) =
             (View { tracker: &self.tracker, ctx }, || self.recorder.keys(call, place));
         let impact = match Impact::of(call.command) {
@@ -353,7 +353,7 @@ impl Session {
     ) {
         if ctx.policy.follows_writes() {
             let place = if completed.in_transaction { Place::Transaction } else { Place::InFlight };
-            self.announce_completed(&completed.sent.call, place, ctx);
+            self.notify_cache_and_leases(&completed.sent.call, place, ctx);
         }
         let (expected, state) = (&completed.sent.expected, self.tracker.state());
         if expected.effect().changes_identity() {
@@ -404,9 +404,8 @@ impl Session {
             }
             (Purpose::Exchange, Front::Exchange(exchange)) if exchange.is_running() => {
                 let mut requests = Pipeline::default();
-                if let Some(outcome) = exchange.on_reply(head, shape, sent_at, view, &mut requests)
-                {
-                    self.front = Front::Concluding(Box::new(outcome));
+                if let Some(end) = exchange.on_reply(head, shape, sent_at, view, &mut requests) {
+                    self.front = Front::Concluding(Box::new(end));
                 }
                 self.send_for_exchange(&requests, &mut Splice::new(&[]), ctx);
             }

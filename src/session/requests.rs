@@ -7,7 +7,7 @@ use std::iter::repeat_with;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::Purpose;
-use super::decision::{Action, Decision, Edit, Incoming, Until};
+use super::decision::{Action, Decision, Edit, Incoming, Until, WaitKind};
 use super::exchange::{Exchange, ExchangeEnd};
 use super::forwarder::Forwarder;
 use super::recorder::Place;
@@ -83,8 +83,9 @@ impl Session {
     /// the write at once, before another client can write newer data.
     pub fn on_client_closed(&mut self, ctx: &mut BatchContext) {
         let (held, is_write) = (self.requests.held(), |command| CommandFlags::of(command).writes);
-        let only_reads = for_each_request(held, |command, _| !is_write(command));
-        self.waits.close_client(ClientSide::Closed, only_reads != Some(held.len()));
+        let bytes_of_reads = for_each_request(held, |command, _| !is_write(command));
+        let may_hold_write = bytes_of_reads != Some(held.len());
+        self.waits.close_client(ClientSide::Closed, may_hold_write);
         self.check_on_closed_client(&mut Splice::new(&[]), ctx);
     }
 
@@ -149,7 +150,7 @@ impl Session {
         input: &mut Splice,
         ctx: &BatchContext,
     ) {
-        let (held_micros, mut rest) = (self.held_micros(ctx), input.rest());
+        let (waited_micros, mut rest) = (self.waited_micros(ctx), input.rest());
         while !self.is_queue_full()
             && let Some(request) = reader.read_whole(rest)
         {
@@ -165,7 +166,7 @@ impl Session {
                 }
             }
             self.planner.note_writes(command, &request, view);
-            let call = self.recorder.describe(command, &request, held_micros, Place::InFlight);
+            let call = self.recorder.describe(command, &request, waited_micros, Place::InFlight);
             self.tracker.push_client(Sent { expected: Expected::PLAIN, sent_at: ctx.now, call });
             reader.next_whole();
             rest = &rest[len..];
@@ -294,8 +295,8 @@ impl Session {
 
     fn next_decision(&mut self, incoming: &Incoming, ctx: &BatchContext) -> Decision {
         let view = View { tracker: &self.tracker, ctx };
-        if let Front::Concluding(outcome) = std::mem::take(&mut self.front) {
-            match *outcome {
+        if let Front::Concluding(end) = std::mem::take(&mut self.front) {
+            match *end {
                 ExchangeEnd::Barrier { has_worked: false } => {
                     return refuse_wait(incoming.command, view);
                 }
@@ -303,7 +304,7 @@ impl Session {
                 ExchangeEnd::Barrier { has_worked: true } => self.router = None,
                 _ => {}
             }
-            return self.planner.conclude(*outcome, incoming, &self.waits, view);
+            return self.planner.conclude(*end, incoming, &self.waits, view);
         }
         let Some(router) = &mut self.router else {
             return self.planner.plan(incoming, &self.waits, view);
@@ -344,8 +345,7 @@ impl Session {
                     (Until::Lease { held_bytes }, _) if is_leaving || held > held_bytes => true,
                     (Until::ClientReads, _) if self.to_client.is_empty() => true,
                     (until, _) => {
-                        !self.waits.may_continue(wait.is_optional)
-                            || self.planner.is_over(until, view)
+                        !self.waits.may_continue(wait.kind) || self.planner.is_over(until, view)
                     }
                 };
                 if is_over {
@@ -357,8 +357,9 @@ impl Session {
             }
             Front::Exchange(exchange) => {
                 // A barrier that has started is short, and giving it up would fail the client's WAIT.
-                let is_kept = !exchange.is_optional() && (exchange.is_running() || is_multiplexed);
-                if !self.waits.may_continue(exchange.is_optional()) && !is_kept {
+                let is_kept = exchange.wait_kind() == WaitKind::Required
+                    && (exchange.is_running() || is_multiplexed);
+                if !self.waits.may_continue(exchange.wait_kind()) && !is_kept {
                     self.cancel_exchange(input, ctx);
                 } else if !exchange.is_running()
                     && !is_multiplexed
@@ -366,14 +367,14 @@ impl Session {
                     && self.to_client.is_empty()
                 {
                     let mut requests = Pipeline::default();
-                    if let Some(outcome) = exchange.start(view, &mut requests) {
-                        self.front = Front::Concluding(Box::new(outcome));
+                    if let Some(end) = exchange.start(view, &mut requests) {
+                        self.front = Front::Concluding(Box::new(end));
                     }
                     self.send_for_exchange(&requests, input, ctx);
                 }
             }
             // A long push may be passing through, and keyweir's own reply must not land inside it.
-            Front::Concluding(outcome) if outcome.has_reply() => {
+            Front::Concluding(end) if end.has_reply() => {
                 return self.replies.is_between_replies();
             }
             Front::Ready | Front::Concluding(_) | Front::Streaming(_) => {}
@@ -454,7 +455,7 @@ impl Session {
         input: &'a mut Splice<'i>,
         ctx: &'a mut BatchContext<'c>,
     ) -> Forwarder<'a, 'i, 'c> {
-        let (held_micros, is_queue_full) = (self.held_micros(ctx), self.is_queue_full());
+        let (waited_micros, is_queue_full) = (self.waited_micros(ctx), self.is_queue_full());
         let Self { to_client, to_upstream, tracker, planner, recorder, .. } = self;
         Forwarder {
             to_client,
@@ -464,7 +465,7 @@ impl Session {
             recorder,
             input,
             ctx,
-            held_micros,
+            waited_micros,
             is_queue_full,
         }
     }
@@ -515,7 +516,7 @@ impl Session {
     }
 
     #[inline]
-    fn held_micros(&self, ctx: &BatchContext) -> u32 {
+    fn waited_micros(&self, ctx: &BatchContext) -> u32 {
         u32::try_from(ctx.now.0.saturating_sub(self.arrived.max(self.released_at).0))
             .unwrap_or(u32::MAX)
     }

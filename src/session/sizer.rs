@@ -166,8 +166,8 @@ impl Sizer {
         });
     }
 
-    pub fn ask_for_login(&mut self) {
-        self.prober.ask_for_login();
+    pub fn check_login(&mut self) {
+        self.prober.check_login();
     }
 
     #[inline]
@@ -295,7 +295,7 @@ fn knows_whose_keys(view: View) -> bool {
 }
 
 /// Calls `each` with the whole requests at the start of `input`, until it returns false. Returns how
-/// many bytes they took, or `None` if more bytes would not let it go on.
+/// many bytes they took, or `None` if `each` or a request that cannot be read has stopped it.
 pub(super) fn for_each_request(
     input: &[u8],
     mut each: impl FnMut(Command, &Request) -> bool,

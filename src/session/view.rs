@@ -91,7 +91,7 @@ impl<'a> View<'a> {
     }
 
     /// Whether a PING would show if the client is logged in, and that is not known yet.
-    pub fn can_ask_for_login(self) -> bool {
+    pub fn can_check_login(self) -> bool {
         self.state().login == Login::Unknown && self.tracker.can_inject_command()
     }
 
@@ -108,6 +108,6 @@ impl<'a> View<'a> {
 
     /// The blocker that neither waiting for replies nor asking about the login would remove.
     pub fn lasting_rewrite_blocker(self) -> Option<Fallback> {
-        self.rewrite_blocker().filter(|_| self.tracker.is_settled() && !self.can_ask_for_login())
+        self.rewrite_blocker().filter(|_| self.tracker.is_settled() && !self.can_check_login())
     }
 }

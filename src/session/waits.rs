@@ -10,6 +10,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
+use super::decision::WaitKind;
 use crate::clock::Moment;
 
 const MAX_OPTIONAL_WAITS: usize = 2;
@@ -49,7 +50,7 @@ pub(super) enum ClientSide {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Holdup {
     pub arrived: Moment,
-    pub is_optional: bool,
+    pub kind: WaitKind,
     /// It waits behind a command such as BLPOP, which may never be answered.
     pub may_be_blocked: bool,
     /// So much is held that reading has paused.
@@ -122,13 +123,16 @@ impl Waits {
     }
 
     /// Whether a wait that has begun may go on.
-    pub fn may_continue(&self, is_optional: bool) -> bool {
-        self.skip < if is_optional { Skip::Optional } else { Skip::All }
+    pub fn may_continue(&self, kind: WaitKind) -> bool {
+        match kind {
+            WaitKind::Optional => self.skip < Skip::Optional,
+            WaitKind::Required => self.skip < Skip::All,
+        }
     }
 
     /// Whether a new wait may begin.
-    pub fn may_begin(&self, is_optional: bool) -> bool {
-        self.may_continue(is_optional) && !(is_optional && self.is_used_up)
+    pub fn may_begin(&self, kind: WaitKind) -> bool {
+        self.may_continue(kind) && !(kind == WaitKind::Optional && self.is_used_up)
     }
 
     /// Counts a wait that takes a round trip.
@@ -183,19 +187,16 @@ impl Waits {
     fn deadlines(&self, holdup: Holdup) -> [Option<(Moment, Skip)>; 5] {
         let (is_closed, paused_at) =
             (self.client != ClientSide::Open, self.paused.map(|(at, _)| at));
+        let is_optional = holdup.kind == WaitKind::Optional;
         let could_deadlock = holdup.may_be_blocked || holdup.has_unread_replies;
         let after =
             |timeout, skip, applies: bool| applies.then_some((holdup.arrived + timeout, skip));
         [
             after(CLOSED_CLIENT_TIMEOUT, Skip::All, is_closed && holdup.may_be_blocked),
-            after(
-                CLOSED_CLIENT_TIMEOUT,
-                Skip::Optional,
-                holdup.is_optional && self.must_end_soon(),
-            ),
+            after(CLOSED_CLIENT_TIMEOUT, Skip::Optional, is_optional && self.must_end_soon()),
             after(HELD_WRITE_TIMEOUT, Skip::All, self.has_writes),
             paused_at
-                .filter(|_| holdup.is_optional)
+                .filter(|_| is_optional)
                 .map(|at| (at + OPTIONAL_BACKLOG_TIMEOUT, Skip::Optional)),
             paused_at.filter(|_| could_deadlock).map(|at| (at + BACKLOG_TIMEOUT, Skip::All)),
         ]
@@ -209,7 +210,7 @@ mod tests {
 
     const FOR_REDIS: Holdup = Holdup {
         arrived: Moment(0),
-        is_optional: false,
+        kind: WaitKind::Required,
         may_be_blocked: false,
         is_backlog_full: true,
         has_unread_replies: false,
@@ -221,7 +222,7 @@ mod tests {
         let mut waits = Waits::default();
         waits.close_client(ClientSide::Closed, false);
         [0, 60_000_000].into_iter().for_each(|micros| waits.update(FOR_REDIS, Moment(micros)));
-        assert!(waits.may_begin(false) && waits.next_deadline(FOR_REDIS).is_none());
+        assert!(waits.may_begin(WaitKind::Required) && waits.next_deadline(FOR_REDIS).is_none());
     }
 
     #[test]
