@@ -40,6 +40,8 @@ const IDLE_MICROS: u64 = 200;
 const COLD_NANOS: u64 = 3_000;
 /// A cheap request that waits for less than this is not worth a visit to the shared timeline.
 const WITNESS_MICROS: u64 = 1_000;
+/// A suspect that waits this long has held up the others. A failover to another zone adds less.
+const BUSY_MICROS: u64 = 5_000;
 /// A request or reply of this size can be slow because of the network or the client.
 const LARGE_BYTES: u64 = 64 << 10;
 /// For each worker. Suspects beyond it get only their nominal time.
@@ -92,6 +94,8 @@ struct Node {
     /// When to next compare the round trip with the other workers'.
     share_at: Moment,
     last_reply: Moment,
+    /// The latest reply to a suspect that waited for [`BUSY_MICROS`] or more.
+    last_slow_reply: Moment,
     /// The latest time without replies. Replies soon after it count as sent together.
     silence: Span,
 }
@@ -164,7 +168,10 @@ impl<P> Timing<P> {
         let node = &mut self.nodes[index];
         let is_large =
             call.bytes_in + call.reply.map_or(0, |reply| reply.shape.bytes) >= LARGE_BYTES;
-        let is_first = node.round_trip.record(call.at, call.at.0 - sent.0, is_cheap && !is_large);
+        // While slow commands fill all of Redis's time, every request waits behind one. If that
+        // wait were taken for the round trip, the slow commands would seem to cost nothing.
+        let shows_round_trip = is_cheap && !is_large && sent > node.last_slow_reply;
+        let is_first = node.round_trip.record(call.at, call.at.0 - sent.0, shows_round_trip);
         if is_first || call.at >= node.share_at {
             node.share_at = call.at + SHARE_INTERVAL;
             node.round_trip.share(self.timeline.lock().round_trip(call.node));
@@ -206,6 +213,11 @@ impl<P> Timing<P> {
     pub fn add_suspect(&mut self, node: u16, span: Span, suspect: Suspect<P>) {
         if !self.has_space() {
             return;
+        }
+        if let Some(node) = self.nodes.get_mut(usize::from(node))
+            && span.last.0 - span.first.0 >= BUSY_MICROS
+        {
+            node.last_slow_reply = span.last;
         }
         let claim = match suspect.cost {
             ExpectedCost::BySize(micros) => Claim::by_size(micros),

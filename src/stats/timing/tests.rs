@@ -140,6 +140,31 @@ fn slow_commands_alone_are_not_taken_for_a_long_round_trip() {
     assert!((900_000..1_100_000).contains(&times(&counts)["sale:buyers"]), "{:?}", times(&counts));
 }
 
+/// For 140 s, a GET and then `line` are answered every `step` ms, each after `latency` ms.
+/// Returns the share of Redis's time that is reported for the last minute.
+fn busy_share(line: &str, step: u64, latency: u64) -> f64 {
+    let mut stage = Stage::default();
+    stage.run("GET warm", NULL).wait(100).latency = Duration::from_millis(latency);
+    for _ in 0..140_000 / step {
+        stage.wait(step).run("GET page", NULL).run(line, integer(1));
+    }
+    stage.snapshot().window.calls().time_micros as f64 / 60e6
+}
+
+#[test]
+fn a_queue_that_never_empties_is_not_taken_for_a_long_round_trip() {
+    let share = busy_share("LPOS list x", 20, 40);
+    assert!((0.9..1.1).contains(&share), "{share}");
+}
+
+#[test]
+fn a_failover_to_a_farther_node_is_not_taken_for_slow_commands() {
+    for (step, latency) in [(10, 3), (50, 30)] {
+        let share = busy_share("DEL lock", step, latency);
+        assert!(share < 0.01, "{share} at {latency} ms");
+    }
+}
+
 #[test]
 fn the_time_of_a_transaction_goes_to_its_slow_command() {
     let mut stage = Stage::default();
