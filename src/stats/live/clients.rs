@@ -129,7 +129,7 @@ impl Default for Clients {
         Self {
             cache: Box::new(std::array::from_fn(|_| Cached::default())),
             numbers: HashMap::default(),
-            clients: vec![KnownClient { identity, process, bit: 0 }],
+            clients: vec![KnownClient { bit: ClientSet::bit_of(&identity), identity, process }],
             provisional: 0,
             callers: HashMap::default(),
             rows: Vec::new(),
@@ -184,11 +184,9 @@ impl Clients {
         }
         self.provisional += usize::from(is_provisional);
         let has_process = is_provisional || !is_pending;
-        self.clients.push(KnownClient {
-            identity: client.into(),
-            process: if has_process { client.process.clone() } else { ProcessLookup::default() },
-            bit: ClientSet::bit_of(identity),
-        });
+        let process = if has_process { client.process.clone() } else { ProcessLookup::default() };
+        let known = KnownClient { identity: client.into(), process, bit: 0 };
+        self.clients.push(KnownClient { bit: ClientSet::bit_of(known.identity()), ..known });
         self.numbers.insert(hash, self.clients.len() - 1);
         self.clients.len() - 1
     }
@@ -202,6 +200,18 @@ impl Clients {
     pub fn identities(&self) -> Vec<Arc<ClientIdentity>> {
         let clients: Vec<_> = self.clients.iter().map(|known| Arc::new(known.identity())).collect();
         self.rows.iter().map(|row| clients[row.client].clone()).collect()
+    }
+
+    /// For each client whose process became known late: the bit that it set in a [`ClientSet`] before
+    /// that, and its bit now. A bit that another client still uses is left out.
+    pub fn moved_bits(&self) -> Vec<(u8, u8)> {
+        let bits =
+            self.clients.iter().map(|known| (known.bit, ClientSet::bit_of(known.identity())));
+        let mut moved = Vec::from_iter(bits);
+        let mut in_use = ClientSet::default();
+        moved.iter().for_each(|&(_, now)| in_use.insert(now));
+        moved.retain(|&(before, now)| before != now && !in_use.contains(before));
+        moved
     }
 
     /// One for each client and command, to be added up by client. `identities` are those above.

@@ -227,7 +227,7 @@ impl Row {
             seen: self.seen,
             callers: labels.callers(&self.callers.busiest),
             commands: self.callers.commands(),
-            clients: self.callers.clients,
+            clients: labels.client_set(self.callers.clients),
             error: 0,
             missing_since: (missed.count > 0)
                 .then(|| self.missing.since(missed.count, missed.seen.first)),

@@ -125,7 +125,7 @@ impl SliceKeys {
             since: row.since,
             callers: self.labels.callers(&callers.busiest),
             commands: callers.commands(),
-            clients: callers.clients,
+            clients: self.labels.client_set(callers.clients),
         }
     }
 }

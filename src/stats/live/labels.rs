@@ -6,7 +6,7 @@ use super::callers::CallerId;
 use crate::key::{GroupId, escape};
 use crate::sketch::FrequentItems;
 use crate::stats::summary::merge_callers;
-use crate::stats::{Caller, ClientIdentity, Key};
+use crate::stats::{Caller, ClientIdentity, ClientSet, Key};
 
 /// A key and where it belongs, with its name borrowed from the request.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,8 @@ impl KeptKey {
 #[derive(Debug)]
 pub(super) struct Labels {
     pub clients: Vec<Arc<ClientIdentity>>,
+    /// See [`ClientSet::with_moved`].
+    pub moved_bits: Vec<(u8, u8)>,
     pub groups: Vec<Option<Arc<str>>>,
     pub nodes: Vec<Option<Arc<str>>>,
 }
@@ -74,6 +76,10 @@ impl Labels {
 
     pub fn client(&self, caller: CallerId) -> Arc<ClientIdentity> {
         self.clients.get(caller.row()).cloned().unwrap_or_default()
+    }
+
+    pub fn client_set(&self, clients: ClientSet) -> ClientSet {
+        clients.with_moved(&self.moved_bits)
     }
 
     pub fn callers(&self, items: &FrequentItems) -> Vec<Caller> {

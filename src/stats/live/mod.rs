@@ -340,6 +340,7 @@ impl Live {
             |(load, node): (&Weight, _)| (load.requests > 0).then(|| (self.node_names)(node))?;
         let labels = Labels {
             clients: self.clients.identities(),
+            moved_bits: self.clients.moved_bits(),
             groups: self.groups.names(),
             nodes: used.map(|node| name(node).map(Into::into)).collect(),
         };

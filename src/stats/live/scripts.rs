@@ -66,7 +66,7 @@ impl Scripts {
             longest_micros: row.longest_micros,
             keys: row.keys.iter().map(|key| labels.key(key.view())).collect(),
             callers: labels.callers(&row.callers.busiest),
-            clients: row.callers.clients,
+            clients: labels.client_set(row.callers.clients),
             seen: row.seen,
         };
         self.0.values().map(script).collect()

@@ -151,6 +151,25 @@ impl ClientSet {
         *self = Self::from_bits(self.bits() | 1 << bit);
     }
 
+    pub(in crate::stats) fn contains(self, bit: u8) -> bool {
+        self.bits() & 1 << bit != 0
+    }
+
+    /// Each pair is a client's earlier bit and its present one. It then counts once, and not twice.
+    /// Several clients can share an earlier bit, which shows only that one of them was here.
+    pub(in crate::stats) fn with_moved(self, moved: &[(u8, u8)]) -> Self {
+        let mut set = self;
+        for &(before, _) in moved.iter().filter(|&&(_, now)| self.contains(now)) {
+            set = Self::from_bits(set.bits() & !(1 << before));
+        }
+        for &(before, now) in moved {
+            if set.contains(before) {
+                set = Self::from_bits(set.bits() & !(1 << before) | 1 << now);
+            }
+        }
+        set
+    }
+
     #[inline]
     pub(in crate::stats) fn union(self, other: Self) -> Self {
         Self([self.0[0] | other.0[0], self.0[1] | other.0[1]])

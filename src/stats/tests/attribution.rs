@@ -174,6 +174,27 @@ fn requests_from_before_a_process_is_known_count_for_it() {
 }
 
 #[test]
+fn a_client_whose_process_is_known_late_is_not_counted_twice() {
+    // Its next request comes at once, or in a later slice.
+    for pause in [0, 6_000] {
+        let mut stage = Stage::default();
+        for pid in 0..30 {
+            let (name, process) = (format!("web-{pid}").into_bytes(), ProcessLookup::pending());
+            let client = Client { name, process: process.clone(), ..Client::new(None) };
+            stage.client = Arc::new(client);
+            stage.run("EVAL script 1 k", NULL);
+            process.finish(Some(Process { pid, program: "gunicorn".to_owned() }));
+            stage.wait(pause).run("EVAL script 1 k", NULL);
+        }
+        let window = stage.window(300).window;
+        let (key, group, script) = (&window.hot_keys[0], &window.groups[0], &window.scripts[0]);
+        for clients in [key.clients, group.clients, script.clients] {
+            assert!((25..=38).contains(&clients.estimate()), "{}", clients.estimate());
+        }
+    }
+}
+
+#[test]
 fn scripts_are_ranked_by_time_and_never_show_their_source() {
     let mut stage = Stage::default();
     stage.over(1, 20, |stage, at| _ = stage.run(&format!("FCALL limit 1 rate:{}", at % 2), OK));
