@@ -32,6 +32,16 @@ impl<'a> Outcome<'a> {
     }
 }
 
+/// The rules that may match a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Candidates {
+    /// [`Policy::evaluate`] would have nothing to do.
+    None,
+    /// Only `ttl` rules that need nothing from Redis, and that edit the request itself.
+    TtlRules,
+    Other,
+}
+
 /// One whole policy. It never changes: a reload makes another.
 #[derive(Debug)]
 pub struct Policy {
@@ -167,11 +177,21 @@ impl Policy {
         self.uses_sizes
     }
 
-    /// True if the index alone shows that [`Policy::evaluate`] would have nothing to do.
+    /// What the index alone shows about the rules that may match.
     #[inline(always)]
-    pub fn rules_out(&self, context: &RequestContext) -> bool {
-        !self.coverage[context.command].feeds_estimate
-            && self.chunks.iter().all(|chunk| chunk.index.candidates(context) == 0)
+    pub fn candidates(&self, context: &RequestContext) -> Candidates {
+        if self.coverage[context.command].feeds_estimate {
+            return Candidates::Other;
+        }
+        let mut found = Candidates::None;
+        for RuleChunk { index, .. } in &self.chunks {
+            match index.candidates(context) {
+                0 => {}
+                set if index.only_edits_ttl(set, context.command) => found = Candidates::TtlRules,
+                _ => return Candidates::Other,
+            }
+        }
+        found
     }
 
     /// Has no side effects, and ignores `context.elements` and `context.logged_in`.

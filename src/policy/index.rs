@@ -13,7 +13,7 @@ use super::commands::has_one_key;
 use super::conditions::{Conditions, subjects};
 use super::{Definition, RequestContext, Stage};
 use crate::clock::Moment;
-use crate::command::CommandMap;
+use crate::command::{Command, CommandMap};
 use crate::glob::Glob;
 use crate::key::MAX_NAME;
 
@@ -47,6 +47,7 @@ pub(super) struct Index {
     /// The rules that can set a field of [`super::Needs`].
     pub with_needs: RuleSet,
     pub using_identity: RuleSet,
+    editing_ttl: RuleSet,
     has_one_key: CommandMap<bool>,
     keys: NameFilter,
     users: NameFilter,
@@ -73,6 +74,7 @@ impl Index {
                     || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
             }),
             using_identity: rules_where(rules, Definition::uses_identity),
+            editing_ttl: rules_where(rules, |rule| rule.action.edits_ttl()),
             has_one_key: CommandMap::new(has_one_key),
             keys: NameFilter::new(rules, |when| &when.keys),
             users: NameFilter::new(rules, |when| &when.users),
@@ -90,6 +92,12 @@ impl Index {
     #[inline(always)]
     pub fn candidates(&self, context: &RequestContext) -> RuleSet {
         self.by_request(self.by_identity(self.by_command[context.command], context), context)
+    }
+
+    /// MSET is left out, because its TTLs take further commands.
+    #[inline]
+    pub fn only_edits_ttl(&self, set: RuleSet, command: Command) -> bool {
+        set & (self.with_needs | !self.editing_ttl) == 0 && self.has_one_key[command]
     }
 
     /// Drops rules for which [`Conditions::failed_request_condition`] would find something.

@@ -41,7 +41,7 @@ pub use counters::{CacheResult, RuleReport};
 pub use definition::Definition;
 pub use diagnostic::Rejected;
 pub(crate) use diagnostic::closest;
-pub use evaluate::{Outcome, Policy};
+pub use evaluate::{Candidates, Outcome, Policy};
 pub use examples::Example;
 pub use fallback::Fallback;
 pub use file::PolicyFile;

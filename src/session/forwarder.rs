@@ -152,12 +152,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
     #[inline]
     fn edit_ttl(&mut self, edit: TtlEdit, incoming: &Incoming) {
         let Incoming { command, request, len, stage, .. } = incoming;
-        let intent = Intent::of(*command, request);
-        let intent = Some(match edit {
-            TtlEdit::AppendPx(millis) => intent.with_ttl(Some(millis)),
-            TtlEdit::AppendKeepTtl | TtlEdit::ExpireEachKey => intent.with_ttl(None),
-            TtlEdit::Replace { index, ttl } => intent.with_scaled_ttl(ttl, request.integer(index)),
-        });
+        let intent = Some(edited_intent(Intent::of(*command, request), edit, request));
         let entry =
             self.announce(incoming, Description { intent, ..Description::of(Handling::Forwarded) });
         if *stage == Stage::End {
@@ -315,6 +310,16 @@ impl<'i> Forwarder<'_, 'i, '_> {
     #[inline]
     fn writer(&mut self) -> UpstreamWriter<'_, 'i> {
         UpstreamWriter::new(self.to_upstream, self.tracker, self.input, self.ctx.now)
+    }
+}
+
+/// The statistics go by the TTL that Redis gets.
+#[inline]
+pub(super) fn edited_intent(intent: Intent, edit: TtlEdit, request: &Request) -> Intent {
+    match edit {
+        TtlEdit::AppendPx(millis) => intent.with_ttl(Some(millis)),
+        TtlEdit::AppendKeepTtl | TtlEdit::ExpireEachKey => intent.with_ttl(None),
+        TtlEdit::Replace { index, ttl } => intent.with_scaled_ttl(ttl, request.integer(index)),
     }
 }
 

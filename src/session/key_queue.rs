@@ -141,7 +141,7 @@ impl KeyQueue {
         &self.names[self.names_from..]
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&[u8], &KeyNote)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &KeyNote)> {
         let mut names = self.names();
         self.notes
             .iter()

@@ -22,7 +22,8 @@ use super::waits::Waits;
 use crate::cache::Impact;
 use crate::command::{Bounds, Collection, Command};
 use crate::policy::{
-    CacheResult, ConnectionRates, Needs, Outcome, Policy, RequestContext, Rule, Stage, Verdict,
+    CacheResult, Candidates, ConnectionRates, Needs, Outcome, Policy, RequestContext, Rule, Stage,
+    TtlEdit, Verdict,
 };
 use crate::protocol::{CommandEffect, CommandFlags, Login};
 use crate::resp::{Request, Shape};
@@ -77,6 +78,13 @@ impl Planner {
             }
             decision => decision,
         }
+    }
+
+    /// Evaluates a request for which the policy has said [`Candidates::TtlRules`].
+    #[inline]
+    pub fn plan_ttl(&mut self, command: Command, request: &Request, view: View) -> Option<TtlEdit> {
+        let context = view.context(command, request, Stage::Whole);
+        self.evaluate_rules(&context, view.ctx.policy).ttl.map(|(_, edit)| edit)
     }
 
     /// Decides a request whose exchange is over.
@@ -259,7 +267,9 @@ impl Planner {
     fn consult_policy(&mut self, incoming: &Incoming, waits: &Waits, view: View) -> Decision {
         let Incoming { command, request, .. } = incoming;
         let (policy, tracker) = (view.ctx.policy, view.tracker);
-        if incoming.stage == Stage::Whole && policy.rules_out(&view.context_of(incoming)) {
+        if incoming.stage == Stage::Whole
+            && policy.candidates(&view.context_of(incoming)) == Candidates::None
+        {
             return Decision::FORWARD;
         }
         let is_sized = policy.uses_sizes() && command.is_measurable();

@@ -15,12 +15,13 @@ use crate::command::{Bounds, Command};
 use crate::policy::{CompletedRequest, ConnectionRates, Rule};
 use crate::protocol::{CommandEffect, CommandFlags, Completed, ConnectionState, Login};
 use crate::resp::{Request, Shape};
-use crate::stats::{self, Handling, Intent, KeyUse, Reply};
+use crate::stats::{self, Handling, Intent, KeyUse, Reply, Stats};
 
 /// A handshake is counted with the client that it turns the connection into, so its requests are
 /// kept back until another kind comes, there are this many, or this much time has passed.
 const MAX_HANDSHAKE_REQUESTS: usize = 8;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(200);
+const PREFETCHED_KEYS: usize = 32;
 
 /// Which queue has a call's keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +121,13 @@ impl Recorder {
     pub fn keys(&self, call: &Call, place: Place) -> impl Iterator<Item = &[u8]> + use<'_> {
         let count = if call.is_recorded { 0 } else { usize::MAX };
         self.queues[place as usize].keys(call).take(count).map(|(name, _)| name)
+    }
+
+    /// Prepares the statistics for the keys of the next replies.
+    #[inline(never)]
+    pub fn prefetch(&self, db: u32, stats: &Stats) {
+        let keys = self.queues[Place::InFlight as usize].iter().take(PREFETCHED_KEYS);
+        keys.for_each(|(name, _)| stats.prefetch(db, name));
     }
 
     /// Drops the call at the front uncounted, because its request will be sent again.

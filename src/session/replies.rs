@@ -29,6 +29,8 @@ const HELD_FRAME: usize = 64 << 10;
 const HELD_LISTING: usize = 32 << 20;
 /// How much of the start of a reply to the proxy's own request is kept. INFO memory needs the most.
 const CAPTURED_HEAD: usize = 2048;
+/// A shorter pipeline gains nothing from [`super::Recorder::prefetch`].
+const PREFETCHED_PIPELINE: u64 = 4;
 
 impl Session {
     /// Takes bytes from the client's own upstream connection. The driver must then write
@@ -63,6 +65,9 @@ impl Session {
         ctx: &mut BatchContext,
     ) -> Splice<'i> {
         let (mut input, was_opaque) = (Splice::new(input), self.is_opaque());
+        if self.tracker.in_flight() >= PREFETCHED_PIPELINE {
+            self.recorder.prefetch(self.tracker.state().db, ctx.stats);
+        }
         while !self.is_opaque() {
             self.pass_plain_replies(&mut input, last, ctx);
             if let Some(reply) = self.tracker.take_local() {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::call::Purpose;
 use super::decision::{Action, Decision, Edit, Incoming, Until, WaitKind};
 use super::exchange::{Exchange, ExchangeEnd};
-use super::forwarder::Forwarder;
+use super::forwarder::{Forwarder, edited_intent};
 use super::recorder::Place;
 use super::router::refuse_wait;
 use super::sizer::for_each_request;
@@ -19,7 +19,7 @@ use super::waits::{ClientSide, Position, Skip};
 use super::writer::{QueueEntry, UpstreamWriter};
 use super::{BatchContext, Front, Session, fast_path};
 use crate::command::Command;
-use crate::policy::{Fallback, Stage};
+use crate::policy::{Candidates, Fallback, Stage};
 use crate::protocol::{CommandFlags, Expected, Framed, RequestReader, Sent, Splice};
 use crate::resp::{Pipeline, error_reply, write_header};
 use crate::stats::Handling;
@@ -150,15 +150,13 @@ impl Session {
         input: &mut Splice,
         ctx: &BatchContext,
     ) {
-        let (waited_micros, mut rest) = (self.waited_micros(ctx), input.rest());
+        let waited_micros = self.waited_micros(ctx);
         while !self.is_queue_full()
-            && let Some(request) = reader.read_whole(rest)
+            && let Some(request) = reader.read_whole(input.rest())
         {
             let (command, len) = (Command::of(&request), request.wire_len());
             let view = View { tracker: &self.tracker, ctx };
-            if !fast_path::takes(command, &request, view) {
-                break;
-            }
+            let Some(candidates) = fast_path::takes(command, &request, view) else { break };
             if let Some(router) = &mut self.router {
                 let incoming = Incoming { command, request, stage: Stage::Whole, len, behind: &[] };
                 if router.route(&incoming, view).is_some() {
@@ -166,12 +164,28 @@ impl Session {
                 }
             }
             self.planner.note_writes(command, &request, view);
-            let call = self.recorder.describe(command, &request, waited_micros, Place::InFlight);
-            self.tracker.push_client(Sent { expected: Expected::PLAIN, sent_at: ctx.now, call });
+            let mut call =
+                self.recorder.describe(command, &request, waited_micros, Place::InFlight);
+            if candidates == Candidates::TtlRules
+                && let Some(edit) = self.planner.plan_ttl(command, &request, view)
+            {
+                call.intent = edited_intent(call.intent, edit, &request);
+                let entry = QueueEntry::Call(Expected::PLAIN, call);
+                self.writer(input, ctx).send_edited(
+                    len,
+                    |out| edit.write_request(&request, out),
+                    entry,
+                );
+            } else {
+                self.tracker.push_client(Sent {
+                    expected: Expected::PLAIN,
+                    sent_at: ctx.now,
+                    call,
+                });
+                input.pass(len);
+            }
             reader.next_whole();
-            rest = &rest[len..];
         }
-        input.pass(input.rest().len() - rest.len());
     }
 
     /// Returns whether it got further in the input.

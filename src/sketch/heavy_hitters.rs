@@ -109,6 +109,15 @@ impl<P: Default> Sketch<P> {
         Some(entry)
     }
 
+    /// Loads what [`Sketch::add`] will read for this key into the CPU's cache.
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        // Safe Rust has no prefetch instruction, but a load that nothing waits for does the same.
+        std::hint::black_box(self.cells[cell_of(hash)].requests);
+        let load_entry = |&place: &u16| self.entries[usize::from(place)].hash == hash;
+        std::hint::black_box(self.tracked.find(hash, load_entry));
+    }
+
     /// The key's entry, if it is tracked.
     pub fn get_mut(&mut self, hash: u64) -> Option<&mut Entry<P>> {
         let place = self.tracked.find(hash, |&at| self.entries[usize::from(at)].hash == hash)?;

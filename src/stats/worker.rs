@@ -65,6 +65,13 @@ impl Stats {
         Self { running: Span::default(), is_log: true, ..stats }
     }
 
+    /// Prepares to count a key. Call it for several keys in a row before they are recorded: their
+    /// waits for memory then overlap, and those waits are most of the cost of counting.
+    #[inline]
+    pub fn prefetch(&self, db: u32, name: &[u8]) {
+        self.live.prefetch(db, name);
+    }
+
     #[inline]
     pub fn record_key(&mut self, call: &Call, key: &KeyUse) {
         if call.at >= self.due {

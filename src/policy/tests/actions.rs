@@ -13,7 +13,9 @@ fn at(millis: u64) -> Moment {
 fn outcome(live: &LivePolicy, line: &str, millis: u64) -> String {
     let (policy, case) = (live.current(), case(line));
     let context = RequestContext { now: at(millis), ..case.context() };
-    if !policy.watches(context.command) || policy.rules_out(&context) {
+    if !policy.watches(context.command)
+        || policy.candidates(&context) == crate::policy::Candidates::None
+    {
         return "forward".to_owned();
     }
     let Outcome { verdict, delay, ttl } =

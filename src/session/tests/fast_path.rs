@@ -33,7 +33,9 @@ const REQUESTS: [&str; 24] = [
     "NOSUCH",
     "",
 ];
-const RULES: [&str; 4] = [
+const RULES: [&str; 6] = [
+    "commands = 'SET'; keys = 'k1'; action = 'ttl'; default_ttl = '1h'",
+    "commands = 'SET'; keys = 'k2'; databases = 1; action = 'ttl'; keep_ttl = true",
     "commands = 'GET'; keys = 'hot*'; rate_over = '3/h'; action = 'block'",
     "commands = 'HSET'; elements_over = 100; action = 'block'; dry_run = true",
     "commands = 'HGETALL'; elements_over = 100; action = 'block'",

@@ -118,6 +118,11 @@ impl Live {
     }
 
     #[inline]
+    pub fn prefetch(&self, db: u32, name: &[u8]) {
+        self.hot.prefetch(self.hash(db, name));
+    }
+
+    #[inline]
     pub fn record_key(&mut self, call: &Call, used: &KeyUse) {
         let profile = &self.profiles[call.command];
         match &call.reply {
