@@ -1,7 +1,5 @@
 //! The sentences above the tables: what the figures cover, and what is wrong or missing.
 
-use std::collections::BTreeSet;
-
 use super::figure::{self, UNKNOWN};
 use crate::clock::Moment;
 use crate::overview::{Overview, Proxy, Traffic};
@@ -123,10 +121,6 @@ pub fn warnings(overview: &Overview) -> Vec<String> {
         if let Some(error) = &proxy.policy_error {
             warnings.push(format!("{name} keeps its last good policy: {error}"));
         }
-    }
-    let policies: BTreeSet<_> = overview.proxies.iter().map(|proxy| &proxy.policy_hash).collect();
-    if policies.len() > 1 {
-        warnings.push(format!("The proxies run {} different policies.", policies.len()));
     }
     warnings
 }

@@ -161,7 +161,6 @@ fn trouble_in_a_fleet_is_told_before_the_findings() {
             "Warning: c:1 did not answer, so its traffic is missing: timed out",
             "Warning: b:1 cannot reach Redis at redis:6379.",
             "Warning: b:1 keeps its last good policy: line 3 is bad",
-            "Warning: The proxies run 2 different policies.",
         ]
     );
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use keyweir::fleet::Fleet;
 use keyweir::overview::Overview;
 
-use crate::support::{Keyweir, Port, Redis};
+use crate::support::{Finished, Keyweir, Port, Redis, keyweir_command};
 
 const SESSION: &str = "session:4ae921f9-158e-3437-89a8-d10bd114d166";
 
@@ -107,6 +107,11 @@ fn differences_between_proxies_are_pointed_out() {
     assert_eq!(Vec::from_iter(rules), [(false, 2, 2), (true, 1, 1)]);
     let notes = fleet.notes.join(" ");
     assert!(notes.contains("mask_secret") && notes.contains("same policy"), "{notes}");
+    let mut report = keyweir_command();
+    report.arg("report").args(proxies.iter().flat_map(|(socket, ..)| ["--admin", socket]));
+    let text = Finished::of(&mut report).success().to_owned();
+    let remarks = text.lines().filter(|line| line.contains("proxies") && line.contains("polic"));
+    assert_eq!(remarks.count(), 1, "{text}");
 }
 
 /// The address of a server that gives one such reply.
