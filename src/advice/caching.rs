@@ -78,7 +78,8 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
         let name = candidate.finding.clients.first().and_then(|client| client.who.name.as_deref());
         Some(Rule::delay(command, rate / 2.0, "rule")?.group(&group.name)?.client(name))
     });
-    Some(Candidate { rule, command, outcome: Outcome::of(tally, group.seen), ..candidate })
+    let outcome = Outcome::of(tally, group.seen);
+    Some(Candidate { rule, command, outcome, group: Some(group.name.clone()), ..candidate })
 }
 
 pub(super) fn stampedes(interval: Interval) -> Vec<Candidate> {

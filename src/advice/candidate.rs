@@ -19,6 +19,8 @@ pub(super) struct Candidate {
     pub finding: Finding,
     /// The key that the finding is about, if it is about one.
     pub key: Option<Key>,
+    /// The group that the finding is about, if it is about no single key.
+    pub group: Option<Arc<str>>,
     pub script: Option<Arc<str>>,
     /// The command behind most of it.
     pub command: Option<Command>,
@@ -63,7 +65,7 @@ impl Outcome {
 impl From<Finding> for Candidate {
     fn from(finding: Finding) -> Self {
         let outcome = Outcome::default();
-        Self { finding, key: None, script: None, command: None, rule: None, outcome }
+        Self { finding, key: None, group: None, script: None, command: None, rule: None, outcome }
     }
 }
 

@@ -3,6 +3,8 @@
 //! The counts tell how many requests were refused, cached or scanned. The rules' recent matches tell which
 //! rule did that.
 
+use std::slice;
+
 use super::candidate::{Candidate, Outcome};
 use super::interval::percent;
 use super::known_rule::KnownRule;
@@ -117,7 +119,8 @@ fn enforcement<'a>(
     match candidate.outcome {
         Outcome::Forwarded => None,
         Outcome::Refused { refused, requests, seen } => {
-            let rule = acting("block").or_else(|| acting("delay"));
+            let rule = (matched("block").or_else(|| matched("delay")))
+                .or_else(|| acting("block").or_else(|| acting("delay")));
             let rest = what_reaches_redis(requests.saturating_sub(refused), seen);
             let share = percent(refused, requests).max(1);
             Some((rule, format!("{} refused {share}% of these requests. {rest}", subject(rule))))
@@ -154,11 +157,20 @@ fn enforcement<'a>(
     }
 }
 
-fn has_matched(rule: &KnownRule, Candidate { command, key, script, .. }: &Candidate) -> bool {
-    match (script, command) {
-        (Some(script), _) => rule.has_matched_script(script),
-        (None, Some(command)) => rule.has_matched(*command, key.as_ref().map(|key| &*key.name)),
-        (None, None) => false,
+fn has_matched(rule: &KnownRule, candidate: &Candidate) -> bool {
+    let Candidate { command, key, group, script, rule: offered, .. } = candidate;
+    match (script, *command, group) {
+        (Some(script), ..) => rule.has_matched_script(script),
+        (None, Some(command), None) => {
+            rule.has_matched(command, key.as_ref().map(|key| &*key.name))
+        }
+        (None, Some(command), Some(group)) => {
+            // A match does not tell a group that was learned, but the offered rule covers that group.
+            let is_offered = |offered| equivalent(offered, slice::from_ref(rule)).is_some();
+            rule.has_matched_group(command, group)
+                || rule.has_matched(command, None) && offered.as_ref().is_some_and(is_offered)
+        }
+        (None, None, _) => false,
     }
 }
 

@@ -35,6 +35,7 @@ pub(super) struct KnownRule {
 struct Match {
     command: String,
     key: Option<u16>,
+    group: Option<u16>,
     script: Option<u16>,
 }
 
@@ -43,6 +44,7 @@ impl KnownRule {
         let matched = |example: &Example| Match {
             command: example.command.clone(),
             key: example.key.as_ref().map(|key| short_hash(&naming.key(key))),
+            group: example.key.as_ref().map(|key| short_hash(&naming.group(key))),
             script: example.script.as_ref().map(|script| short_hash(&escape(script))),
         };
         let fallbacks = rule.fallbacks.iter().filter(|(_, count)| *count > 0);
@@ -66,10 +68,19 @@ impl KnownRule {
 
     /// Whether the rule has lately matched this command, on this key if one is given.
     pub fn has_matched(&self, command: Command, key: Option<&str>) -> bool {
-        let (command, key) = (command.to_string(), key.map(short_hash));
-        self.recent_matches.iter().any(|matched| {
-            matched.command.eq_ignore_ascii_case(&command) && (key.is_none() || key == matched.key)
-        })
+        let key = key.map(short_hash);
+        self.matches_of(command).any(|matched| key.is_none() || key == matched.key)
+    }
+
+    /// Whether the rule has lately matched this command on a key of this group.
+    pub fn has_matched_group(&self, command: Command, group: &str) -> bool {
+        self.matches_of(command).any(|matched| matched.group == Some(short_hash(group)))
+    }
+
+    fn matches_of(&self, command: Command) -> impl Iterator<Item = &Match> {
+        let command = command.to_string();
+        let matches = self.recent_matches.iter();
+        matches.filter(move |matched| matched.command.eq_ignore_ascii_case(&command))
     }
 
     pub fn has_matched_script(&self, script: &str) -> bool {

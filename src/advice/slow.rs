@@ -205,7 +205,9 @@ impl<'a> Suspect<'a> {
         let mut candidate = match (script, self.key, key) {
             (Some(script), ..) => Candidate { script: Some(script.clone()), ..new(script) },
             (None, Some(key), _) => Candidate { key: Some(key.clone()), ..new(&key.name) },
-            (None, None, Some(key)) => new(&key.group),
+            (None, None, Some(key)) => {
+                Candidate { group: Some(key.group.clone()), ..new(&key.group) }
+            }
             (None, None, None) => new(&command.to_string()),
         };
         candidate.finding.db = Some(*db);

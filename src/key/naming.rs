@@ -103,6 +103,11 @@ impl Naming {
         }
     }
 
+    /// The name of the key's group, unless a [`super::Grouper`] has learned a wider one.
+    pub fn group(&self, key: &[u8]) -> String {
+        Self { style: Style::Groups, ..self.clone() }.key(key)
+    }
+
     /// How a fixed key is shown. It has a plain id and a secret one, so two ways of naming show
     /// keys alike if they agree in this.
     pub fn sample(&self) -> String {

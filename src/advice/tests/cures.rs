@@ -217,3 +217,32 @@ fn rules_for_keys_that_look_alike_get_different_names() {
     let finding = found_in(&stage.snapshot(), &context(taken, &[], &Naming::default())).remove(0);
     LivePolicy::from_text(&format!("{taken}{}", finding.rule.unwrap())).unwrap();
 }
+
+#[test]
+fn a_finding_about_a_group_names_only_a_rule_that_has_matched_its_keys() {
+    let stage = staged(6, 1200, |stage, at| _ = stage.run(&format!("GET user:{at}:profile"), NULL));
+    for action in ["'cache'", "'allow'", "'block'\ndry_run = true", "'delay'\nrate_over = '9/s'"] {
+        let policy = format!("[[rule]]\nname = 'mine'\nkeys = ['*:*']\naction = {action}");
+        let flood = |line| found_in(&stage.snapshot(), &after_requests(&policy, line)).remove(0);
+        for line in ["GET product:42", "GET user:42:cart"] {
+            let Finding { handling, rule, .. } = flood(line);
+            assert_eq!((handling, rule.is_some()), (None, true), "{action} on {line}");
+        }
+        assert!(flood("GET user:42:profile").handling.unwrap().contains("'mine'"), "{action}");
+    }
+}
+
+#[test]
+fn the_offered_delay_is_recognised_in_a_group_that_was_learned() {
+    let name = |at: u64| {
+        String::from_iter([at / 676, at / 26, at].map(|n| char::from(b'a' + (n % 26) as u8)))
+    };
+    let stage =
+        staged(12, 2400, |stage, at| _ = stage.run(&format!("GET user:{}", name(at)), NULL));
+    let policy = offered(&stage, Kind::MissFlood).replace("dry_run = true", "");
+    let finding = found_in(&stage.snapshot(), &after_requests(&policy, "GET user:ann")).remove(0);
+    assert_eq!(
+        (&*finding.subject, finding.handled_by.as_deref()),
+        ("user:*", Some("delay-get-user"))
+    );
+}
