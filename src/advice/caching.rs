@@ -42,19 +42,29 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
     let (tally, since) = (&group.tally, group.missing_since?);
     let share = percent(tally.misses, tally.misses.saturating_add(tally.hits));
     let keys = counts.hot_keys.iter().filter(|key| key.key.group == group.name);
+    let one_key =
+        keys.max_by_key(|key| key.tally.misses).filter(|key| key.tally.misses >= tally.misses / 2);
     let is_flood = is_sustained(tally.misses, group.seen, thresholds.misses_per_second)
         && share >= thresholds.miss_percent
         // A cold cache is filled after each miss.
         && tally.writes < tally.misses / 2
-        // One key that is missing is a hot key.
-        && keys.map(|key| key.tally.misses).max().unwrap_or(0) < tally.misses / 2;
+        // One key that is missing is a hot key. A rule that shares its reads cures that finding,
+        // but the app still misses as often as before.
+        && one_key.is_none_or(|key| key.tally.cached > key.tally.requests / 2);
     if !is_flood {
         return None;
     }
     let rate = group.seen.per_second(tally.misses);
+    let which = match one_key {
+        Some(key) => format!(
+            "Most asked for {}. A rule keeps those reads from Redis, but the app still finds nothing.",
+            key.key.name
+        ),
+        None => "They asked for many different keys, and few of those were written afterwards."
+            .to_owned(),
+    };
     let evidence = format!(
-        "{share}% of its reads missed, {} a second for {}. They asked for many different keys, and \
-         few of those were written afterwards.",
+        "{share}% of its reads missed, {} a second for {}. {which}",
         Count(rate as u64),
         seconds(group.seen),
     );
@@ -63,6 +73,10 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
                       miss is the normal answer. If it is a cache, each miss probably goes on to \
                       the database: cache the absence with a short TTL.";
         (Severity::Notice, advice)
+    } else if one_key.is_some() {
+        let advice = "If the app asks its database after each miss, store a placeholder under that \
+                      key, with a short TTL. If the key is meant to be missing, mute this finding.";
+        (Severity::Warning, advice)
     } else {
         let advice = "Each miss probably goes on to the database. Cache the absence with a short \
                       TTL, or check the ids first, for example with a Bloom filter. Until then, a \
@@ -74,10 +88,12 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
     let candidate = Candidate::new(Kind::MissFlood, &group.name, evidence, advice)
         .rated(severity, since)
         .sent_by(&group.missers, tally.misses);
-    let rule = command.filter(|_| severity != Severity::Notice).and_then(|command| {
-        let name = candidate.finding.clients.first().and_then(|client| client.who.name.as_deref());
-        Some(Rule::delay(command, rate / 2.0, "rule")?.group(&group.name)?.client(name))
-    });
+    let rule =
+        command.filter(|_| severity != Severity::Notice && one_key.is_none()).and_then(|command| {
+            let name =
+                candidate.finding.clients.first().and_then(|client| client.who.name.as_deref());
+            Some(Rule::delay(command, rate / 2.0, "rule")?.group(&group.name)?.client(name))
+        });
     let outcome = Outcome::of(tally, group.seen);
     Some(Candidate { rule, command, outcome, group: Some(group.name.clone()), ..candidate })
 }

@@ -246,3 +246,14 @@ fn the_offered_delay_is_recognised_in_a_group_that_was_learned() {
         ("user:*", Some("delay-get-user"))
     );
 }
+
+#[test]
+fn the_misses_of_a_hot_key_remain_a_finding_when_a_rule_answers_its_reads() {
+    let mut stage = often("GET product:42", NULL);
+    assert_eq!(kinds(&stage), [Kind::HotReads]);
+    stage.handling = Handling::Cached;
+    stage.over(12, 2400, |stage, _| _ = stage.run("GET product:42", NULL));
+    let flood = first(&stage, Kind::MissFlood, "product:*", "web");
+    assert_eq!((flood.severity, flood.rule), (Severity::Warning, None));
+    assert!(flood.evidence.contains("Most asked for product:42."), "{}", flood.evidence);
+}
