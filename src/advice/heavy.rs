@@ -50,6 +50,12 @@ pub(super) fn operations(interval: Interval) -> Vec<Candidate> {
     operations.iter().map(|operation| operation.candidate(interval)).collect()
 }
 
+/// The measured times of the runs that [`operations`] reports.
+pub(super) fn timings(interval: Interval<'_>) -> impl Iterator<Item = &SlowCommand> {
+    let runs = interval.counts.heavy.iter().filter(move |run| kind_of(run, interval).is_some());
+    runs.filter_map(move |run| interval.counts.timing_of(run))
+}
+
 fn kind_of(run: &Heavy, Interval { counts, thresholds, .. }: Interval) -> Option<Kind> {
     let is_big = run.elements >= Some(thresholds.big_elements);
     let command = run.command;

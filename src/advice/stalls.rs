@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use super::candidate::Candidate;
 use super::context::UpstreamStall;
 use super::interval::{Interval, duration, sum, times};
-use super::{Context, Finding, Kind, Severity};
+use super::{Context, Finding, Kind, Severity, heavy};
+use crate::stats::Stall;
 use crate::units::Count;
 
 /// A stall from outside is reported from this multiple of `slow` on. Shorter ones happen on any busy
 /// host.
 const NOTABLE: u32 = 25;
+/// On a busy host a heavy operation can take this many times as long as its size accounts for.
+const BUSY_HOST: u32 = 10;
 
 /// One finding for each Redis that does not answer now. It needs no traffic in the window, because
 /// a request is counted only when its reply has come.
@@ -46,6 +49,7 @@ pub(super) fn upstream(context: &Context) -> Vec<Candidate> {
 pub(super) fn external(interval: Interval) -> Option<Candidate> {
     let mut stalls = interval.counts.outside_stalls();
     stalls.retain(|stall| stall.longest_wait / NOTABLE >= interval.thresholds.slow.0);
+    stalls.retain(|stall| !is_heavy_operation(stall, interval));
     let longest = stalls.iter().map(|stall| stall.longest_wait).max()?;
     let since = stalls.iter().map(|stall| stall.span.first).min()?;
     let harmful = stalls.iter().filter(|stall| interval.is_harmful_wait(stall.longest_wait));
@@ -63,4 +67,14 @@ pub(super) fn external(interval: Interval) -> Option<Candidate> {
                   throttling or lost packets.";
     let candidate = Candidate::new(Kind::ExternalStall, "Redis", evidence, advice);
     Some(candidate.rated(severity.unwrap_or(Severity::Notice), since))
+}
+
+/// Whether the stall is probably a heavy operation that has its own finding, and was slowed down by
+/// a busy host. A stall that does harm is always reported.
+fn is_heavy_operation(stall: &Stall, interval: Interval) -> bool {
+    !interval.is_harmful_wait(stall.longest_wait)
+        && heavy::timings(interval).any(|run| {
+            run.slowest.duration() >= stall.longest_wait / BUSY_HOST
+                && run.seen.with(run.slowest).overlaps(stall.span)
+        })
 }

@@ -144,3 +144,16 @@ fn redis_hangs_for_some_proxies_of_a_fleet_that_has_no_traffic() {
     assert_eq!((findings[0].kind, findings[1].kind), (Kind::UpstreamStalled, Kind::HotReads));
     assert!(!findings[1].evidence.contains("eased"));
 }
+
+#[test]
+fn a_big_read_that_a_busy_host_slows_down_is_no_external_stall() {
+    let has_stall = |fields: u64, milliseconds| {
+        let mut stage = Stage::default();
+        stage.run("PING", OK).slow("HGETALL h", array(fields * 2), milliseconds);
+        assert_eq!(stage.snapshot().window.outside_stalls().len(), 1);
+        kinds(&stage).contains(&Kind::ExternalStall)
+    };
+    assert!(!has_stall(20_000, 378));
+    assert!(has_stall(5_000, 378), "the read is far too small to explain it");
+    assert!(has_stall(100_000, 1500), "a stall of this length does harm");
+}
