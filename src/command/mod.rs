@@ -75,11 +75,6 @@ impl Command {
         self.index() != TABLE.unknown().index
     }
 
-    /// Whether it belongs to one of the modules that the table lists, as JSON.GET and VSIM do.
-    pub fn is_from_module(self) -> bool {
-        self.name().contains('.') || self.is_in("vectorset")
-    }
-
     #[inline]
     pub fn has_subcommands(self) -> bool {
         !self.0.subcommands.is_empty()

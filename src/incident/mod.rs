@@ -43,7 +43,6 @@ pub struct Incident {
     /// Equal to `last_seen` once the incident has closed, and `None` while it is open.
     pub until: Option<Moment>,
     /// Orders findings of one kind and severity: the higher, the worse. Its unit may change.
-    #[serde(default)]
     pub impact: u64,
 }
 

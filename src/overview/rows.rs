@@ -120,7 +120,6 @@ pub struct Rule {
     pub dry_run: bool,
     /// From this time on, the rule matches nothing.
     pub expires: Option<Moment>,
-    #[serde(default)]
     pub expired: bool,
     pub matches: u64,
     /// Requests that met every condition but one which could not be decided, such as a size.
@@ -287,17 +286,14 @@ pub struct Proxy {
     /// The admin address that was asked. `None` in a proxy's answer about itself.
     pub address: Option<String>,
     /// The name of the proxy's host. In Kubernetes, that is the name of its pod.
-    #[serde(default)]
     pub host: Option<String>,
     pub version: String,
     pub started: Moment,
     pub upstream: String,
     pub upstream_up: bool,
     /// Since when Redis has left requests unanswered. `None` while it answers.
-    #[serde(default)]
     pub upstream_stalled_since: Option<Moment>,
     /// Where clients connect to.
-    #[serde(default)]
     pub listen: Option<String>,
     pub client_connections: u64,
     pub upstream_connections: u64,
@@ -307,10 +303,8 @@ pub struct Proxy {
     /// Why the last reload was rejected.
     pub policy_error: Option<String>,
     /// Whether it runs with `--data-dir`.
-    #[serde(default)]
     pub has_data_dir: bool,
     /// Whether it cannot write to its data directory now.
-    #[serde(default)]
     pub history_paused: bool,
 }
 

@@ -42,18 +42,13 @@ pub struct ProxySnapshot {
     pub sample_name: String,
     pub proxy: Proxy,
     pub thresholds: Thresholds,
-    #[serde(default)]
     pub context: Context,
     pub rules: Vec<Rule>,
     pub counts: Snapshot,
     /// This and the following fields are as in [`Overview`].
-    #[serde(default)]
     pub at: Option<Moment>,
-    #[serde(default)]
     pub incidents: Vec<Incident>,
-    #[serde(default)]
     pub events: Vec<Event>,
-    #[serde(default)]
     pub notes: Vec<String>,
 }
 

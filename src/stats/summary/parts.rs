@@ -54,7 +54,6 @@ pub struct KeyTraffic {
     /// Requests that keyweir's policy refused.
     pub refused: u64,
     /// Reads that a `cache` or `coalesce` rule answered.
-    #[serde(default)]
     pub cached: u64,
     /// Reads that found something. A read whose reply does not tell is neither a hit nor a miss.
     pub hits: u64,

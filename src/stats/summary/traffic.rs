@@ -54,7 +54,6 @@ pub struct Calls {
     pub unattributed: u64,
     pub errors: Errors,
     /// Reads that a `cache` or `coalesce` rule answered.
-    #[serde(default)]
     pub cached: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
@@ -191,7 +190,6 @@ pub struct Expiry {
     /// Of both kinds, those that gave a point in time (EXPIREAT, EXAT) instead of a duration.
     pub with_absolute_ttl: u64,
     /// In seconds, of both kinds.
-    #[serde(default)]
     pub longest_ttl: u32,
     pub with_ttl_seen: Span,
     pub with_ttl_callers: Vec<Caller>,
