@@ -54,6 +54,10 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
     if !is_flood {
         return None;
     }
+    let is_normal = misses_are_normal(snapshot, &group.name);
+    if is_normal && one_key.is_some() {
+        return None;
+    }
     let rate = group.seen.per_second(tally.misses);
     let which = match one_key {
         Some(key) => format!(
@@ -68,7 +72,7 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
         Count(rate as u64),
         seconds(group.seen),
     );
-    let (severity, advice) = if misses_are_normal(snapshot, &group.name) {
+    let (severity, advice) = if is_normal {
         let advice = "This looks like a deny list, or like flags, locks or the results of jobs, where a \
                       miss is the normal answer. If it is a cache, each miss probably goes on to \
                       the database: cache the absence with a short TTL.";

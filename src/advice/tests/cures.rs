@@ -218,27 +218,36 @@ fn rules_for_keys_that_look_alike_get_different_names() {
     LivePolicy::from_text(&format!("{taken}{}", finding.rule.unwrap())).unwrap();
 }
 
+/// GETs of which one in twenty hits, from a client without a name.
+fn flood_of(key: impl Fn(u64) -> String) -> Stage {
+    staged(12, 2400, |stage, at| {
+        stage
+            .client("")
+            .run(&format!("GET {}", key(at)), if at % 20 == 0 { bulk(1) } else { NULL });
+    })
+}
+
 #[test]
 fn a_finding_about_a_group_names_only_a_rule_that_has_matched_its_keys() {
-    let stage = staged(6, 1200, |stage, at| _ = stage.run(&format!("GET user:{at}:profile"), NULL));
+    let stage = flood_of(|at| format!("user:{at}:profile"));
     for action in ["'cache'", "'allow'", "'block'\ndry_run = true", "'delay'\nrate_over = '9/s'"] {
-        let policy = format!("[[rule]]\nname = 'mine'\nkeys = ['*:*']\naction = {action}");
-        let flood = |line| found_in(&stage.snapshot(), &after_requests(&policy, line)).remove(0);
-        for line in ["GET product:42", "GET user:42:cart"] {
-            let Finding { handling, rule, .. } = flood(line);
-            assert_eq!((handling, rule.is_some()), (None, true), "{action} on {line}");
+        let flood = |key: &str| {
+            let policy = format!("[[rule]]\nname = 'mine'\nkeys = ['{key}']\naction = {action}");
+            found_in(&stage.snapshot(), &after_requests(&policy, &format!("GET {key}"))).remove(0)
+        };
+        for key in ["product:42", "user:42:cart"] {
+            let Finding { handling, rule, .. } = flood(key);
+            assert_eq!((handling, rule.is_some()), (None, true), "{action} on {key}");
         }
-        assert!(flood("GET user:42:profile").handling.unwrap().contains("'mine'"), "{action}");
+        assert!(flood("user:42:profile").handling.unwrap().contains("'mine'"), "{action}");
     }
 }
 
 #[test]
 fn the_offered_delay_is_recognised_in_a_group_that_was_learned() {
-    let name = |at: u64| {
-        String::from_iter([at / 676, at / 26, at].map(|n| char::from(b'a' + (n % 26) as u8)))
-    };
+    let letter = |number: u64| char::from(b'a' + (number % 26) as u8);
     let stage =
-        staged(12, 2400, |stage, at| _ = stage.run(&format!("GET user:{}", name(at)), NULL));
+        flood_of(|at| format!("user:{}", String::from_iter([at / 676, at / 26, at].map(letter))));
     let policy = offered(&stage, Kind::MissFlood).replace("dry_run = true", "");
     let finding = found_in(&stage.snapshot(), &after_requests(&policy, "GET user:ann")).remove(0);
     assert_eq!(
@@ -253,6 +262,9 @@ fn the_misses_of_a_hot_key_remain_a_finding_when_a_rule_answers_its_reads() {
     assert_eq!(kinds(&stage), [Kind::HotReads]);
     stage.handling = Handling::Cached;
     stage.over(12, 2400, |stage, _| _ = stage.run("GET product:42", NULL));
+    assert_eq!(kinds(&stage), [Kind::HotReads], "a group that never hits is no cache");
+
+    stage.over(1, 100, |stage, at| _ = stage.run(&format!("GET product:{at}00"), bulk(1)));
     let flood = first(&stage, Kind::MissFlood, "product:*", "web");
     assert_eq!((flood.severity, flood.rule), (Severity::Warning, None));
     assert!(flood.evidence.contains("Most asked for product:42."), "{}", flood.evidence);
