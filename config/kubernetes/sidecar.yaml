@@ -43,7 +43,7 @@ spec:
     spec:
       initContainers:
         - name: keyweir
-          image: keyweir:0.1.0
+          image: keyweir:0.2.0
           restartPolicy: Always
           args:
             - run

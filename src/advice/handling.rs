@@ -65,7 +65,7 @@ fn describe_in_force(KnownRule { name, action, .. }: &KnownRule, has_delayed: bo
     let reason = match &**action {
         "delay" if has_delayed => "It slows these requests down to its rate.",
         "ttl" => {
-            "It changes new writes only, so the keys that were written before it stay as they are."
+            "It changes new writes only. This finding counts earlier ones until the window has passed."
         }
         "lease" => {
             "This stampede came before it, outlasted its max_wait, or went through many proxies."
@@ -151,6 +151,8 @@ fn enforcement<'a>(
             };
             if let Some((_, cause)) = fallback {
                 text += &format!(" When its scans fell back, that was mostly because {cause}.");
+            } else if forwarded > 0 {
+                text += " No scan has failed: those came before the rule, or did not match it.";
             }
             Some((rule, text))
         }

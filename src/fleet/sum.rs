@@ -79,7 +79,7 @@ impl Sum {
             ),
             (
                 self.clocks_differ(),
-                "The proxies' clocks differ, so rates are too low and findings may be missing. \
+                "The proxies' clocks differ, so the real rates are higher, and findings may be missing. \
                  Correct the clocks and restart those proxies, or ask one proxy at a time.",
             ),
             (policies.len() > 1, "The proxies do not all have the same policy."),

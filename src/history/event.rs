@@ -36,8 +36,10 @@ impl Event {
         Self::new(at, "stop", "keyweir stopped.".to_owned())
     }
 
-    /// What happened to the policy between two reports.
-    pub(super) fn between(at: Moment, old: &PolicyReport, new: &PolicyReport) -> Vec<Self> {
+    /// What happened to the policy between two reports, the second of which was made `now`.
+    pub(super) fn between(now: Moment, old: &PolicyReport, new: &PolicyReport) -> Vec<Self> {
+        let reloaded_at = new.reloaded_at.filter(|_| new.reloaded_at != old.reloaded_at);
+        let at = reloaded_at.map_or(now, |at| at.min(now));
         let mut events = Vec::new();
         if new.reload_failures > old.reload_failures {
             // The error may quote a key, so it is left to the log.
@@ -104,5 +106,7 @@ mod tests {
         let text = &Event::between(Moment(1), &old, &new)[0].text;
         let changes = "Added: new (block, dry run). Changed: trial (block). Removed: gone (block).";
         assert!(text.ends_with(changes), "{text}");
+        let reloaded = PolicyReport { reloaded_at: Some(Moment(3)), ..new };
+        assert_eq!(Event::between(Moment(5), &old, &reloaded)[0].at, Moment(3));
     }
 }

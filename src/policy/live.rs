@@ -33,6 +33,8 @@ pub struct PolicyReport {
     pub last_error: Option<String>,
     pub reloads: u64,
     pub reload_failures: u64,
+    /// When the last reload succeeded or failed.
+    pub reloaded_at: Option<Moment>,
     /// In the file's order, whether or not they have matched.
     pub rules: Vec<RuleReport>,
 }
@@ -62,6 +64,7 @@ struct Status {
     last_error: Option<String>,
     reloads: u64,
     failures: u64,
+    reloaded_at: Option<Moment>,
 }
 
 impl LivePolicy {
@@ -133,6 +136,7 @@ impl LivePolicy {
             status.last_error = parsed.as_ref().err().map(|error| error.summary().to_owned());
             status.reloads += u64::from(parsed.is_ok());
             status.failures += u64::from(parsed.is_err());
+            status.reloaded_at = Some(Moment::now());
         }
         match parsed {
             Ok(file) => log_loaded(&file, "policy reloaded"),
@@ -178,6 +182,7 @@ impl LivePolicy {
             last_error: status.last_error.clone(),
             reloads: status.reloads,
             reload_failures: status.failures,
+            reloaded_at: status.reloaded_at,
             rules: policy.rules().map(Rule::report).collect(),
         }
     }

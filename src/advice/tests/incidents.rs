@@ -46,7 +46,7 @@ fn a_cron_job_runs_keys_and_reads_a_huge_hash() {
     let keys = first(&stage, Kind::KeysCommand, "KEYS", "cron");
     assert_eq!(
         keys.evidence,
-        "KEYS ran 3 times in the last 54 s, with the pattern order:*. At worst it took 300 ms and \
+        "KEYS ran 3 times within 54 s, with the pattern order:*. At worst it took 300 ms and \
          returned 9 keys. Meanwhile 2 other requests waited up to 290 ms."
     );
     assert!(keys.advice.contains("no snapshot") && keys.advice.contains("1,000,000 keys"));

@@ -107,7 +107,7 @@ fn keys_is_a_finding_unless_it_was_refused() {
     assert_eq!(small.severity, Severity::Notice);
     assert_eq!(
         small.evidence,
-        "KEYS ran once in the last 1 s, with the pattern user:*. It returned 1 key."
+        "KEYS ran once within 1 s, with the pattern user:*. It returned 1 key."
     );
 }
 

@@ -86,7 +86,7 @@ impl Reader {
                 "No traffic was recorded then: keyweir did not run, or its history was paused.",
             );
         } else if recorded + MINUTE <= past.counts.span.duration() {
-            past.note("A part of that time was not recorded, so rates are too low.");
+            past.note("A part of that time was not recorded, so the real rates were higher.");
         }
         let covered = past.counts.span.with(wanted);
         past.incidents = self.incidents(covered, MAX_ROWS)?;
