@@ -30,9 +30,9 @@ impl<'a> Frame<'a> {
         self.shape.is_error()
     }
 
-    /// What follows the header line.
+    /// What follows the header line. As for the scanner, only CRLF ends that line.
     fn body(&self) -> &'a [u8] {
-        self.bytes.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default()
+        memchr::memmem::find(self.bytes, b"\r\n").map_or(&[], |end| &self.bytes[end + 2..])
     }
 
     /// The items of an aggregate; a map gives names and values in turn. Other types have none.
@@ -111,5 +111,16 @@ impl Edits {
         }
         edited.extend_from_slice(reply.get(copied..)?);
         Some(edited)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_line_feed_does_not_end_a_header() {
+        let reply = Frame::whole(b"*\n:1\r\n$1\r\na\r\n").unwrap();
+        assert_eq!(Vec::from_iter(reply.items().map(|item| item.text())), [Some("a")]);
     }
 }
