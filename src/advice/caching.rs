@@ -68,7 +68,7 @@ fn flood(group: &Group, interval: Interval) -> Option<Candidate> {
             .to_owned(),
     };
     let evidence = format!(
-        "{share}% of its reads missed, {} a second for {}. {which}",
+        "{share}% of its reads missed, {} a second, measured over {}. {which}",
         Count(rate as u64),
         seconds(group.seen),
     );

@@ -65,17 +65,18 @@ fn describe_in_force(KnownRule { name, action, .. }: &KnownRule, has_delayed: bo
     let reason = match &**action {
         "delay" if has_delayed => "It slows these requests down to its rate.",
         "ttl" => {
-            "It changes new writes only. This finding counts earlier ones until the window has passed."
+            "It changes new writes. If you have just added it, this finding is about older writes."
         }
         "lease" => {
-            "This stampede came before it, outlasted its max_wait, or went through many proxies."
+            "If you have just added it, this finding is about the time before. If the finding \
+             stays, a rebuild takes longer than max_wait, or the clients use many proxies."
         }
         "cache" | "coalesce" => {
-            "These requests came before it, or could not share a reply, as inside MULTI."
+            "These requests came before the rule, or could not share a reply, as inside MULTI."
         }
-        _ => "These requests came before it, or were within its limits.",
+        _ => "These requests came before the rule, or were within its limits.",
     };
-    format!("The rule '{name}' is in force for this. {reason}")
+    format!("The rule '{name}' is in force. {reason}")
 }
 
 fn describe_dry_run(KnownRule { name, action, reads, hits, .. }: &KnownRule) -> String {

@@ -135,7 +135,7 @@ fn by_requests(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate
         }
     };
     let mut evidence = format!(
-        "It had {} requests a second for {}, which is {}% of all requests to keys.",
+        "It had {} requests a second, measured over {}. That is {}% of all requests to keys.",
         Count(ranking.rate(key)),
         seconds(key.seen),
         ranking.share(key),
@@ -165,7 +165,7 @@ fn by_bytes(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate {
         Some(_) => "Fetch a smaller range, or cache the result in the app.",
     };
     let evidence = format!(
-        "It moved {} a second for {}, which is {}% of all bytes. Its {} requests averaged {}.",
+        "It moved {} a second, measured over {}. That is {}% of all bytes. Its {} requests averaged {}.",
         Size(ranking.rate(key)),
         seconds(key.seen),
         ranking.share(key),

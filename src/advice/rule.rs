@@ -244,6 +244,10 @@ impl Rule {
         if self.is_wide {
             table += "# This rule is wider than the finding: it covers all keys that match.\n";
         }
+        if self.action == Action::Scan && self.elements_over.is_some() {
+            table +=
+                "# This does nothing unless DBSIZE is above elements_over, or you remove that.\n";
+        }
         table + &toml_lines(fields)
     }
 }

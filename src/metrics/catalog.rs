@@ -70,7 +70,8 @@ catalog! {
 
     GroupRequests COUNTER "group_requests_total" [group] "Requests for a group's keys.";
     GroupHits COUNTER "group_hits_total" [group] "Reads of a group's keys that found something.";
-    GroupMisses COUNTER "group_misses_total" [group] "Reads of a group's keys that found nothing.";
+    GroupMisses COUNTER "group_misses_total" [group]
+        "Reads of a group's keys that found nothing, including those that a rule answered.";
     GroupBytes COUNTER "group_bytes_total" [group] "Bytes in and out for a group's keys.";
     GroupTime COUNTER "group_time_seconds_total" [group]
         "The estimated time that Redis spent on a group's keys.";

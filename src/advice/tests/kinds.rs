@@ -9,7 +9,7 @@ fn a_key_is_hot_by_reads_or_by_writes() {
         let mut stage = staged(6, 1200, |stage, _| _ = stage.run(line, integer(1)));
         let light = first(&stage, kind, "k", "web");
         assert_eq!(light.severity, Severity::Warning);
-        assert!(light.evidence.contains("200 requests a second for 6 s"), "{light:#?}");
+        assert!(light.evidence.contains("200 requests a second, measured over 6 s"), "{light:#?}");
         assert!(first(stage.wait(20_000), kind, "k", "web").evidence.ends_with("eased since."));
 
         let mut stage = staged(1, 12_000, |stage, _| _ = stage.run(line, integer(1)));

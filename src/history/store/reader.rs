@@ -86,7 +86,11 @@ impl Reader {
                 "No traffic was recorded then: keyweir did not run, or its history was paused.",
             );
         } else if recorded + MINUTE <= past.counts.span.duration() {
-            past.note("A part of that time was not recorded, so the real rates were higher.");
+            past.note(if 2 * recorded < past.counts.span.duration() {
+                "Most of that time was not recorded, so do not use the rates."
+            } else {
+                "A part of that time was not recorded, so the real rates were higher."
+            });
         }
         let covered = past.counts.span.with(wanted);
         past.incidents = self.incidents(covered, MAX_ROWS)?;

@@ -22,7 +22,10 @@ fn findings(report: &str) -> Vec<String> {
 
 /// A shop whose 1,000 products are read evenly.
 fn healthy_shop() -> (Redis, Keyweir, Traffic) {
-    let redis = Redis::start();
+    healthy_shop_on(Redis::start())
+}
+
+fn healthy_shop_on(redis: Redis) -> (Redis, Keyweir, Traffic) {
     assert_eq!(redis.run("DEBUG POPULATE 1000 product 300"), "OK");
     let proxy = Keyweir::start(&redis);
     let mut random = fastrand::Rng::with_seed(1);
@@ -65,11 +68,15 @@ fn a_key_hot_by_requests_and_one_hot_by_bytes_come_first_with_their_clients() {
 
 #[test]
 fn a_cron_job_comes_first_with_its_commands() {
-    let (redis, proxy, _healthy) = healthy_shop();
+    // Redis is filled before the shop opens, because filling it would be a stall of its own.
+    let redis = Redis::start();
     redis.run("DEBUG POPULATE 200000");
     let fill = "for n = 1, 200000 do redis.call('HSET', 'orders', n, 1) end";
     redis.client().call(&["EVAL", fill, "0"]);
-    proxy.client().pipeline(["CLIENT SETNAME export-cron", "KEYS invoice:*", "HGETALL orders"]);
+    let (_redis, proxy, _healthy) = healthy_shop_on(redis);
+    let mut cron = proxy.client();
+    cron.pipeline(["CLIENT SETNAME export-cron", "KEYS invoice:*"]);
+    cron.run("HGETALL orders");
     expect_first(&proxy, &[["KEYS", "scan", "export-cron"], ["orders", "HGETALL", "export-cron"]]);
 }
 
