@@ -366,9 +366,11 @@ impl Session {
         }
         if let Some(router) = &mut self.router
             && expected.effect().changes_state()
-            && !completed.shape.is_error()
         {
-            router.on_accepted(expected.change(), state.db);
+            match completed.shape.is_error() {
+                false => router.on_accepted(expected.change(), state.db),
+                true => router.on_refused(state),
+            }
         }
         self.recorder.record_completed(
             completed,

@@ -176,6 +176,12 @@ impl Router {
         }
     }
 
+    /// Redis may apply part of a HELLO that it refuses, such as its SETNAME. That could not be
+    /// repeated on another connection.
+    pub fn on_refused(&mut self, state: &ConnectionState) {
+        self.is_pinned |= state.unknown.client;
+    }
+
     /// Lets all that is held be sent at once, because the client has left.
     pub fn open_window(&mut self) {
         self.is_window_open = true;

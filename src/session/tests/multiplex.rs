@@ -35,6 +35,17 @@ fn the_route_changes_only_when_no_reply_is_in_flight() {
 }
 
 #[test]
+fn a_client_whose_refused_hello_may_have_named_it_keeps_its_own_connection() {
+    script(&[], |world| {
+        let mut talk = world.connect(true);
+        talk.session.use_own_connection(world.now());
+        talk.client("HELLO 2 SETNAME job").redis("-NOAUTH log in first");
+        talk.client("AUTH app secret").redis("+OK");
+        talk.client("GET k").redis("$-1").expect_status(Status::Open);
+    });
+}
+
+#[test]
 fn a_request_that_may_get_two_frames_is_never_shared() {
     for request in ["EVAL error(ARGV[1]) 0 x", "SET k v IFDEQ short GET"] {
         sharing(&World::new(&[], 1))
