@@ -384,7 +384,7 @@ fn a_client_that_has_sent_nothing_is_closed_by_client_kill() {
     let redis = Redis::start();
     let proxy = start(&redis);
     let mut silent = proxy.client();
-    eventually("a connection for it", || redis.run("CLIENT LIST").text().contains("cmd=NULL"));
+    proxy.expect_metric("keyweir_upstream_connections", &[], 1.0);
     redis.run("CLIENT KILL TYPE normal");
     assert!(silent.is_closed());
 }
