@@ -25,6 +25,7 @@ pub(super) const CHUNK_LEN: usize = RuleSet::BITS as usize;
 
 /// How many bytes of each part of a glob are looked at.
 const DEPTH: usize = 64;
+const MIXED_DEPTH: usize = 4;
 
 /// The numbers of the rules in a set, in rising order.
 pub(super) fn members(mut set: RuleSet) -> impl Iterator<Item = usize> {
@@ -150,6 +151,11 @@ struct NameFilter {
     starts: ByteFilter,
     ends: ByteFilter,
     middles: ByteFilter,
+    /// The rules with globs both with and without a literal start, such as `queue:*` and `*:work`.
+    /// The filters above never drop those. A name needs the start of one kind or the end of the other.
+    mixed: RuleSet,
+    mixed_starts: ByteFilter,
+    mixed_ends: ByteFilter,
 }
 
 impl NameFilter {
@@ -157,13 +163,32 @@ impl NameFilter {
         let starts = ByteFilter::new(rules, globs, |glob| exactly(glob.prefix().iter().copied()));
         let ends = ByteFilter::new(rules, globs, |glob| exactly(glob.suffix().into_iter().rev()));
         let middles = ByteFilter::new(rules, globs, |glob| exactly(glob.infix().iter().copied()));
-        Self { filtered: starts.filtered | ends.filtered | middles.filtered, starts, ends, middles }
+        let mixed = rules_where(rules, |rule| {
+            let is_open = |glob: &Glob| glob.prefix().is_empty();
+            let globs = globs(&rule.conditions);
+            globs.iter().any(is_open) && !globs.iter().all(is_open)
+        });
+        let mixed_starts = ByteFilter::new(rules, globs, |glob| match glob.prefix() {
+            [] => nothing(),
+            prefix => exactly(prefix.iter().copied().take(MIXED_DEPTH)),
+        });
+        let mixed_ends = ByteFilter::new(rules, globs, |glob| match glob.prefix() {
+            [] => exactly(glob.suffix().into_iter().rev().take(MIXED_DEPTH)),
+            _ => nothing(),
+        });
+        let filtered = starts.filtered | ends.filtered | middles.filtered | mixed;
+        Self { filtered, starts, ends, middles, mixed, mixed_starts, mixed_ends }
     }
 
     #[inline]
     fn filter(&self, set: RuleSet, name: &[u8]) -> RuleSet {
         let set = self.starts.filter(set, name);
-        let set = self.ends.filter_by(set, |at| name.iter().nth_back(at));
+        let from_end = |at| name.iter().nth_back(at);
+        let mut set = self.ends.filter_by(set, from_end);
+        if let mixed @ 1.. = set & self.mixed {
+            let by_start = self.mixed_starts.filter(mixed, name);
+            set = (set & !mixed) | by_start | self.mixed_ends.filter_by(mixed, from_end);
+        }
         // In a long name, each glob's own search is the faster one.
         if set & self.middles.filtered == 0 || name.len() > MAX_NAME {
             return set;
@@ -178,6 +203,11 @@ type Start = Vec<RangeInclusive<u8>>;
 
 fn exactly(bytes: impl IntoIterator<Item = u8>) -> Start {
     bytes.into_iter().take(DEPTH).map(|byte| byte..=byte).collect()
+}
+
+/// A start that no text has.
+fn nothing() -> Start {
+    vec![RangeInclusive::new(1, 0); MIXED_DEPTH]
 }
 
 fn octet_ranges(net: &IpNet) -> Start {
@@ -254,5 +284,23 @@ impl ByteFilter {
             set &= byte_at(*at).map_or(*done, |&byte| by_byte[usize::from(byte)]);
         }
         set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::PolicyFile;
+
+    #[test]
+    fn a_rule_with_prefix_and_suffix_globs_is_kept_only_for_names_that_may_match() {
+        let text =
+            "[[rule]]\nname = 'a'\naction = 'allow'\nkeys = ['queue:*', 'rq', '*:work', '*s']";
+        let file = PolicyFile::parse("policy", text).unwrap();
+        let filter = NameFilter::new(file.rules(), |when| &when.keys);
+        let is_kept = |name: &str| filter.filter(1, name.as_bytes()) == 1;
+        assert_eq!(filter.filtered & 1, 1);
+        assert!(["queue:", "queue:1", "rq", "host:work", ":work", "s"].into_iter().all(is_kept));
+        assert!(!["key:1", "product:42", ""].into_iter().any(is_kept));
     }
 }
