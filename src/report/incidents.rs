@@ -37,11 +37,11 @@ fn row(incident: &Incident) -> Row {
         id: format!("{:?} {:?} {} {}", worst.kind, worst.db, worst.subject, since.0),
         cells: vec![
             ("Subject", Cell::text(&worst.subject)),
-            ("Incident", Cell::text(&figure::words(worst.kind.as_str()))),
+            ("Incident", Cell::text(&figure::words(worst.kind.as_str())).never_cut()),
             ("Since", Cell::time(Some(since))),
             ("Lasted", Cell::figure(Some(last_seen.since(since).as_secs_f64().ceil()), show)),
             ("Client", busiest(&worst.clients, None)),
-            ("Severity", Cell::text(worst.severity.as_str())),
+            ("Severity", Cell::text(worst.severity.as_str()).never_cut()),
         ],
         facts: vec![
             Fact::new("Since", [utc(since)]),

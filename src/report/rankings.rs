@@ -28,8 +28,8 @@ pub(super) fn finding(finding: &Finding) -> Row {
         id: format!("{kind:?} {db:?} {subject}"),
         cells: vec![
             ("Subject", Cell::text(subject)),
-            ("Severity", Cell::text(finding.severity.as_str())),
-            ("Finding", Cell::text(&figure::words(kind.as_str()))),
+            ("Severity", Cell::text(finding.severity.as_str()).never_cut()),
+            ("Finding", Cell::text(&figure::words(kind.as_str())).never_cut()),
             ("Handled by", Cell::text_if_any(finding.handled_by.as_deref())),
             ("Client", busiest(&finding.clients, None)),
             ("Since", Cell::time(finding.since)),
@@ -82,6 +82,7 @@ pub fn big_keys<'a>(keys: impl IntoIterator<Item = &'a BigKey>) -> Table {
         if key.elements_estimated { |number| format!("~{}", count(number)) } else { count }
     };
     let ttl = |seconds| if seconds < 0.0 { "none".to_owned() } else { figure::span(seconds) };
+    let command = |key: &BigKey| key.command.as_deref().map(figure::command);
     table(keys, |key| Row {
         id: format!("{} {}", key.db, key.key),
         cells: vec![
@@ -89,10 +90,10 @@ pub fn big_keys<'a>(keys: impl IntoIterator<Item = &'a BigKey>) -> Table {
             ("DB", database(key.db)),
             ("Size", Cell::whole(key.bytes, bytes)),
             ("Elements", Cell::whole(key.elements, elements(key)).or_none()),
-            ("Type", Cell::text_if_any(key.kind.as_deref())),
+            ("Type", Cell::text_if_any(key.kind.as_deref()).never_cut()),
             ("TTL", Cell::figure(key.ttl_seconds.map(|ttl| ttl as f64), ttl).or_none()),
             ("Client", busiest(&key.clients, key.other_clients)),
-            ("Command", Cell::text_if_any(key.command.as_deref().map(figure::command).as_deref())),
+            ("Command", Cell::text_if_any(command(key).as_deref()).never_cut()),
             ("Node", Cell::text_if_any(key.node.as_deref())),
             ("Seen", Cell::time(key.last_seen)),
             ("Slot", slot(key.slot)),
@@ -115,7 +116,7 @@ pub fn heavy(overview: &Overview) -> Table {
                 ("Latency", Cell::whole(heavy.latency_microseconds, latency)),
                 ("Client", busiest(&client, None)),
                 ("Reply", Cell::whole(heavy.bytes_out, bytes)),
-                ("Handling", Cell::text_if_any(handling)),
+                ("Handling", Cell::text_if_any(handling).never_cut()),
                 ("Last", Cell::time(Some(heavy.at))),
                 ("Times", Cell::whole(heavy.count, count)),
                 ("Elements", Cell::whole(heavy.elements, count).or_none()),
@@ -240,7 +241,7 @@ pub fn commands(overview: &Overview) -> Table {
         Row {
             id: command.command.clone(),
             cells: vec![
-                ("Command", Cell::text(&figure::command(&command.command))),
+                ("Command", Cell::text(&figure::command(&command.command)).never_cut()),
                 ("Req/s", Cell::figure(Some(command.requests_per_second), rate)),
                 ("To Redis/s", rate_to_redis(load, command.requests, command.requests_per_second)),
                 ("Time", redis_time(load)),

@@ -41,7 +41,7 @@ fn row(rule: &Rule) -> Row {
         id: format!("{} {action} {} {expires:?}", rule.name, rule.dry_run),
         cells: vec![
             ("Rule", Cell::text(&rule.name)),
-            ("Action", Cell::text(&action)),
+            ("Action", Cell::text(&action).never_cut()),
             ("Matches", Cell::whole(rule.matches, count)),
             ("Hit ratio", hit_ratio.or_none()),
             ("Held", Cell::whole(rule.held, count).or_none()),
@@ -49,7 +49,7 @@ fn row(rule: &Rule) -> Row {
             ("Unchanged", Cell::whole(rule.unchanged, count).or_none()),
             ("Undecided", Cell::whole(rule.undecided, count).dull_if_zero()),
             ("Fallbacks", Cell::whole(fallbacks, count).dull_if_zero()),
-            ("Expires", Cell::text_if_any(expires.as_deref())),
+            ("Expires", Cell::text_if_any(expires.as_deref()).never_cut()),
             ("Last client", Cell::text_if_any(client.as_deref())),
         ],
         facts: vec![

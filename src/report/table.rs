@@ -39,6 +39,8 @@ pub struct Cell {
     searched: String,
     value: Option<f64>,
     is_figure: bool,
+    /// Only a name that a user chose may be cut short. keyweir's own words are shown whole.
+    is_name: bool,
     /// A column of only such cells is left out.
     is_dull: bool,
 }
@@ -57,6 +59,7 @@ pub struct Column {
     pub title: &'static str,
     pub width: usize,
     is_figure: bool,
+    has_names: bool,
 }
 
 impl Cell {
@@ -68,8 +71,14 @@ impl Cell {
             searched: text.to_lowercase(),
             value: None,
             is_figure: false,
+            is_name: true,
             is_dull: false,
         }
+    }
+
+    /// Marks text that no user chose, such as a finding's kind, a command or a date.
+    pub fn never_cut(self) -> Self {
+        Self { is_name: false, ..self }
     }
 
     /// Text that not every row has.
@@ -79,7 +88,14 @@ impl Cell {
 
     pub fn figure(value: Option<f64>, show: fn(f64) -> String) -> Self {
         let text = value.map_or_else(|| UNKNOWN.to_owned(), show);
-        Self { text, searched: String::new(), value, is_figure: true, is_dull: false }
+        Self {
+            text,
+            searched: String::new(),
+            value,
+            is_figure: true,
+            is_name: false,
+            is_dull: false,
+        }
     }
 
     pub fn whole(value: impl Into<Option<u64>>, show: fn(f64) -> String) -> Self {
@@ -162,10 +178,12 @@ impl Table {
         let mut room = width + GAP;
         let mut fitting = 0;
         for column in &mut columns {
+            if column.has_names {
+                let least = if column.index == 0 { NAME_WIDTH } else { TEXT_WIDTH };
+                column.width = column.width.min(least);
+            }
             if column.index == 0 {
-                column.width = column.width.min(NAME_WIDTH).min(width);
-            } else if !column.is_figure {
-                column.width = column.width.min(TEXT_WIDTH);
+                column.width = column.width.min(width);
             }
             let Some(left) = room.checked_sub(column.width + GAP) else { break };
             (room, fitting) = (left, fitting + 1);
@@ -185,7 +203,8 @@ impl Table {
             let cells = self.rows.iter().filter_map(|row| row.cell(title));
             let width = cells.clone().map(|cell| cell.text.width()).fold(title.width(), usize::max);
             let is_wanted = cells.clone().any(|cell| !cell.is_dull);
-            is_wanted.then_some(Column { index, title, width, is_figure: first.is_figure })
+            let (is_figure, has_names) = (first.is_figure, first.is_name);
+            is_wanted.then_some(Column { index, title, width, is_figure, has_names })
         };
         titles.iter().enumerate().filter_map(column).collect()
     }

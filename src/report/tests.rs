@@ -5,7 +5,8 @@ use super::*;
 use crate::advice::Kind;
 use crate::clock::Moment;
 use crate::overview::{
-    BigKey, ClientShare, Command, Group, Heavy, HotKey, Proxy, Rule, Traffic, Unanswered, Who,
+    BigKey, ClientShare, Command, Group, Heavy, HotKey, Incident, Proxy, Rule, Traffic, Unanswered,
+    Who,
 };
 
 const NOON: Moment = Moment(1_767_614_400_000_000);
@@ -100,6 +101,41 @@ fn long_and_wide_names_fit_80_columns_and_are_shown_whole() {
         assert!(text.lines().all(|line| line.width() <= 80), "{text}");
         let table = text.split_once("BIG KEYS BY BYTES").unwrap().1.split_once("\n\n").unwrap().0;
         assert!(table.replace('\n', "").contains(&name), "{table}");
+    }
+}
+
+#[test]
+fn only_names_are_cut_at_any_width() {
+    let name = "k".repeat(100);
+    let mut overview = incident(&name);
+    let worst = Finding { kind: Kind::WholeRead, ..overview.findings[0].clone() };
+    overview.findings[0] = worst.clone();
+    overview.incidents.push(Incident {
+        worst,
+        peak: NOON,
+        last_seen: NOON,
+        until: None,
+        impact: 1,
+    });
+    overview.big_keys[0].command = Some("xgroup|createconsumer".to_owned());
+    overview.commands[0].command = "cluster|count-failure-reports".to_owned();
+    let action = "coalesce".to_owned();
+    overview.rules.push(Rule {
+        name,
+        action,
+        expires: Some(NOON),
+        dry_run: true,
+        ..Rule::default()
+    });
+    assert!(text(&overview).contains("  whole collection read  "), "{}", text(&overview));
+
+    let tables = [incidents::table, rules::table, rankings::findings, rankings::commands];
+    let tables = tables.map(|table| table(&overview));
+    for table in tables.iter().chain([&rankings::big_keys(&overview.big_keys)]) {
+        for column in (30..160).flat_map(|width| table.columns(width)) {
+            let shown = column.fit(column.text(&table.rows[0]));
+            assert!(!shown.contains('…') || shown.starts_with("kkk"), "{shown}");
+        }
     }
 }
 
