@@ -166,8 +166,9 @@ pub fn findings_of(incidents: &[Incident], span: Span) -> Vec<Finding> {
 
 /// Corrects the `findings` of a live snapshot with what the incidents remember.
 ///
-/// Each finding gets its incident's start, which may be long before the window. And a burst stays
-/// listed for as long as it is in the window, although its rate over the whole window is low.
+/// Each finding gets its incident's start, which may be long before the window, and keeps it after
+/// a cure. A burst stays listed for as long as it is in the window, although its rate over the whole
+/// window is low.
 pub fn correct(findings: &mut Vec<Finding>, incidents: &[Incident], snapshot: &Snapshot) {
     let window = snapshot.window.span;
     let present = snapshot.recent.as_ref().map_or(window, |recent| recent.span).first;
@@ -191,7 +192,18 @@ pub fn correct(findings: &mut Vec<Finding>, incidents: &[Incident], snapshot: &S
             None => {}
         }
     }
+    for finding in findings.iter_mut().filter(|finding| finding.severity == Severity::Notice) {
+        finding.since = start_before_cure(finding, incidents).or(finding.since);
+    }
     findings.sort_by_key(|finding| (finding.severity, finding.kind));
+}
+
+/// The start of the incident of which this notice is what remains, for example after a rule cured it.
+fn start_before_cure(notice: &Finding, incidents: &[Incident]) -> Option<Moment> {
+    let since = notice.since?;
+    let earlier = incidents.iter().filter(|it| it.is_about(notice) && !it.is_notice());
+    let adjoining = earlier.filter(|it| it.until.is_none() || !it.is_over(since));
+    adjoining.map(Incident::since).filter(|start| *start < since).min()
 }
 
 fn is_rate(kind: Kind) -> bool {

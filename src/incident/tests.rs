@@ -134,6 +134,25 @@ fn a_cure_closes_an_incident_and_a_relapse_opens_a_new_one() {
 }
 
 #[test]
+fn a_cured_finding_keeps_its_start_until_its_traffic_ends() {
+    let mut scene = Scene::default();
+    let starts = |scene: &Scene| Vec::from_iter(scene.findings(60).iter().map(|it| it.since));
+    scene.hammer(10, 200);
+    scene.stage.handling = Handling::Cached;
+    // The app speeds up once it gets quick answers, and each steep rise is a new start of its rate.
+    for rate in [1_000, 200].repeat(18) {
+        scene.hammer(5, rate);
+        assert_eq!(starts(&scene), [Some(START)], "at {:?}", scene.stage.now.since(START));
+    }
+    assert_eq!(scene.findings(60)[0].severity, Severity::Notice);
+    assert_eq!(scene.incidents()[0].until, Some(second(10)));
+
+    scene.idle(100);
+    scene.hammer(10, 200);
+    assert_eq!(starts(&scene), [Some(second(290))]);
+}
+
+#[test]
 fn an_open_incident_goes_on_after_a_restart() {
     let mut scene = Scene::default();
     scene.hammer(10, 200);

@@ -100,7 +100,12 @@ impl Tracker {
                 sighting.last_seen = now;
             } else if !latest.is_notice() && !is_notable {
                 // The problem has been cured, for example by a rule, so its incident may close.
-                return None;
+                if !latest.is_over(now) {
+                    return None;
+                }
+                // The notice follows it without a gap, so that the finding can keep its start.
+                sighting.worst.since = Some(Moment(latest.last_seen.0 + 1));
+                sighting.last_seen = now;
             } else {
                 // An incident keeps its start, which identifies it on disk.
                 sighting.worst.since = latest.worst.since;
