@@ -82,7 +82,7 @@ impl History {
         self.disk.as_ref().map(Disk::status)
     }
 
-    /// The incidents that overlap `span`, and at most `others` more from the last day.
+    /// The incidents that the findings of `span` need, and at most `others` more from the last day.
     pub fn incidents(&self, naming: &Naming, span: Span, others: usize) -> Vec<Incident> {
         self.memory.load().tracker(naming).list(span, others)
     }
@@ -108,7 +108,8 @@ impl History {
         };
         // Memory has what the disk missed while the history was paused.
         let span = past.counts.span;
-        past.incidents.extend(self.incidents(&naming, span, 0));
+        let remembered = self.incidents(&naming, span, 0).into_iter();
+        past.incidents.extend(remembered.filter(|incident| incident.overlaps(span)));
         incident::merge(&mut past.incidents);
         let missed =
             |event: &Event| span.overlaps(Span::at(event.at)) && !past.events.contains(event);

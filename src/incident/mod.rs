@@ -87,6 +87,13 @@ impl Incident {
         identity(&self.worst) == identity(finding)
     }
 
+    /// Whether it is a warning or critical, and `finding` is the same problem without a break.
+    fn leads_to(&self, finding: &Finding) -> bool {
+        let adjoins =
+            |since| self.since() <= since && (self.until.is_none() || !self.is_over(since));
+        !self.is_notice() && self.is_about(finding) && finding.since.is_some_and(adjoins)
+    }
+
     /// Adds another sighting of the same incident, from a later time or another proxy.
     fn absorb(&mut self, other: &Self) {
         let since = self.since().min(other.since());
@@ -193,17 +200,10 @@ pub fn correct(findings: &mut Vec<Finding>, incidents: &[Incident], snapshot: &S
         }
     }
     for finding in findings.iter_mut().filter(|finding| finding.severity == Severity::Notice) {
-        finding.since = start_before_cure(finding, incidents).or(finding.since);
+        let cured = incidents.iter().filter(|incident| incident.leads_to(finding));
+        finding.since = cured.map(Incident::since).min().or(finding.since);
     }
     findings.sort_by_key(|finding| (finding.severity, finding.kind));
-}
-
-/// The start of the incident of which this notice is what remains, for example after a rule cured it.
-fn start_before_cure(notice: &Finding, incidents: &[Incident]) -> Option<Moment> {
-    let since = notice.since?;
-    let earlier = incidents.iter().filter(|it| it.is_about(notice) && !it.is_notice());
-    let adjoining = earlier.filter(|it| it.until.is_none() || !it.is_over(since));
-    adjoining.map(Incident::since).filter(|start| *start < since).min()
 }
 
 fn is_rate(kind: Kind) -> bool {

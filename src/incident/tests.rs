@@ -42,7 +42,7 @@ impl Scene {
     fn findings(&self, window: u64) -> Vec<Finding> {
         let snapshot = self.stage.window(window);
         let mut findings = findings_in(&snapshot, &Thresholds::default(), &Context::default());
-        correct(&mut findings, &self.incidents(), &snapshot);
+        correct(&mut findings, &self.tracker.list(snapshot.window.span, 0), &snapshot);
         findings
     }
 }

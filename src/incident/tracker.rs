@@ -153,12 +153,17 @@ impl Tracker {
         self.entries.iter().map(|entry| &*entry.incident)
     }
 
-    /// All incidents that overlap `span`, and at most `others` more, in the order of every list.
+    /// All incidents that the findings of `span` need, and at most `others` more, in the order of
+    /// every list. The findings need those that overlap `span`, and those whose problem goes on.
     pub fn list(&self, span: Span, others: usize) -> Vec<Incident> {
         let mut ranked = Vec::from_iter(self.incidents());
         ranked.sort_by_key(|incident| rank(incident));
         let mut places = 0..others;
-        ranked.retain(|incident| incident.overlaps(span) || places.next().is_some());
+        let open = Vec::from_iter(self.incidents().filter(|incident| incident.until.is_none()));
+        ranked.retain(|incident| {
+            let goes_on = || open.iter().any(|next| incident.leads_to(&next.worst));
+            incident.overlaps(span) || goes_on() || places.next().is_some()
+        });
         ranked.into_iter().cloned().collect()
     }
 
