@@ -5,7 +5,8 @@ use std::fs;
 use std::process::Command;
 
 use keyweir::metrics::{CATALOG, PREFIX};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::support::{Finished, Keyweir, Port, Process, Redis, eventually, http};
 
@@ -49,18 +50,20 @@ action = 'ttl'
 default_ttl = '1h'
 ";
 
-/// The queries of every panel, with Grafana's variables filled in.
-fn dashboard_queries() -> Vec<String> {
+fn panels() -> Vec<Value> {
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
-    let panels = dashboard["panels"].as_array().unwrap();
-    let targets = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten();
+    dashboard["panels"].as_array().unwrap().clone()
+}
+
+/// A panel's queries, with Grafana's variables filled in.
+fn queries(panel: &Value) -> Vec<String> {
     let variables =
         [("$job", "keyweir"), ("$instance", ".*"), ("$__rate_interval", "1m"), ("$__range", "1h")];
     let fill = |target: &Value| {
         let query = target["expr"].as_str().unwrap().to_owned();
         variables.iter().fold(query, |query, (name, value)| query.replace(name, value))
     };
-    targets.map(fill).collect()
+    panel["targets"].as_array().into_iter().flatten().map(fill).collect()
 }
 
 /// The numbers that a query returns.
@@ -98,7 +101,7 @@ fn every_query_of_the_dashboard_returns_data() {
     });
     eventually("both proxies to be scraped", || ask(&address, "sum(up)") == [2.0]);
 
-    let mut empty = dashboard_queries();
+    let mut empty = Vec::from_iter(panels().iter().flat_map(queries));
     assert!(empty.len() > 30);
     let mut clients = proxies.each_ref().map(Keyweir::client);
     eventually("every query to return data", || {
@@ -116,6 +119,129 @@ fn every_query_of_the_dashboard_returns_data() {
     });
     let hot = r#"count(keyweir_hot_key_requests_per_second{key="user:1"})"#;
     eventually("a hot key from each proxy", || ask(&address, hot) == [2.0]);
+}
+
+/// Asserts what a panel's first query returns, as labels and values, after a minute of the given series.
+///
+/// A series is a name without its prefix, labels without the job, and values in promtool's notation.
+/// promtool has a clock of its own, so the result does not depend on the machine's speed.
+fn assert_panel(title: &str, series: &[(&str, &str, &str)], expected: &[(&str, f64)]) {
+    let is_wanted = |panel: &Value| panel["title"] == title && panel["type"] != "row";
+    let panel = panels().into_iter().find(is_wanted).expect(title);
+    let series = series.iter().map(|(name, labels, values)| {
+        json!({"series": format!(r#"{PREFIX}{name}{{job="keyweir",{labels}}}"#), "values": values})
+    });
+    let samples = expected
+        .iter()
+        .map(|(labels, value)| json!({"labels": format!("{{{labels}}}"), "value": value}));
+    let test = json!({"tests": [{
+        "interval": "15s",
+        "input_series": Vec::from_iter(series),
+        "promql_expr_test": [
+            {"expr": queries(&panel)[0], "eval_time": "1m", "exp_samples": Vec::from_iter(samples)},
+        ],
+    }]});
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, test.to_string()).unwrap();
+    Finished::of(Command::new("promtool").args(["test", "rules"]).arg(file.path())).success();
+}
+
+#[test]
+fn the_dashboard_shortens_a_sha_1_and_keeps_the_name_of_a_function() {
+    let sha = r#"script="452537016f66992f925b0920bd51f7056216a0b0""#;
+    let function = r#"script="reserve_stock_for_an_order""#;
+    for (title, name) in
+        [("Time by script", "script_time_ratio"), ("Calls by script", "script_requests_per_second")]
+    {
+        assert_panel(
+            title,
+            &[
+                (name, &format!(r#"{sha},instance="a""#), "0.25x4"),
+                (name, &format!(r#"{sha},instance="b""#), "0.5x4"),
+                (name, function, "0.125x4"),
+            ],
+            &[
+                (&format!(r#"{sha},name="452537016f66""#), 0.75),
+                (&format!(r#"{function},name="reserve_stock_for_an_order""#), 0.125),
+            ],
+        );
+    }
+}
+
+#[test]
+fn the_dashboard_sets_a_process_apart_from_its_client() {
+    for (title, name) in [
+        ("Time by client and process", "client_time_ratio"),
+        ("Requests by client and process", "client_requests_per_second"),
+    ] {
+        assert_panel(
+            title,
+            &[
+                (name, r#"client="redis-py",process="python3 web.py""#, "0.5x4"),
+                (name, r#"client="remote""#, "0.25x4"),
+            ],
+            &[
+                (r#"client="redis-py",process="· python3 web.py""#, 0.5),
+                (r#"client="remote""#, 0.25),
+            ],
+        );
+    }
+}
+
+/// The table sorts by `importance`. The chart keeps the order of Prometheus, which sorts series by
+/// their labels, so that label's name must come before `kind` in the alphabet.
+#[test]
+fn the_dashboard_ranks_findings_by_severity() {
+    let series = [
+        ("findings", r#"kind="slow-command",severity="critical",instance="a""#, "3x4"),
+        ("findings", r#"kind="slow-command",severity="critical",instance="b""#, "1x4"),
+        ("findings", r#"kind="hot-key-reads",severity="warning""#, "1x4"),
+        ("findings", r#"kind="big-string",severity="notice""#, "1x4"),
+    ];
+    for (title, critical) in [("Findings now", 2.0), ("Findings over time", 3.0)] {
+        let expected = [
+            (r#"importance="1",kind="slow-command",severity="critical""#, critical),
+            (r#"importance="2",kind="hot-key-reads",severity="warning""#, 1.0),
+            (r#"importance="3",kind="big-string",severity="notice""#, 1.0),
+        ];
+        assert_panel(title, &series, &expected);
+    }
+}
+
+#[test]
+fn the_dashboard_leaves_out_commands_that_never_ran() {
+    let series = [
+        ("commands_total", r#"command="get""#, "0+30x4"),
+        ("commands_total", r#"command="sort""#, "0x4"),
+    ];
+    assert_panel("Requests by command", &series, &[(r#"command="get""#, 2.0)]);
+}
+
+#[test]
+fn the_dashboard_counts_proxies_down_to_zero() {
+    assert_panel("Proxies", &[("build_info", r#"instance="a""#, "1x4")], &[("", 1.0)]);
+    assert_panel("Proxies", &[("build_info", r#"instance="a""#, "1 1 stale")], &[("", 0.0)]);
+}
+
+/// A series ends when its key leaves the ranking. Its last value would then pass for the current one.
+#[test]
+fn no_legend_of_the_dashboard_shows_a_last_value() {
+    for panel in panels() {
+        let columns = panel["options"]["legend"]["calcs"].to_string();
+        assert!(!columns.contains("last"), "{}", panel["title"]);
+    }
+}
+
+#[test]
+fn the_panels_of_the_dashboard_fill_its_grid_without_overlap() {
+    let mut cells = BTreeSet::new();
+    for panel in panels() {
+        let [x, y, w, h] = ["x", "y", "w", "h"].map(|key| panel["gridPos"][key].as_u64().unwrap());
+        for cell in (y..y + h).flat_map(|row| (x..x + w).map(move |column| (row, column))) {
+            assert!(cell.1 < 24 && cells.insert(cell), "{}", panel["title"]);
+        }
+    }
+    assert_eq!(cells.len() as u64, (cells.last().unwrap().0 + 1) * 24);
 }
 
 #[test]
