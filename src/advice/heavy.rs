@@ -62,7 +62,8 @@ fn kind_of(run: &Heavy, Interval { counts, thresholds, .. }: Interval) -> Option
     match command.name() {
         "keys" => Some(Kind::KeysCommand),
         "del" if run.handling == Handling::Forwarded => {
-            let longest = counts.timing_of(run).map_or(0, |timing| timing.longest_micros);
+            let timing = counts.timing_of(run).filter(|timing| !timing.is_guess());
+            let longest = timing.map_or(0, |timing| timing.longest_micros);
             let is_slow = Duration::from_micros(longest) / SLOW_DELETE >= thresholds.slow.0;
             (is_big || is_slow && run.elements.is_none()).then_some(Kind::BigDelete)
         }

@@ -27,6 +27,7 @@ mod shares;
 mod size;
 mod slow;
 mod stalls;
+mod undivided;
 mod workloads;
 
 pub use caching::{FOR_AVALANCHE, FOR_MISSING_TTL};

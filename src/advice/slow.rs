@@ -10,7 +10,7 @@ use super::candidate::{Candidate, Outcome};
 use super::interval::{Interval, duration, sum, times};
 use super::rule::Rule;
 use super::workloads::{has_queue_name, is_queue};
-use super::{Kind, Severity};
+use super::{Kind, Severity, undivided};
 use crate::clock::Moment;
 use crate::policy::Action;
 use crate::stats::{Caller, CommandUse, Group, Key, Row, ScriptCounts, SlowCommand, Span};
@@ -34,29 +34,52 @@ struct Suspect<'a> {
 
 /// Commands that take a real part of Redis's time because they run often.
 pub(super) fn steady_load(interval: Interval) -> Vec<Candidate> {
-    let suspects = suspects(interval).into_iter().filter(Suspect::is_steady_load);
-    let candidates = suspects.map(|suspect| {
+    let severity = |suspect: &Suspect| {
         // A queue that is being drained at full speed keeps Redis busy with ordinary commands.
-        let is_harmful = interval.keeps_redis_busy(suspect.time())
+        let is_harmful = interval.keeps_redis_busy(suspect.time_in_question())
             && (!suspect.is_queue() || suspect.mean() >= interval.thresholds.slow.0)
             || suspect.has_harmful_runs();
-        suspect.candidate(if is_harmful { Severity::Critical } else { Severity::Notice })
-    });
-    candidates.collect()
+        let severity = if is_harmful { Severity::Critical } else { Severity::Notice };
+        suspect.is_steady_load().then_some(severity)
+    };
+    candidates(&suspects(interval), severity, |row| row.time_micros, interval)
 }
 
 /// Commands of which a single run made the other clients wait.
 pub(super) fn long_runs(interval: Interval) -> Vec<Candidate> {
     let mut suspects = suspects(interval);
-    suspects.retain(|suspect| suspect.longest() / LONG_RUN >= interval.thresholds.slow.0);
     suspects.sort_by_key(|suspect| Reverse(suspect.longest()));
-    let candidates = suspects.iter().map(|suspect| {
+    let severity = |suspect: &Suspect| {
         // A script that was slow once may go on running quickly.
         let last = if suspect.is_always_long() { suspect.seen() } else { suspect.slowest() }.last;
         let harm = suspect.has_harmful_runs().then(|| interval.severity(last));
-        suspect.candidate(harm.unwrap_or(Severity::Notice))
-    });
-    candidates.collect()
+        let is_long = suspect.longest() / LONG_RUN >= interval.thresholds.slow.0;
+        is_long.then_some(harm.unwrap_or(Severity::Notice))
+    };
+    candidates(&suspects, severity, |row| row.longest_micros, interval)
+}
+
+/// Blames each suspect that has a `severity`, unless its time is a guess. Those share one finding,
+/// and only if they outweigh the others: beside a known culprit they have probably just waited.
+fn candidates(
+    suspects: &[Suspect],
+    severity: impl Fn(&Suspect) -> Option<Severity>,
+    weight: fn(&SlowCommand) -> u64,
+    interval: Interval,
+) -> Vec<Candidate> {
+    let (guessed, known): (Vec<_>, Vec<_>) = suspects.iter().partition(|it| it.is_guess());
+    let blame = |suspect: &Suspect| Some(suspect.candidate(severity(suspect)?));
+    let mut candidates = Vec::from_iter(known.into_iter().filter_map(blame));
+
+    let total = |is_guess| {
+        sum(interval.counts.slow.iter().filter(|row| row.is_guess() == is_guess).map(weight))
+    };
+    let worst = guessed.iter().filter_map(|suspect| severity(suspect)).min();
+    if let Some(worst) = worst.filter(|_| total(true) > total(false)) {
+        let commands = Vec::from_iter(guessed.iter().map(|it| (it.name(), &it.rows[..])));
+        candidates.extend(undivided::candidate(&commands, worst, interval));
+    }
+    candidates
 }
 
 fn suspects(interval: Interval<'_>) -> Vec<Suspect<'_>> {
@@ -95,6 +118,26 @@ impl<'a> Suspect<'a> {
 
     fn time(&self) -> Duration {
         Duration::from_micros(self.total(|row| row.time_micros))
+    }
+
+    fn is_guess(&self) -> bool {
+        self.total(|row| row.guessed_micros) > self.total(|row| row.time_micros) / 2
+    }
+
+    /// If its time is a guess, it may have taken all the time that could not be divided.
+    fn time_in_question(&self) -> Duration {
+        let guessed = self.interval.counts.slow.iter().map(|row| row.guessed_micros);
+        if self.is_guess() { Duration::from_micros(sum(guessed)) } else { self.time() }
+    }
+
+    fn name(&self) -> String {
+        let SlowCommand { command, key, script, .. } = self.rows[0];
+        match (script, self.key, key) {
+            (Some(script), ..) => format!("{command} {script}"),
+            (None, Some(key), _) => format!("{command} {}", key.name),
+            (None, None, Some(key)) => format!("{command} {}", key.group),
+            (None, None, None) => command.to_string(),
+        }
     }
 
     fn longest(&self) -> Duration {

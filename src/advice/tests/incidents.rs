@@ -157,3 +157,25 @@ fn a_big_read_that_a_busy_host_slows_down_is_no_external_stall() {
     assert!(has_stall(5_000, 378), "the read is far too small to explain it");
     assert!(has_stall(100_000, 1500), "a stall of this length does harm");
 }
+
+#[test]
+fn commands_that_only_run_together_share_a_finding_that_blames_none() {
+    let pipelines = |stage: &mut Stage| {
+        (stage.settles, stage.latency) = (false, Duration::from_millis(20));
+        stage.over(10, 400, |stage, _| {
+            stage.run("LPOS sale:buyers x", NULL).run("DEL lock", integer(1));
+        });
+        stage.stats.settle(stage.now);
+        found(stage)
+    };
+    let [finding] = &pipelines(Stage::default().run("PING", OK).wait(100))[..] else { panic!() };
+    assert_eq!((finding.kind, &*finding.subject), (Kind::SlowCommand, "several commands"));
+    assert_eq!((finding.severity, &finding.rule), (Severity::Critical, &None));
+    assert!(finding.evidence.contains(": DEL lock, LPOS sale:buyers. Redis"), "{finding:#?}");
+
+    // One run of the DEL by itself shows that it is cheap.
+    let mut stage = Stage::default();
+    stage.run("PING", OK).wait(100).run("DEL lock", integer(1)).wait(100);
+    let [finding] = &pipelines(&mut stage)[..] else { panic!("{:#?}", found(&stage)) };
+    assert_eq!((&*finding.subject, finding.rule.is_some()), ("sale:buyers", true));
+}

@@ -12,8 +12,10 @@ use super::slow::TimedCall;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::stats::profile::{Cost, Kind, Profile};
-use crate::stats::timing::{self, ExpectedCost, Outcome, Signature, Suspect, Timeline, Timing};
-use crate::stats::{Call, Span, Stall};
+use crate::stats::timing::{
+    self, ExpectedCost, Outcome, Signature, Suspect, Timeline, Timing, Work,
+};
+use crate::stats::{Call, Stall};
 
 /// Of a transaction's commands that can be slow, and of the unexplained stalls of a slice.
 const CAPACITY: usize = 32;
@@ -74,10 +76,10 @@ impl Meter {
             self.record_exec(call);
         } else if is_queued {
             self.queue(call, cost);
-        } else if let Some(span) = self.timing.measurable_wait(call) {
+        } else if let Some(waited) = self.timing.measurable_wait(call) {
             if self.timing.has_space() {
                 let payload = self.take_current();
-                self.timing.add_suspect(call.node, span, Suspect { payload, cost });
+                self.timing.add_suspect(call.node, waited, Suspect { payload, cost });
             }
         } else {
             self.timing.record_quick(call, cost);
@@ -125,8 +127,8 @@ impl Meter {
         for (at, suspect) in self.queued.drain(..) {
             match wait {
                 _ if at < sent => {}
-                Some(span) if self.timing.has_space() => {
-                    self.timing.add_suspect(exec.node, span, suspect);
+                Some(waited) if self.timing.has_space() => {
+                    self.timing.add_suspect(exec.node, waited, suspect);
                     continue;
                 }
                 Some(_) => {}
@@ -141,11 +143,11 @@ impl Meter {
     }
 
     /// Calls `charge` with each call whose time is now known. See [`Timing::settle`].
-    pub fn settle(&mut self, now: Moment, finish: bool, mut charge: impl FnMut(&TimedCall, Span)) {
+    pub fn settle(&mut self, now: Moment, finish: bool, mut charge: impl FnMut(&TimedCall, Work)) {
         for outcome in self.timing.settle(now, finish) {
             match outcome {
-                Outcome::Worked(mut call, span) => {
-                    charge(&call, span);
+                Outcome::Worked(mut call, work) => {
+                    charge(&call, work);
                     call.key_count = 0;
                     self.spare.push(call);
                 }

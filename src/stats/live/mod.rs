@@ -320,7 +320,8 @@ impl Live {
     #[cold]
     pub fn settle(&mut self, now: Moment, finish: bool) {
         let Self { meter, clients, scripts, slow, groups, hot, .. } = self;
-        meter.settle(now, finish, |call: &TimedCall, span| {
+        meter.settle(now, finish, |call: &TimedCall, work| {
+            let span = work.span;
             let micros = slow::micros_of(span);
             let nanos = (micros * 1000).saturating_sub(call.nominal_nanos);
             clients.counts(call.caller).nanos += nanos;
@@ -328,7 +329,7 @@ impl Live {
                 scripts.add_time(call.script_hash, nanos, micros);
             }
             if micros >= slow::LEAST_MICROS {
-                slow.record(call, span);
+                slow.record(call, work);
             }
             for timed in call.keys() {
                 groups.add_time(timed.key.view().group, nanos / call.keys().len() as u64);

@@ -7,6 +7,7 @@ use super::callers::CallerId;
 use super::labels::{KeptKey, Labels};
 use super::{Effect, KeyAccess};
 use crate::key::escape;
+use crate::stats::timing::Work;
 use crate::stats::{SlowCommand, Span};
 
 /// For a slice.
@@ -68,6 +69,7 @@ struct Row {
     count: u64,
     costly: u64,
     micros: u64,
+    guessed_micros: u64,
     slowest: Span,
     seen: Span,
 }
@@ -76,8 +78,7 @@ struct Row {
 pub(super) struct SlowCommands(Vec<Row>);
 
 impl SlowCommands {
-    /// Redis worked on `call` during `span`.
-    pub fn record(&mut self, call: &TimedCall, span: Span) {
+    pub fn record(&mut self, call: &TimedCall, Work { span, is_guess }: Work) {
         let micros = micros_of(span);
         let id = (call.caller, call.db, call.first_key().map(|key| key.hash), call.script_hash);
         if self.0.iter().all(|row| row.id != id) {
@@ -88,12 +89,23 @@ impl SlowCommands {
             }
             let (key, script) = (call.first_key().cloned(), call.script.clone());
             let (slowest, seen) = (span, span);
-            self.0.push(Row { id, key, script, count: 0, costly: 0, micros: 0, slowest, seen });
+            self.0.push(Row {
+                id,
+                key,
+                script,
+                count: 0,
+                costly: 0,
+                micros: 0,
+                guessed_micros: 0,
+                slowest,
+                seen,
+            });
         }
         let Some(row) = self.0.iter_mut().find(|row| row.id == id) else { return };
         row.count += 1;
         row.costly += u64::from(micros >= COSTLY_MICROS);
         row.micros += micros;
+        row.guessed_micros += if is_guess { micros } else { 0 };
         row.seen = row.seen.with(span);
         if micros > micros_of(row.slowest) {
             row.slowest = span;
@@ -110,6 +122,7 @@ impl SlowCommands {
             count: row.count,
             costly: row.costly,
             time_micros: row.micros,
+            guessed_micros: row.guessed_micros,
             longest_micros: micros_of(row.slowest),
             slowest: row.slowest,
             seen: row.seen,

@@ -31,10 +31,20 @@ pub struct SlowCommand {
     pub costly: u64,
     /// Of all runs together.
     pub time_micros: u64,
+    /// The part of that time which may belong to other commands that Redis answered with this one.
+    #[serde(default)]
+    pub guessed_micros: u64,
     pub longest_micros: u64,
     /// When Redis worked on the longest run.
     pub slowest: Span,
     pub seen: Span,
+}
+
+impl SlowCommand {
+    /// Whether most of its time may belong to other commands.
+    pub fn is_guess(&self) -> bool {
+        self.guessed_micros > self.time_micros / 2
+    }
 }
 
 impl Row for SlowCommand {
@@ -50,6 +60,7 @@ impl Row for SlowCommand {
         self.count = self.count.saturating_add(other.count);
         self.costly = self.costly.saturating_add(other.costly);
         self.time_micros = self.time_micros.saturating_add(other.time_micros);
+        self.guessed_micros = self.guessed_micros.saturating_add(other.guessed_micros);
         self.seen = self.seen.with(other.seen);
     }
 }

@@ -8,9 +8,11 @@
 //! Each request that waited through a silence goes to the [`Timeline`], which all workers share.
 //! It is a *suspect* if its command can be slow, like LPOS. It is a *witness* if not, like GET: it
 //! then only shows since when Redis was busy. A few milliseconds later the timeline divides the
-//! silence among the suspects, by what each usually costs. A long silence without a plausible
-//! suspect came from outside this proxy.
+//! silence among the suspects, by what each usually costs, which `usual` and `mix` learn. A long
+//! silence without a plausible suspect came from outside this proxy.
 
+mod claim;
+mod mix;
 mod round_trip;
 mod timeline;
 mod usual;
@@ -21,9 +23,10 @@ use std::time::Duration;
 use ahash::HashMap;
 use parking_lot::Mutex;
 
+use claim::Claim;
 use round_trip::RoundTrip;
 pub(super) use timeline::Timeline;
-use timeline::{Claim, Role, Wait};
+use timeline::{Role, Wait};
 pub(super) use usual::Signature;
 use usual::UsualCosts;
 
@@ -45,7 +48,7 @@ const BUSY_MICROS: u64 = 5_000;
 /// A request or reply of this size can be slow because of the network or the client.
 const LARGE_BYTES: u64 = 64 << 10;
 /// For each worker. Suspects beyond it get only their nominal time.
-const MAX_SUSPECTS: usize = 256;
+const MAX_SUSPECTS: usize = 512;
 const SETTLE_INTERVAL: Duration = Duration::from_millis(2);
 const SHARE_INTERVAL: Duration = Duration::from_millis(100);
 const NEVER: Moment = Moment(u64::MAX);
@@ -79,11 +82,33 @@ pub(super) enum ExpectedCost {
     Learned(Signature),
 }
 
+/// When a request waited for Redis. The fields are those of the timeline's `Wait`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Waited {
+    span: Span,
+    arrived: Moment,
+}
+
+impl Waited {
+    #[inline]
+    fn micros(self) -> u64 {
+        self.span.last.0 - self.span.first.0
+    }
+}
+
+/// The time that a request is charged.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work {
+    pub span: Span,
+    /// Whether the time may belong to other requests, because such requests have hardly run without them.
+    pub is_guess: bool,
+}
+
 /// What [`Timing::settle`] found out.
 #[derive(Debug)]
 pub(super) enum Outcome<P> {
-    /// Redis worked on this request during this time.
-    Worked(P, Span),
+    /// Redis worked on this request.
+    Worked(P, Work),
     Unexplained(Stall),
 }
 
@@ -170,8 +195,12 @@ impl<P> Timing<P> {
             call.bytes_in + call.reply.map_or(0, |reply| reply.shape.bytes) >= LARGE_BYTES;
         // While slow commands fill all of Redis's time, every request waits behind one. If that
         // wait were taken for the round trip, the slow commands would seem to cost nothing.
-        let shows_round_trip = is_cheap && !is_large && sent > node.last_slow_reply;
-        let is_first = node.round_trip.record(call.at, call.at.0 - sent.0, shows_round_trip);
+        // A request that is sent just after one slow reply is likely to wait behind the next, and the
+        // very first request may have done so too.
+        let latency = call.at.0 - sent.0;
+        let is_clear = sent.0 > node.last_slow_reply.0 + latency / 4
+            && (latency < BUSY_MICROS || node.last_reply != Moment(0));
+        let is_first = node.round_trip.record(call.at, latency, is_cheap && !is_large && is_clear);
         if is_first || call.at >= node.share_at {
             node.share_at = call.at + SHARE_INTERVAL;
             node.round_trip.share(self.timeline.lock().round_trip(call.node));
@@ -182,19 +211,19 @@ impl<P> Timing<P> {
         }
         node.last_reply = call.at;
 
-        let span = node.wait(sent, call.at);
-        if is_cheap && span.last.0 - span.first.0 >= WITNESS_MICROS {
+        let waited = node.wait(sent, call.at);
+        if is_cheap && waited.micros() >= WITNESS_MICROS {
             // A request from before the silence can have waited for its client to read.
             let role = Role::Witness { is_reliable: sent >= node.silence.first, is_large };
-            self.publish(call.node, span, role);
+            self.publish(call.node, waited, role);
         }
     }
 
     /// When the call waited for Redis, if that was long enough to measure.
-    pub fn measurable_wait(&self, call: &Call) -> Option<Span> {
+    pub fn measurable_wait(&self, call: &Call) -> Option<Waited> {
         let node = self.nodes.get(usize::from(call.node))?;
-        let span = node.wait(sent(call)?, call.at);
-        (span.last.0 - span.first.0 > node.round_trip.jitter()).then_some(span)
+        let waited = node.wait(sent(call)?, call.at);
+        (waited.micros() > node.round_trip.jitter()).then_some(waited)
     }
 
     /// Learns from a call that could have been slow, and had no measurable wait.
@@ -209,13 +238,14 @@ impl<P> Timing<P> {
         self.suspects.len() < MAX_SUSPECTS
     }
 
-    /// `span` is from [`Timing::measurable_wait`].
-    pub fn add_suspect(&mut self, node: u16, span: Span, suspect: Suspect<P>) {
+    /// `waited` is from [`Timing::measurable_wait`].
+    pub fn add_suspect(&mut self, node: u16, waited: Waited, suspect: Suspect<P>) {
+        let span = waited.span;
         if !self.has_space() {
             return;
         }
         if let Some(node) = self.nodes.get_mut(usize::from(node))
-            && span.last.0 - span.first.0 >= BUSY_MICROS
+            && waited.micros() >= BUSY_MICROS
         {
             node.last_slow_reply = span.last;
         }
@@ -225,11 +255,11 @@ impl<P> Timing<P> {
         };
         self.next_ticket += 1;
         self.suspects.insert(self.next_ticket, suspect);
-        self.publish(node, span, Role::Suspect { ticket: self.next_ticket, claim });
+        self.publish(node, waited, Role::Suspect { ticket: self.next_ticket, claim });
     }
 
-    fn publish(&mut self, node: u16, span: Span, role: Role) {
-        self.timeline.lock().push(Wait { worker: self.worker, node, span, role });
+    fn publish(&mut self, node: u16, Waited { span, arrived }: Waited, role: Role) {
+        self.timeline.lock().push(Wait { worker: self.worker, node, span, arrived, role });
         self.due = self.due.min(span.last + SETTLE_INTERVAL);
     }
 
@@ -243,17 +273,23 @@ impl<P> Timing<P> {
     /// suspect of this worker, even if another reply to the same silence may be about to come.
     pub fn settle(&mut self, now: Moment, finish: bool) -> Vec<Outcome<P>> {
         let mut timeline = self.timeline.lock();
-        let until = if finish && !self.suspects.is_empty() { NEVER } else { now };
-        let (report, has_more) = timeline.settle(self.worker, until);
+        let finish = finish && !self.suspects.is_empty();
+        let (report, has_more) = timeline.settle(self.worker, now, finish);
         drop(timeline);
         self.due = if has_more { now + SETTLE_INTERVAL } else { NEVER };
         let mut outcomes: Vec<_> = report.stalls.into_iter().map(Outcome::Unexplained).collect();
         for share in report.shares {
             let Some(suspect) = self.suspects.remove(&share.ticket) else { continue };
-            if let (ExpectedCost::Learned(signature), Some(sample)) = (suspect.cost, share.sample) {
-                self.usual.record(signature, sample, share.span.last);
+            let mut is_guess = false;
+            if let ExpectedCost::Learned(signature) = suspect.cost {
+                if let Some(sample) = share.sample {
+                    self.usual.record(signature, sample, share.is_alone, share.span.last);
+                }
+                let micros = share.span.last.0 - share.span.first.0;
+                is_guess = self.usual.is_guess(signature, micros, share.is_alone);
             }
-            outcomes.push(Outcome::Worked(suspect.payload, share.span));
+            let work = Work { span: share.span, is_guess };
+            outcomes.push(Outcome::Worked(suspect.payload, work));
         }
         outcomes
     }
@@ -263,9 +299,10 @@ impl Node {
     /// The part of a request's latency in which Redis can have worked on it. Times are those at
     /// which a reply would have reached keyweir, so the whole round trip comes off the start.
     #[inline]
-    fn wait(&self, sent: Moment, at: Moment) -> Span {
-        let earliest = Moment(sent.0 + self.round_trip.micros());
-        Span { first: earliest.max(self.silence.first).min(at), last: at }
+    fn wait(&self, sent: Moment, at: Moment) -> Waited {
+        let arrived = Moment(sent.0 + self.round_trip.micros());
+        let span = Span { first: arrived.max(self.silence.first).min(at), last: at };
+        Waited { span, arrived }
     }
 }
 

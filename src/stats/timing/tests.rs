@@ -1,5 +1,6 @@
 //! A simulated Redis, whose true costs are known, behind two workers.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +39,46 @@ fn simulate(mut requests: Vec<(u64, &'static str, u64)>, round_trip: u64) -> Cou
             replies.push((free_at + round_trip + random.u64(0..30), sent, line));
         }
     }
+    count(replies)
+}
+
+/// Plays clients that each send their next requests as soon as they have the replies, for 30 s.
+/// Only a request that is late, as after a wait for the processor, changes who waits with whom.
+/// Returns the counts, and the microseconds that Redis really spent on each request's line.
+fn saturate(
+    clients: &[&[Load]],
+    round_trip: u64,
+    late_percent: u8,
+) -> (Counts, BTreeMap<&'static str, u64>) {
+    let mut random = fastrand::Rng::with_seed(7);
+    let (mut replies, mut truth) = (vec![(round_trip + 20, 0, "PING")], BTreeMap::new());
+    let mut sent = Vec::from_iter(clients.iter().map(|_| random.u64(10_000..50_000)));
+    let mut free_at = 0;
+    while free_at < 30_000_000 {
+        let start = free_at.max(*sent.iter().min().unwrap()) + random.u64(5..40);
+        let round = Vec::from_iter((0..clients.len()).filter(|&client| sent[client] <= start));
+        free_at = start;
+        for &(line, cost, _) in round.iter().flat_map(|&client| clients[client]) {
+            let cost = cost * random.u64(90..=110) / 100;
+            *truth.entry(line).or_default() += cost;
+            free_at += cost;
+        }
+        for &client in round.iter().rev() {
+            free_at += 5;
+            let at = free_at + round_trip + random.u64(0..30);
+            replies.extend(clients[client].iter().map(|&(line, ..)| (at, sent[client], line)));
+            let is_late = random.u8(..100) < late_percent;
+            sent[client] = at + random.u64(20..if is_late { 30_000 } else { 200 });
+        }
+    }
+    (count(replies), truth)
+}
+
+/// Counts replies, each with its time and the time of its request.
+fn count(mut replies: Vec<(u64, u64, &'static str)>) -> Counts {
+    let mut random = fastrand::Rng::with_seed(7);
     replies.sort_unstable();
+    let free_at = replies.last().unwrap().0;
 
     let naming = Naming::default();
     let stats = Stats::for_workers(START, Thresholds::default(), &naming, Arc::new(|_| None));
@@ -86,6 +126,38 @@ fn keys_of_very_different_cost_are_ranked_and_timed() {
         assert_eq!(counts.outside_stalls(), []);
         assert_eq!(counts.slow[0].command.name(), "sort");
         assert_eq!(counts.scripts[0].calls.time_micros.abs_diff(times["cart"]) / 100, 0);
+    }
+}
+
+#[test]
+fn clients_that_never_pause_are_ranked_and_timed() {
+    for round_trip in [60, 2_000] {
+        let (counts, truth) = saturate(&Vec::from_iter(MIXED[..5].chunks(1)), round_trip, 5);
+        let times = times(&counts);
+        let keys = ["report", "sale:buyers", "cart", "short:list"];
+        for (key, (line, ..)) in keys.into_iter().zip(MIXED) {
+            let ratio = times[key] as f64 / truth[line] as f64;
+            assert!((0.5..2.0).contains(&ratio), "{key} at {round_trip}: {times:?} {truth:?}");
+        }
+        assert!(keys.iter().chain(&["page"]).is_sorted_by_key(|key| Reverse(times[key])));
+        assert!(!counts.slow[0].is_guess() && counts.outside_stalls().is_empty());
+    }
+}
+
+#[test]
+fn a_cheap_command_that_waits_with_a_slow_one_is_never_known_to_be_slow() {
+    let (sort, del, get) = (&MIXED[..1], &MIXED[6..], &MIXED[4..5]);
+    let pipeline = &[MIXED[0], MIXED[6]][..];
+    let crowds: [&[&[Load]]; 4] =
+        [&[sort, del], &[sort, sort, del, del, get], &[pipeline, get], &[pipeline; 8]];
+    let cases = crowds.into_iter().flat_map(|it| [(it, 60, 0), (it, 60, 5), (it, 2_000, 5)]);
+    for (clients, round_trip, late_percent) in cases {
+        let (counts, truth) = saturate(clients, round_trip, late_percent);
+        let deletes = counts.slow.iter().filter(|row| row.command.name() == "del");
+        let known: u64 = deletes.map(|row| row.time_micros - row.guessed_micros).sum();
+        assert!(known < 300_000, "{clients:?} at {round_trip}, {late_percent}% late: {known}");
+        let ratio = counts.calls().time_micros as f64 / truth.values().sum::<u64>() as f64;
+        assert!((0.8..1.2).contains(&ratio), "{clients:?} at {round_trip}: {ratio}");
     }
 }
 

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use ahash::HashMap;
 
+use super::claim::{self, Claim, Part};
+use super::mix::Mix;
 use crate::clock::Moment;
 use crate::stats::{Span, Stall};
 
@@ -22,6 +24,8 @@ const MAX_STALLS: usize = 64;
 const WAKE_UP: u64 = 150;
 /// Another worker can be this late in reading a reply.
 const WORKER_LAG: u64 = 1_000;
+/// On a busy host, this much can lie between the replies of one round.
+const MAX_STRAGGLE: u64 = 20_000;
 
 /// A longer pause is an incident of its own, and not the noise of a busy machine.
 const MAX_PAUSE: u64 = 250_000;
@@ -38,7 +42,15 @@ pub(super) struct Wait {
     pub worker: usize,
     pub node: u16,
     pub span: Span,
+    /// When it reached Redis. That is before `span` if other replies have come since.
+    pub arrived: Moment,
     pub role: Role,
+}
+
+impl Wait {
+    fn since_arrival(&self) -> u64 {
+        self.span.last.0.saturating_sub(self.arrived.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,26 +67,6 @@ pub(super) enum Role {
     },
 }
 
-/// How much of a silence a suspect can account for.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Claim {
-    pub usual: Option<u64>,
-    /// Anything more is taken for noise, such as a wait for the processor.
-    pub limit: u64,
-    /// The limit for a part that is very slow, and so unlikely to be noise.
-    pub very_slow_limit: u64,
-}
-
-impl Claim {
-    pub const UNKNOWN: Self = Self { usual: None, limit: u64::MAX, very_slow_limit: u64::MAX };
-
-    /// For a request whose size says what it typically costs. Its latency also holds the transfer,
-    /// hence the low limit. A very large collection misses the processor's caches, and costs more.
-    pub fn by_size(usual: u64) -> Self {
-        Self { usual: Some(usual), limit: usual * 3 / 2, very_slow_limit: usual * 16 }
-    }
-}
-
 /// A suspect's part of a silence.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Share {
@@ -82,6 +74,8 @@ pub(super) struct Share {
     pub span: Span,
     /// Its part before any limit, if that is worth learning from.
     pub sample: Option<u64>,
+    /// Whether neither other suspects nor late replies of the round before can account for the time.
+    pub is_alone: bool,
 }
 
 /// What one worker has yet to collect.
@@ -101,6 +95,10 @@ struct Node {
     /// The longest recent round that began with cheap requests alone, and when it ended. On a
     /// starved machine such pauses are common, and say nothing of the request that they hit.
     pause: (u64, u64),
+    mix: Mix,
+    latest: Round,
+    /// A round that ends by then may be only the late replies of a longer one before it.
+    straggling_until: u64,
 }
 
 #[derive(Debug)]
@@ -114,7 +112,7 @@ pub(in crate::stats) struct Timeline {
 }
 
 /// One round of Redis's event loop.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Round {
     start: u64,
     end: u64,
@@ -140,13 +138,31 @@ impl Round {
         self.end + together(self.length())
     }
 
+    /// The last reply to a suspect that was queued for this round.
+    fn last_straggler(self) -> u64 {
+        self.last_reply().max(self.end + MAX_STRAGGLE.min(2 * self.length())) + WAKE_UP
+    }
+
+    fn is_complete(self, now: Moment) -> bool {
+        self.last_straggler() + WORKER_LAG <= now.0
+    }
+
+    /// Whether a suspect was waiting before the round began. Redis then ran it in this round, even
+    /// if its reply came late. Taken for a round of its own, it would seem far too cheap.
+    fn queued_for(self, wait: &Wait) -> bool {
+        matches!(wait.role, Role::Suspect { .. }) && wait.arrived.0 + WAKE_UP < self.start
+    }
+
     /// Whether the request was there when the round began.
     fn began_with(self, wait: &Wait) -> bool {
-        wait.span.first.0 <= self.start + WAKE_UP + (self.length() / 8).min(5_000)
+        wait.arrived.0 <= self.start + WAKE_UP + (self.length() / 8).min(5_000)
     }
 
     /// A request that arrived during the round, and was answered clearly after it, belongs to the next.
     fn contains(self, wait: &Wait) -> bool {
+        if self.queued_for(wait) {
+            return wait.span.last.0 <= self.last_straggler();
+        }
         let is_late = matches!(wait.role, Role::Suspect { .. }) && !self.began_with(wait);
         wait.span.last.0 <= if is_late { self.end + WAKE_UP } else { self.last_reply() }
     }
@@ -175,22 +191,22 @@ impl Timeline {
         }
     }
 
-    /// Divides the rounds whose replies have all been seen by `now`. Returns the worker's report,
-    /// and whether it has waits left in the timeline.
-    pub(super) fn settle(&mut self, worker: usize, now: Moment) -> (Report, bool) {
+    /// Divides the rounds whose replies have all been seen by `now`, or with `finish` all rounds.
+    /// Returns the worker's report, and whether it has waits left in the timeline.
+    pub(super) fn settle(&mut self, worker: usize, now: Moment, finish: bool) -> (Report, bool) {
         let mut waits = std::mem::take(&mut self.waits);
         waits.sort_by_key(|wait| (wait.node, wait.span.last));
         for mut rest in waits.chunk_by_mut(|one, other| one.node == other.node) {
             let node = rest[0].node;
             let mut until = self.nodes.get(&node).map_or(0, |node| node.divided_until);
             while let Some(round) = Round::first_of(rest, until)
-                && round.last_reply() + WORKER_LAG <= now.0
+                && (finish || round.is_complete(now))
             {
-                let near = rest.partition_point(|w| w.span.last.0 <= round.last_reply() + WAKE_UP);
+                let near = rest.partition_point(|w| w.span.last.0 <= round.last_straggler());
                 // The sort is stable, so the others stay in order.
                 rest[..near].sort_by_key(|wait| !round.contains(wait));
                 let count = rest[..near].partition_point(|wait| round.contains(wait));
-                self.divide(round, &rest[..count]);
+                self.divide(round, &rest[..count], round.is_complete(now));
                 (rest, until) = (&mut rest[count..], until.max(round.end));
             }
             self.nodes.entry(node).or_default().divided_until = until;
@@ -200,22 +216,36 @@ impl Timeline {
         (std::mem::take(&mut self.reports[worker]), has_more)
     }
 
-    fn divide(&mut self, round: Round, waits: &[Wait]) {
+    /// Unless the round `is_complete`, another worker may yet read a reply that belongs to it.
+    fn divide(&mut self, round: Round, waits: &[Wait], is_complete: bool) {
         let suspects = waits.iter().filter_map(|wait| match wait.role {
             Role::Suspect { ticket, claim } => Some((wait, ticket, claim)),
             Role::Witness { .. } => None,
         });
         // A suspect that was answered a little later may have run in a short round of its own.
-        let ends = suspects.clone().map(|(wait, ..)| wait.span.last.0);
+        let later = suspects.clone().filter(|(wait, ..)| !round.queued_for(wait));
+        let ends = later.map(|(wait, ..)| wait.span.last.0);
         let total = ends.fold(round.end, u64::max) - round.start;
-        // A request of a kind never seen before could have taken all of the time.
-        let weight = |wait: &Wait, claim: Claim| {
-            claim.usual.unwrap_or(if round.began_with(wait) { total } else { 0 }).max(1)
-        };
-        let weights: f64 =
-            suspects.clone().map(|(wait, _, claim)| weight(wait, claim) as f64).sum();
-
         let node = self.nodes.entry(waits[0].node).or_default();
+        // A request ran in the round before if it was there when that began, or if it is known to be
+        // far slower than this round. One round was then taken for two, and this one teaches nothing.
+        let before = std::mem::replace(&mut node.latest, round);
+        let is_split = suspects.clone().any(|(wait, _, claim)| {
+            let known = claim.usual.filter(|_| claim.is_confirmed);
+            wait.arrived.0 <= before.start && round.end <= before.last_straggler()
+                || known.is_some_and(|usual| total < usual / 4 && usual / 2 <= wait.since_arrival())
+        });
+        let may_be_cause = |wait: &Wait| round.began_with(wait) && !is_split;
+        let claims =
+            Vec::from_iter(suspects.clone().map(|(wait, _, claim)| {
+                if may_be_cause(wait) { claim } else { claim.as_bystander() }
+            }));
+        if is_complete {
+            claim::learn(total, &claims, &mut node.mix);
+        }
+        let parts = claim::divide(total, &claims, &node.mix);
+        let is_clear = round.end > node.straggling_until;
+        node.straggling_until = node.straggling_until.max(round.last_reply());
         let mut unexplained = round.end.saturating_sub(round.start.max(node.answered_until));
         node.answered_until = waits.iter().map(|wait| wait.span.last.0).fold(0, u64::max);
         if round.end > node.pause.1 + PAUSE_MEMORY {
@@ -226,9 +256,8 @@ impl Timeline {
             node.pause = (unexplained, round.end);
         }
         let very_slow = self.slow.max(2 * node.pause.0);
-        for (wait, ticket, claim) in suspects {
-            let part = (total as f64 * weight(wait, claim) as f64 / weights) as u64;
-            let part = part.min(wait.span.last.0 - wait.span.first.0);
+        for ((wait, ticket, claim), Part { micros: part, is_alone }) in suspects.zip(parts) {
+            let part = part.min(wait.since_arrival());
             let micros = match round.began_with(wait) {
                 false => part.min(claim.usual.unwrap_or(0)),
                 true if part >= very_slow => part.min(claim.very_slow_limit),
@@ -236,8 +265,9 @@ impl Timeline {
             };
             unexplained = unexplained.saturating_sub(micros);
             let span = Span { first: Moment(wait.span.last.0 - micros), last: wait.span.last };
-            let sample = round.began_with(wait).then_some(part);
-            self.reports[wait.worker].shares.push(Share { ticket, span, sample });
+            let sample = may_be_cause(wait).then_some(part);
+            let is_alone = is_alone && is_clear;
+            self.reports[wait.worker].shares.push(Share { ticket, span, sample, is_alone });
         }
         if unexplained >= self.slow.max(round.length() / 2).max(1) {
             self.report_stall(round, waits);
