@@ -9,6 +9,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::hash;
+
 const SETS: usize = 8192;
 const WAYS: usize = 8;
 
@@ -25,7 +27,6 @@ pub trait Slot: Default {
 #[derive(Debug, Default)]
 pub struct KeyTable<T> {
     sets: OnceLock<Box<[Set<T>]>>,
-    hasher: ahash::RandomState,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +38,7 @@ struct Set<T> {
 
 impl<T: Slot> KeyTable<T> {
     pub fn slot(&self, key: impl Hash) -> &T {
-        let hash = self.hasher.hash_one(key);
+        let hash = hash::of(key);
         let sets = self.sets.get_or_init(|| (0..SETS).map(|_| Set::default()).collect());
         let Set { owners, slots } = &sets[hash as usize % SETS];
         if let Some(way) = owners.iter().position(|owner| owner.load(Relaxed) == hash) {

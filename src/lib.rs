@@ -14,6 +14,7 @@ pub mod command;
 pub mod config;
 pub mod fleet;
 pub mod glob;
+mod hash;
 pub mod history;
 pub mod incident;
 pub mod key;

@@ -29,4 +29,4 @@ pub use flight::{Flight, SharedReply};
 pub use impact::Impact;
 pub use read_cache::{CacheLimits, Found, Lead, Read, ReadCache, Scope, ScopeKey, SharedCache};
 pub use tracking::TrackingFailure;
-pub use write_log::WriteLog;
+pub use write_log::{WriteLog, key_id};

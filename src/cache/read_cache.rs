@@ -15,7 +15,7 @@ use super::flight::{Flight, SharedReply};
 use super::store::{ENTRY_BYTES, ReadKey, Store, Stored};
 use super::tracked_keys::{Tracked, TrackedKey, TrackedKeys};
 use super::tracking::{Tracking, TrackingFailure};
-use super::write_log::WriteLog;
+use super::write_log::{WriteLog, key_id};
 use crate::budget::{Budget, Reservation};
 use crate::clock::Moment;
 use crate::command::Command;
@@ -365,7 +365,7 @@ impl ReadCache {
         for key in read.command.keys(&read.request) {
             tracking.has_room().then_some(())?;
             let (may_add, writes) = (self.make_room(key.name.len(), now), &self.shared.writes);
-            match self.keys.track((scope.id, writes.key_id(key.name)), may_add, now, writes) {
+            match self.keys.track((scope.id, key_id(key.name)), may_add, now, writes) {
                 Tracked::Already(tracked) => {
                     keys.iter_mut().for_each(|keys| keys.push(Rc::clone(&tracked)))
                 }
@@ -411,7 +411,7 @@ impl ReadCache {
         match &data[..] {
             [_, OwnedFrame::Array { data: names, .. }] => {
                 for name in names.iter().filter_map(Resp3Frame::as_bytes) {
-                    self.keys.invalidate(scope.id, self.shared.writes.key_id(name));
+                    self.keys.invalidate(scope.id, key_id(name));
                 }
             }
             // After a flush, Redis sends a null in place of the names.

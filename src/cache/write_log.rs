@@ -7,6 +7,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
+use crate::hash;
 use crate::key::shorten;
 
 const COUNTERS: usize = 1 << 16;
@@ -23,26 +24,20 @@ pub(super) struct Version {
 
 #[derive(Debug, Default)]
 pub struct WriteLog {
-    hasher: ahash::RandomState,
     /// Allocated when the first key is tracked. Until then, no write needs to be noted.
     counters: OnceLock<Box<[AtomicU32]>>,
     everything: AtomicU32,
     unknown_writes: AtomicU64,
 }
 
+/// Identifies a key by its name alone. Redis's invalidations ignore the database too, and a key can
+/// move between the nodes of a cluster.
+#[inline(always)]
+pub fn key_id(name: &[u8]) -> u64 {
+    hash::of_bytes(&shorten(name))
+}
+
 impl WriteLog {
-    /// Identifies a key by its name alone. Redis's invalidations ignore the database too, and a key
-    /// can move between the nodes of a cluster.
-    #[inline]
-    pub fn key_id(&self, name: &[u8]) -> u64 {
-        self.hash(&shorten(name))
-    }
-
-    #[inline]
-    pub fn hash(&self, bytes: &[u8]) -> u64 {
-        self.hasher.hash_one(bytes)
-    }
-
     #[inline]
     pub fn note_write(&self, key: u64) {
         let counter = self.counters.get().map(|counters| &counters[key as usize % COUNTERS]);

@@ -6,9 +6,10 @@
 
 use std::hash::Hash;
 
-use ahash::{HashMap, HashSet, RandomState};
+use ahash::{HashMap, HashSet};
 
 use super::segments::{is_separator, span};
+use crate::hash;
 
 const MAX_VALUES: u16 = 32;
 /// An app has many kinds of thing, so a segment that names the kind gets more room.
@@ -31,7 +32,6 @@ enum Role {
 
 #[derive(Debug, Default)]
 pub(super) struct Positions {
-    hasher: RandomState,
     wild: HashSet<u64>,
     values: HashSet<(u64, u64)>,
     counts: HashMap<u64, u16>,
@@ -40,9 +40,7 @@ pub(super) struct Positions {
 impl Positions {
     /// Writes `shape` to `name`, with `*` in the positions that have turned.
     pub(super) fn generalise(&self, shape: &[u8], name: &mut Vec<u8>) {
-        walk(shape, name, |before, role, _| {
-            self.wild.contains(&self.hasher.hash_one((before, role)))
-        });
+        walk(shape, name, |before, role, _| self.wild.contains(&hash::of((before, role))));
     }
 
     /// Like [`Self::generalise`], but first counts the values. Returns whether a position turned.
@@ -53,13 +51,11 @@ impl Positions {
         }
         let wild_before = self.wild.len();
         walk(shape, name, |before, role, value| {
-            let position = self.hasher.hash_one((before, role));
+            let position = hash::of((before, role));
             if self.wild.contains(&position) {
                 return true;
             }
-            if self.wild.len() >= MAX_WILD
-                || !self.values.insert((position, self.hasher.hash_one(value)))
-            {
+            if self.wild.len() >= MAX_WILD || !self.values.insert((position, hash::of(value))) {
                 return false;
             }
             let count = self.counts.entry(position).or_default();

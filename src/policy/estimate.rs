@@ -4,13 +4,14 @@
 //! write to its keys since. The estimate is too high if keys are also written by another way than
 //! through this keyweir, or if the replies would not fit in the cache's memory.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU64};
 use std::time::Duration;
 
 use super::RequestContext;
+use crate::hash;
 use crate::key_table::{KeyTable, Slot};
 
 /// Keys share this many write counters. A write to one key spoils a hit of another only rarely.
@@ -21,7 +22,6 @@ const WRITE_COUNTERS: usize = 1 << 16;
 pub(super) struct CacheEstimate {
     entries: KeyTable<Entry>,
     writes: OnceLock<Box<[AtomicU16]>>,
-    hasher: ahash::RandomState,
 }
 
 /// The moment until which a reply would be served.
@@ -48,7 +48,7 @@ impl CacheEstimate {
     /// Whether the read would be a hit of the rule with this id. If not, it fills the entry.
     pub fn is_hit(&self, rule: u64, max_age: Duration, context: &RequestContext) -> bool {
         let RequestContext { command, request, client, db, now, .. } = context;
-        let mut hasher = self.hasher.build_hasher();
+        let mut hasher = hash::new_hasher();
         (rule, db, &client.user, command.index()).hash(&mut hasher);
         (1..request.count()).for_each(|index| request.arg(index).hash(&mut hasher));
         // The count of writes is part of an entry's name, so a write makes the old entry unreachable.
@@ -66,6 +66,6 @@ impl CacheEstimate {
     /// The database plays no part, as in Redis's own client tracking.
     fn writes_to(&self, key: &[u8]) -> &AtomicU16 {
         let new = || (0..WRITE_COUNTERS).map(|_| AtomicU16::default()).collect();
-        &self.writes.get_or_init(new)[self.hasher.hash_one(key) as usize % WRITE_COUNTERS]
+        &self.writes.get_or_init(new)[hash::of(key) as usize % WRITE_COUNTERS]
     }
 }

@@ -19,6 +19,7 @@ use super::{Action, Definition};
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::command::Command;
+use crate::hash;
 use crate::key::{Naming, Style, escape, is_general};
 use crate::rate::{Bucket, Rate};
 
@@ -198,12 +199,11 @@ const COUNT_MASK: u64 = 0xff;
 #[derive(Debug, Default)]
 struct KeyUses {
     slots: OnceLock<Box<[AtomicU64]>>,
-    hasher: ahash::RandomState,
 }
 
 impl KeyUses {
     fn count(&self, key: &[u8]) -> u64 {
-        let hash = self.hasher.hash_one(key);
+        let hash = hash::of(key);
         let slots = self.slots.get_or_init(|| (0..SLOTS).map(|_| AtomicU64::default()).collect());
         let (slot, owner) = (&slots[hash as usize % SLOTS], hash & !COUNT_MASK);
         let held = slot.load(Relaxed);

@@ -16,9 +16,10 @@ use super::decision::{Action, Decision, Edit, Incoming, Until, Wait, WaitKind};
 use super::sent_reads::{SentRead, SentReads};
 use super::view::View;
 use super::waits::{Position, Waits};
-use crate::cache::{Flight, Found, Impact, Lead, Read, Scope, ScopeKey, SharedReply};
+use crate::cache::{Flight, Found, Impact, Lead, Read, Scope, ScopeKey, SharedReply, key_id};
 use crate::client::Client;
 use crate::clock::Moment;
+use crate::hash;
 use crate::policy::{CacheResult, Rule, Stage};
 use crate::protocol::{Login, UnknownIdentity};
 use crate::stats::Handling;
@@ -79,7 +80,7 @@ impl ReadSharer {
         view: View,
     ) -> Decision {
         let (Incoming { command, request, .. }, ctx) = (*incoming, view.ctx);
-        let hash = ctx.shared.cache.writes.hash(request.wire());
+        let hash = hash::of_bytes(request.wire());
         let notes = self.notes.get_or_insert_default();
         let awaited = notes.awaited.take();
         if !(view.tracker.received() >= self.last_write && may_share(view)) {
@@ -199,7 +200,7 @@ impl ReadSharer {
             && *stage == Stage::Whole
             && Impact::of(*command) == Impact::Reads
         {
-            let hash = view.ctx.shared.cache.writes.hash(request.wire());
+            let hash = hash::of_bytes(request.wire());
             self.notes.get_or_insert_default().note_sent(hash, None, view);
         }
     }
@@ -242,12 +243,11 @@ impl ReadSharer {
             (Impact::None, _) | (Impact::Reads, None) => {}
             (Impact::Reads, Some(notes)) => {
                 let cache = view.ctx.reads.borrow();
-                for key in keys.map(|name| writes.key_id(name)).filter(|&key| cache.is_tracked(key))
-                {
+                for key in keys.map(key_id).filter(|&key| cache.is_tracked(key)) {
                     notes.note_seen(key, view.ctx.now);
                 }
             }
-            (Impact::WritesKeys, _) => keys.for_each(|name| writes.note_write(writes.key_id(name))),
+            (Impact::WritesKeys, _) => keys.for_each(|name| writes.note_write(key_id(name))),
             (Impact::WritesUnknownKeys, _) => writes.note_unknown_write(),
             (Impact::Everything, _) => writes.invalidate_everything(),
         }

@@ -11,6 +11,7 @@ use super::callers::CallerId;
 use super::slow::TimedCall;
 use crate::client::Client;
 use crate::clock::Moment;
+use crate::hash;
 use crate::stats::profile::{Cost, Kind, Profile};
 use crate::stats::timing::{
     self, ExpectedCost, Outcome, Signature, Suspect, Timeline, Timing, Work,
@@ -25,7 +26,6 @@ const ADDED_ELEMENT_NANOS: u64 = 300;
 #[derive(Debug)]
 pub(super) struct Meter {
     pub timing: Timing<TimedCall>,
-    hasher: ahash::RandomState,
     /// The call that is being recorded, if it can be slow.
     pub current: TimedCall,
     spare: Vec<TimedCall>,
@@ -39,7 +39,6 @@ impl Meter {
     pub fn new(timeline: Arc<Mutex<Timeline>>) -> Self {
         Self {
             timing: Timing::new(timeline),
-            hasher: ahash::RandomState::new(),
             current: TimedCall::default(),
             spare: Vec::new(),
             queued: Vec::new(),
@@ -64,7 +63,7 @@ impl Meter {
         current.script_hash = 0;
         if profile.kind == Kind::Script && !call.subject.is_empty() {
             current.script.extend_from_slice(call.subject);
-            current.script_hash = self.hasher.hash_one(call.subject);
+            current.script_hash = hash::of(call.subject);
         }
     }
 
@@ -98,8 +97,8 @@ impl Meter {
         let command = (!is_script).then(|| call.command.index());
         // LRANGE 0 9 and LRANGE 0 -1 of one key differ only in the size of their replies.
         let size = timing::elements(call).max(1).ilog2() / 3;
-        let family = self.hasher.hash_one((script, command, group, size));
-        let exact = self.hasher.hash_one((family, key.map(|key| key.hash)));
+        let family = hash::of((script, command, group, size));
+        let exact = hash::of((family, key.map(|key| key.hash)));
         ExpectedCost::Learned(Signature { exact, family, is_script })
     }
 

@@ -20,7 +20,6 @@ mod rebuilds;
 mod scripts;
 mod slow;
 
-use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -49,6 +48,7 @@ use super::{
 };
 use crate::clock::Moment;
 use crate::command::{Command, CommandMap};
+use crate::hash;
 use crate::key::Naming;
 use crate::sketch::{Sketch, Weight};
 
@@ -61,7 +61,6 @@ pub(super) struct Slice {
 
 pub(super) struct Live {
     profiles: &'static CommandMap<Profile>,
-    hasher: ahash::RandomState,
     stampede_threshold: u64,
     /// Whether the fast path has counted the call that [`Live::record_call`] is about to get.
     is_call_counted: bool,
@@ -90,7 +89,6 @@ impl Live {
     ) -> Self {
         Self {
             profiles: &PROFILES,
-            hasher: ahash::RandomState::new(),
             stampede_threshold: thresholds.stampede_requests,
             is_call_counted: false,
             clients: Clients::default(),
@@ -110,16 +108,8 @@ impl Live {
     }
 
     #[inline]
-    fn hash(&self, db: u32, name: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(name);
-        hasher.write_u32(db);
-        hasher.finish()
-    }
-
-    #[inline]
     pub fn prefetch(&self, db: u32, name: &[u8]) {
-        self.hot.prefetch(self.hash(db, name));
+        self.hot.prefetch(key_hash(db, hash::of_bytes(name)));
     }
 
     #[inline]
@@ -184,7 +174,8 @@ impl Live {
         used: &'a KeyUse<'a>,
         describe: impl FnOnce(KeyRef<'a>) -> KeyAccess<'a>,
     ) -> KeyAccess<'a> {
-        let (hash, bytes) = (self.hash(call.db, used.name), used.bytes_in + used.bytes_out);
+        let (hash, bytes) =
+            (key_hash(call.db, hash::of_bytes(used.name)), used.bytes_in + used.bytes_out);
         if call.node != 0 {
             let node = grown_to(&mut self.nodes, call.node.into());
             (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
@@ -259,7 +250,8 @@ impl Live {
     pub fn record_probed_size(&mut self, probed: &ProbedSize) {
         let Some(command) = Command::named(probed.collection.length_command()) else { return };
         let ProbedSize { key: name, db, node, elements, .. } = *probed;
-        let key = KeyRef { hash: self.hash(db, name), name, db, group: self.groups.of(name), node };
+        let hash = key_hash(db, hash::of_bytes(name));
+        let key = KeyRef { hash, name, db, group: self.groups.of(name), node };
         let used = &KeyUse::of_name(name);
         let caller = self.clients.caller(probed.client, command);
         let access = KeyAccess::read(probed.at, used, key, caller);
@@ -411,6 +403,12 @@ impl Live {
     pub fn forget_deadlines(&mut self) {
         self.groups.forget_deadlines();
     }
+}
+
+/// The same name in two databases is two keys.
+#[inline(always)]
+fn key_hash(db: u32, name_hash: u64) -> u64 {
+    name_hash ^ u64::from(db).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// A key that was measurably slow joins the sketch, however rare it is.
