@@ -10,10 +10,11 @@ use keyweir::clock::Moment;
 use keyweir::command::Command;
 use keyweir::key::Naming;
 use keyweir::resp::{OwnedRequest, Shape};
-use keyweir::sketch::Sketch;
+use keyweir::sketch::{Sketch, Weight};
 use keyweir::stats::{Call, DEFAULT_WINDOW, Handling, Intent, KeyUse, Reply, Stats};
 
 const KEYS: f64 = 100_000.0;
+const WEIGHT: Weight = Weight { requests: 1, bytes: 100 };
 const PIPELINE: usize = 16;
 
 /// The number of the key that a random number from 0 to 1 picks.
@@ -32,7 +33,7 @@ fn main() {
         let mut next = keys();
         criterion.bench_function(&format!("sketch/{traffic}"), |bencher| {
             bencher.iter(|| {
-                next.next().map(|key| sketch.add(hasher.hash_one(key), key, 100).is_some())
+                next.next().map(|key| sketch.add(hasher.hash_one(key), key, WEIGHT).is_some())
             });
         });
 

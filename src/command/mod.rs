@@ -105,6 +105,14 @@ impl Command {
         Keys::new(&self.0.keys, *request)
     }
 
+    /// The key of a command whose first argument is always its only key, such as GET. This is quicker
+    /// than [`Command::keys`].
+    #[inline(always)]
+    pub fn sole_key<'a>(self, request: &Request<'a>) -> Option<Key<'a>> {
+        let (write, name) = self.0.sole_key.zip(request.arg(1))?;
+        Some(Key { name, write, index: 1, width: 1 })
+    }
+
     /// Whether the command can name a key at all.
     pub fn has_keys(self) -> bool {
         !self.0.keys.is_empty()

@@ -15,14 +15,17 @@ pub struct Share<'a> {
 
 impl Command {
     /// Calls `each` with the share of every key.
-    #[inline(always)]
     pub fn share_out<'a>(self, request: &Request<'a>, mut each: impl FnMut(Share<'a>)) {
-        match self.0.sole_key.zip(request.arg(1)) {
-            Some((write, name)) => {
-                each(whole_share(Key { name, write, index: 1, width: 1 }, request))
-            }
+        match self.sole_share(request) {
+            Some(share) => each(share),
             None => self.share_among_any(request, &mut each),
         }
+    }
+
+    /// The one share of a command that has a [`Command::sole_key`].
+    #[inline(always)]
+    pub fn sole_share<'a>(self, request: &Request<'a>) -> Option<Share<'a>> {
+        Some(whole_share(self.sole_key(request)?, request))
     }
 
     fn share_among_any<'a>(self, request: &Request<'a>, each: &mut dyn FnMut(Share<'a>)) {

@@ -290,6 +290,16 @@ impl Command {
         }
     }
 
+    /// Whether [`Command::length_in_reply`] can find a length in any reply to the command.
+    #[inline]
+    pub fn may_show_length(self) -> bool {
+        static SHOWS: LazyLock<CommandMap<bool>> = LazyLock::new(|| {
+            let replies = [b'*', b':'].map(|kind| Shape { kind, ..Shape::default() });
+            CommandMap::new(|command| replies.iter().any(|r| command.length_in_reply(r).is_some()))
+        });
+        SHOWS[self]
+    }
+
     /// What the command may do to the length of the keys that it writes.
     pub fn size_change(self) -> SizeChange {
         static CHANGES: LazyLock<CommandMap<SizeChange>> = LazyLock::new(|| {

@@ -55,7 +55,7 @@ impl Grouper {
     }
 
     /// The group of a key, as [`super::shorten`] leaves it.
-    #[inline]
+    #[inline(always)]
     pub fn group(&mut self, key: &[u8]) -> GroupId {
         if let Some(glob) = self.naming.glob_of(key) {
             return GroupId(glob as u16 + 1);

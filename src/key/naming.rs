@@ -139,6 +139,11 @@ impl Naming {
     /// The place in [`Self::globs`] of the first that matches.
     #[inline]
     pub(super) fn glob_of(&self, key: &[u8]) -> Option<usize> {
+        if self.globs.is_empty() { None } else { self.find_glob(key) }
+    }
+
+    #[inline(never)]
+    fn find_glob(&self, key: &[u8]) -> Option<usize> {
         self.globs.iter().enumerate().position(|(at, glob)| {
             // The end of a shortened key is unknown, so it is secret if it could have matched.
             let matches = |text: &[u8]| {

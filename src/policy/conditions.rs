@@ -157,6 +157,9 @@ impl Conditions {
         if globs.is_empty() {
             return true;
         }
+        if let Some(key) = context.command.sole_key(&context.request) {
+            return any_matches(globs, key.name);
+        }
         let sees_all =
             || context.stage == Stage::Whole || context.command.sees_all_keys(&context.request);
         if self.needs_every_key() {

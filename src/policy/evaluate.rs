@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::coverage::Coverage;
-use super::index::{CHUNK_LEN, Index, members};
+use super::index::{CHUNK_LEN, Index, RuleSet, members};
 use super::rule::{Effect, SharedState};
 use super::{
     Action, ConnectionRates, Definition, Needs, RequestContext, Rule, Stage, TtlEdit, Verdict,
@@ -33,13 +33,36 @@ impl<'a> Outcome<'a> {
 }
 
 /// The rules that may match a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Candidates {
+#[derive(Clone, Copy, Debug)]
+pub enum Candidates<'a> {
     /// [`Policy::evaluate`] would have nothing to do.
     None,
     /// Only `ttl` rules that need nothing from Redis, and that edit the request itself.
-    TtlRules,
+    TtlRules(TtlRules<'a>),
     Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TtlRules<'a> {
+    chunk: &'a [Arc<Rule>],
+    set: RuleSet,
+}
+
+impl TtlRules<'_> {
+    /// Does what [`Policy::evaluate`] would do with the same request, and returns its edit.
+    #[inline]
+    pub fn evaluate(
+        self,
+        context: &RequestContext,
+        rates: &mut ConnectionRates,
+    ) -> Option<TtlEdit> {
+        // None of these rules needs a size, so none is deferred.
+        let effect = |number: usize| self.chunk[number].evaluate(context, rates, &mut |_| {});
+        match members(self.set).find_map(effect)? {
+            Effect::Edit(edit) => Some(edit),
+            Effect::Decide(_) | Effect::Delay(_) => None,
+        }
+    }
 }
 
 /// One whole policy. It never changes: a reload makes another.
@@ -179,15 +202,17 @@ impl Policy {
 
     /// What the index alone shows about the rules that may match.
     #[inline(always)]
-    pub fn candidates(&self, context: &RequestContext) -> Candidates {
+    pub fn candidates(&self, context: &RequestContext) -> Candidates<'_> {
         if self.coverage[context.command].feeds_estimate {
             return Candidates::Other;
         }
         let mut found = Candidates::None;
-        for RuleChunk { index, .. } in &self.chunks {
-            match index.candidates(context) {
-                0 => {}
-                set if index.only_edits_ttl(set, context.command) => found = Candidates::TtlRules,
+        for RuleChunk { index, rules } in &self.chunks {
+            match (index.candidates(context), found) {
+                (0, _) => {}
+                (set, Candidates::None) if index.only_edits_ttl(set, context.command) => {
+                    found = Candidates::TtlRules(TtlRules { chunk: rules, set });
+                }
                 _ => return Candidates::Other,
             }
         }

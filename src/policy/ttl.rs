@@ -136,6 +136,7 @@ impl TtlEdit {
 
     /// Writes those arguments alone. A SET that is too large to hold needs only these after its
     /// value, and a higher count in its header.
+    #[inline]
     pub fn write_appended(self, out: &mut impl BufMut) {
         match self {
             Self::AppendPx(millis) => {

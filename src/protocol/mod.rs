@@ -22,7 +22,7 @@ mod tracker;
 pub use change::{Credentials, StateChange};
 pub use effect::{CommandEffect, CommandFlags};
 pub use outbox::{Outbox, Splice};
-pub use queue::{Entry, Expected, OpaqueReason, Sent};
+pub use queue::{Entry, Expected, OpaqueReason, Repeatable, Sent};
 pub use reply_reader::{Frame, ReadMode, ReplyReader};
 pub use request_reader::{Framed, RequestReader};
 pub use state::{ConnectionState, Login, UnknownIdentity};

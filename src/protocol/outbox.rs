@@ -47,10 +47,15 @@ impl Outbox {
         self.tail.extend_from_slice(bytes);
     }
 
-    /// Copies a few bytes, so that they are written together with others, and shares many.
+    /// Appends `bytes` this many `times`. It copies a few bytes, so that they are written together
+    /// with others, and shares many.
     #[inline]
-    pub fn push_shared(&mut self, bytes: &Bytes) {
-        if bytes.len() <= CHUNK / 8 { self.push(bytes) } else { self.push_uncopied(bytes.clone()) }
+    pub fn push_shared(&mut self, bytes: &Bytes, times: usize) {
+        if bytes.len() > CHUNK / 8 {
+            return (0..times).for_each(|_| self.push_uncopied(bytes.clone()));
+        }
+        self.tail.reserve(CHUNK.min(bytes.len() * times));
+        (0..times).for_each(|_| self.push(bytes));
     }
 
     /// The place to append to.

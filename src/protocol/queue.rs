@@ -2,6 +2,9 @@
 //!
 //! Each entry names the owner of one coming reply: the client, or the proxy itself. `C` is what the
 //! caller remembers about a client's request, and `P` what it remembers about one of its own.
+//!
+//! A pipeline is often a run of like requests, such as a thousand GETs. One entry then stands for
+//! the whole run, and gives a copy of itself for each reply.
 
 use std::collections::VecDeque;
 
@@ -79,6 +82,11 @@ pub enum Entry<C, P> {
     Opaque(OpaqueReason),
 }
 
+/// What the caller remembers about a request, where one entry can stand for a run of them.
+pub trait Repeatable {
+    fn repeat(&self) -> Self;
+}
+
 /// A client's request that has been sent, and what the caller remembers about it.
 pub struct Sent<C> {
     pub expected: Expected,
@@ -90,6 +98,8 @@ pub struct Sent<C> {
 pub struct Expected {
     pub(super) effect: CommandEffect,
     pub(super) details: Option<Box<Details>>,
+    /// How many more requests the entry stands for.
+    repeats: u32,
 }
 
 /// What only a few requests need.
@@ -105,7 +115,11 @@ pub(super) struct Details {
 }
 
 impl Expected {
-    pub const PLAIN: Self = Self { effect: CommandEffect::Plain, details: None };
+    pub const PLAIN: Self = Self::new(CommandEffect::Plain, None);
+
+    pub(super) const fn new(effect: CommandEffect, details: Option<Box<Details>>) -> Self {
+        Self { effect, details, repeats: 0 }
+    }
 
     #[inline]
     pub fn effect(&self) -> CommandEffect {
@@ -140,6 +154,11 @@ impl Expected {
     }
 
     #[inline]
+    fn is_plain(&self) -> bool {
+        self.effect == CommandEffect::Plain && self.details.is_none()
+    }
+
+    #[inline]
     fn heap_bytes(&self) -> usize {
         self.details.as_ref().map_or(0, |details| details.bytes)
     }
@@ -147,6 +166,8 @@ impl Expected {
 
 pub(super) struct InFlightQueue<C, P> {
     entries: VecDeque<Entry<C, P>>,
+    /// The sum of the entries' repeats. Each counts towards the limits as an entry does.
+    repeats: usize,
     heap_bytes: usize,
     local_bytes: usize,
     /// How many replies have been expected, and how many have come, since the start.
@@ -156,11 +177,12 @@ pub(super) struct InFlightQueue<C, P> {
 
 impl<C, P> Default for InFlightQueue<C, P> {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), heap_bytes: 0, local_bytes: 0, sent: 0, received: 0 }
+        let entries = VecDeque::new();
+        Self { entries, repeats: 0, heap_bytes: 0, local_bytes: 0, sent: 0, received: 0 }
     }
 }
 
-impl<C, P> InFlightQueue<C, P> {
+impl<C: Repeatable, P> InFlightQueue<C, P> {
     pub fn sent(&self) -> u64 {
         self.sent
     }
@@ -173,16 +195,21 @@ impl<C, P> InFlightQueue<C, P> {
         self.sent - self.received
     }
 
+    #[inline]
+    fn len(&self) -> usize {
+        self.entries.len() + self.repeats
+    }
+
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= FULL_ENTRIES
+        self.len() >= FULL_ENTRIES
     }
 
     pub fn has_room_for(&self, entries: usize) -> bool {
-        self.entries.len() + entries <= FULL_ENTRIES && self.heap_bytes < MAX_DETAIL_BYTES / 2
+        self.len() + entries <= FULL_ENTRIES && self.heap_bytes < MAX_DETAIL_BYTES / 2
     }
 
     pub fn is_overflowing(&self) -> bool {
-        self.entries.len() >= MAX_ENTRIES || self.heap_bytes >= MAX_DETAIL_BYTES
+        self.len() >= MAX_ENTRIES || self.heap_bytes >= MAX_DETAIL_BYTES
     }
 
     pub fn allocated(&self) -> usize {
@@ -220,6 +247,18 @@ impl<C, P> InFlightQueue<C, P> {
         self.sent += 1;
         self.heap_bytes += sent.expected.heap_bytes();
         self.entries.push_back(Entry::Client(sent));
+    }
+
+    /// Adds one more request like the plain one that was pushed last.
+    #[inline(always)]
+    pub fn repeat_last(&mut self) {
+        debug_assert!(
+            matches!(self.entries.back(), Some(Entry::Client(s)) if s.expected.is_plain())
+        );
+        if let Some(Entry::Client(sent)) = self.entries.back_mut() {
+            sent.expected.repeats += 1;
+            (self.repeats, self.sent) = (self.repeats + 1, self.sent + 1);
+        }
     }
 
     pub fn push_counted(&mut self, sent_at: Moment) {
@@ -266,6 +305,11 @@ impl<C, P> InFlightQueue<C, P> {
             self.received += 1;
             return Some(Entry::Counted { replies: 1, sent_at: *sent_at });
         }
+        if let Some((sent, 2..)) = self.front_plain() {
+            let (sent_at, call) = (sent.sent_at, sent.call.repeat());
+            self.pop_plain(1);
+            return Some(Entry::Client(Sent { expected: Expected::PLAIN, sent_at, call }));
+        }
         let entry = self.entries.pop_front()?;
         match &entry {
             Entry::Client(sent) => {
@@ -280,16 +324,28 @@ impl<C, P> InFlightQueue<C, P> {
         Some(entry)
     }
 
-    /// Takes the entry at the front, if it is a plain request of the client's.
+    /// The entry at the front and how many requests it stands for, if those are plain ones.
     #[inline(always)]
-    pub fn pop_plain(&mut self) -> Option<Sent<C>> {
-        let is_plain = |entry: &mut Entry<C, P>| {
-            matches!(entry, Entry::Client(Sent { expected, .. })
-                if expected.effect == CommandEffect::Plain && expected.details.is_none())
-        };
-        let Entry::Client(sent) = self.entries.pop_front_if(is_plain)? else { return None };
-        self.received += 1;
-        Some(sent)
+    pub fn front_plain(&self) -> Option<(&Sent<C>, usize)> {
+        let Some(Entry::Client(sent)) = self.entries.front() else { return None };
+        sent.expected.is_plain().then_some((sent, 1 + sent.expected.repeats as usize))
+    }
+
+    /// Takes at least one, and at most all, of the requests of [`InFlightQueue::front_plain`].
+    #[inline(always)]
+    pub fn pop_plain(&mut self, count: usize) {
+        debug_assert!(self.front_plain().is_some_and(|(_, all)| (1..=all).contains(&count)));
+        self.received += count as u64;
+        match self.front_client().map(|sent| &mut sent.expected.repeats) {
+            Some(repeats) if count <= *repeats as usize => {
+                *repeats -= count as u32;
+                self.repeats -= count;
+            }
+            _ => {
+                self.entries.pop_front();
+                self.repeats -= count - 1;
+            }
+        }
     }
 
     /// Gives back the memory of a burst that is over.

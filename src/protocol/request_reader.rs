@@ -104,6 +104,15 @@ impl RequestReader {
         self.scanner.reset();
     }
 
+    /// Moves on from such a request, and reads the next, which starts with the same bytes up to
+    /// [`Request::name_end`].
+    #[inline(always)]
+    pub fn read_next_alike<'a>(&'a mut self, input: &'a [u8]) -> Option<Request<'a>> {
+        self.scanner.reset_to_name();
+        matches!(self.scanner.scan(input), Ok(Scanned::Whole(_)))
+            .then(|| self.scanner.request(input))
+    }
+
     /// Moves on from the request that was read last.
     pub fn next_request(&mut self) {
         self.scanner.reset();

@@ -11,6 +11,12 @@ use crate::resp::{OwnedRequest, ProtocolError, write_request};
 /// Entries carry the request's own text.
 type Named = Tracker<&'static str, &'static str>;
 
+impl Repeatable for &str {
+    fn repeat(&self) -> Self {
+        self
+    }
+}
+
 fn send(tracker: &mut Named, line: &'static str) {
     let request = OwnedRequest::new(&Vec::from_iter(line.split(' ')));
     let (request, command) = (request.view(), Command::of(&request.view()));

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use super::change::StateChange;
 use super::effect::CommandEffect;
 use super::pending::{Answer, PendingState, ReplyMode};
-use super::queue::{Details, Entry, Expected, InFlightQueue, OpaqueReason, Sent};
+use super::queue::{Details, Entry, Expected, InFlightQueue, OpaqueReason, Repeatable, Sent};
 use super::state::{ConnectionState, Login, UnknownIdentity};
 use super::subscriptions::PubSubFrame;
 use crate::client::Client;
@@ -106,7 +106,7 @@ pub struct Tracker<C, P> {
 }
 
 /// What can be asked about the connection.
-impl<C, P> Tracker<C, P> {
+impl<C: Repeatable, P> Tracker<C, P> {
     pub fn new(client: Client) -> Self {
         Self {
             state: ConnectionState::new(client),
@@ -282,7 +282,7 @@ impl<C, P> Tracker<C, P> {
 }
 
 /// Requests.
-impl<C, P> Tracker<C, P> {
+impl<C: Repeatable, P> Tracker<C, P> {
     /// Notes a client's request that is about to be sent. Returns what to push for it, or `None` if
     /// no reply will be matched to it.
     ///
@@ -323,7 +323,7 @@ impl<C, P> Tracker<C, P> {
             self.stop_matching(OpaqueReason::Overflow);
         }
         if answer == Answer::Expected && self.is_matching() {
-            return Some(Expected { effect, details: has_details.then(|| Box::new(details)) });
+            return Some(Expected::new(effect, has_details.then(|| Box::new(details))));
         }
         if answer == Answer::OnlyIfRefused && self.is_matching() {
             self.pending.silences += u32::from(self.queue.push_silence());
@@ -343,6 +343,12 @@ impl<C, P> Tracker<C, P> {
             self.pending.sent(sent.expected.effect);
         }
         self.queue.push_client(sent);
+    }
+
+    /// For a request like the one that was pushed last, which was [`Expected::PLAIN`].
+    #[inline(always)]
+    pub fn repeat_last(&mut self) {
+        self.queue.repeat_last();
     }
 
     /// For a request whose [`Expected::can_be_counted`].
@@ -382,7 +388,7 @@ impl<C, P> Tracker<C, P> {
 }
 
 /// Replies.
-impl<C, P> Tracker<C, P> {
+impl<C: Repeatable, P> Tracker<C, P> {
     /// Says what the reply that starts with the byte `first` will be, or why it cannot be matched.
     pub fn next_reply(&mut self, first: u8) -> Result<NextReply<'_, C, P>, OpaqueReason> {
         use CommandEffect::{Auth, Exec, Subscribe, Takeover, Unsubscribe, ValuePerKey};
@@ -426,11 +432,17 @@ impl<C, P> Tracker<C, P> {
         if let Entry::Local(reply) = self.queue.pop()? { Some(reply) } else { None }
     }
 
-    /// Takes the front entry if it is a plain request's, for a reply that is known to be no error.
+    /// The request that the next reply is for, if it is a plain one, and how many like it are next.
     #[inline(always)]
-    pub fn receive_plain(&mut self) -> Option<Sent<C>> {
+    pub fn next_plain(&self) -> Option<(&Sent<C>, usize)> {
+        self.queue.front_plain()
+    }
+
+    /// Takes the replies to `count` of those requests. None of them may be an error.
+    #[inline(always)]
+    pub fn receive_plain(&mut self, count: usize) {
         debug_assert!(self.accepts_plain_replies());
-        self.queue.pop_plain()
+        self.queue.pop_plain(count);
     }
 
     #[inline]

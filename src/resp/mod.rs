@@ -8,7 +8,7 @@ mod request;
 
 pub use inline::{read_quoted, split_inline};
 pub use oversized::{OversizedRequest, Streamed};
-pub use reply::{Malformed, ReplyScanner, Shape};
+pub use reply::{Malformed, ReplyScanner, Shape, SimpleReplies};
 pub use request::{OwnedRequest, ProtocolError, Request, RequestScanner, Scanned};
 
 use bytes::BufMut;
@@ -59,6 +59,7 @@ pub fn write_bulk(out: &mut impl BufMut, bytes: &[u8]) {
 }
 
 /// Appends the line that opens an aggregate or a bulk string.
+#[inline]
 pub fn write_header(out: &mut impl BufMut, kind: u8, length: usize) {
     if let Ok(digit @ ..10) = u8::try_from(length) {
         return out.put_slice(&[kind, b'0' + digit, b'\r', b'\n']);

@@ -58,6 +58,23 @@ impl Shape {
     }
 }
 
+/// Takes replies from the start of `input`, while [`Shape::of_simple_reply`] finds one.
+pub struct SimpleReplies<'a, 'i> {
+    pub input: &'a mut &'i [u8],
+    pub most: u64,
+}
+
+impl Iterator for SimpleReplies<'_, '_> {
+    type Item = Shape;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Shape> {
+        self.most = self.most.checked_sub(1)?;
+        let shape = Shape::of_simple_reply(self.input)?;
+        self.input.split_off(..shape.bytes as usize).map(|_| shape)
+    }
+}
+
 /// A line whose end has not arrived.
 #[derive(Clone, Copy, Debug)]
 struct Line {

@@ -91,6 +91,12 @@ impl<'a> Request<'a> {
         (0..self.seen()).filter_map(move |index| request.arg(index))
     }
 
+    /// Where the line of the command's name ends in [`Request::wire`].
+    #[inline]
+    pub fn name_end(&self) -> usize {
+        self.spans.first().map_or(0, |name| name.start + name.len + 2)
+    }
+
     /// The length of the largest argument declared so far.
     pub fn largest_arg(&self) -> usize {
         self.largest
@@ -232,6 +238,15 @@ impl RequestScanner {
     pub fn reset(&mut self) {
         self.spans.clear();
         (self.count, self.largest, self.position) = (0, 0, 0);
+    }
+
+    /// Readies the scanner for a next request that has the same bytes as this one, up to
+    /// [`Request::name_end`]. Those are then not scanned again.
+    #[inline(always)]
+    pub fn reset_to_name(&mut self) {
+        self.spans.truncate(1);
+        let name = self.request(&[]);
+        (self.position, self.largest) = (name.name_end(), name.arg_len(0).unwrap_or(0));
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 
 use crate::cache::Lead;
 use crate::command::{Collection, Command};
+use crate::protocol::Repeatable;
 use crate::rewrite::WrapperStep;
 use crate::stats::{Handling, Intent};
 use crate::topology::Listing;
@@ -16,7 +17,8 @@ pub(super) struct Call {
     pub handling: Handling,
     /// How long the request waited in keyweir before it was sent.
     pub waited_micros: u32,
-    pub bytes_in: u64,
+    /// The bytes of the request that are in no key's share. That is all of them if it has no key.
+    pub unshared_bytes: u64,
     /// How many of the keys and dry-run rules in the recorder's queue are its own.
     pub keys: u32,
     pub deferred_rules: u16,
@@ -31,6 +33,22 @@ pub(super) struct Call {
     /// It has been counted without its reply, because too many requests were in flight.
     pub is_recorded: bool,
     pub reply_edit: Option<Box<ReplyEdit>>,
+}
+
+impl Call {
+    /// Whether all that sets it apart from other calls of its command is in the note of its one key.
+    #[inline(always)]
+    pub fn has_sole_key(&self) -> bool {
+        (self.keys, self.deferred_rules, self.unshared_bytes) == (1, 0, 0)
+            && !(self.has_subject || self.is_recorded)
+    }
+}
+
+impl Repeatable for Call {
+    fn repeat(&self) -> Self {
+        debug_assert!(self.has_sole_key() && self.reply_edit.is_none());
+        Self { reply_edit: None, ..*self }
+    }
 }
 
 /// Why a reply must be held until it is whole.

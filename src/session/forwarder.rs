@@ -72,7 +72,7 @@ impl<'i> Forwarder<'_, 'i, '_> {
             Action::Refuse(why) => self.refuse(why, incoming),
             Action::SharedReply { reply, handling, repeats } => {
                 self.record_local(incoming, handling, reply.shape, repeats);
-                (0..=repeats).for_each(|_| self.share(&reply));
+                self.share(&reply, 1 + repeats);
             }
             Action::Local(reply, handling) => {
                 debug_assert_eq!(self.tracker.in_flight(), 0);
@@ -216,13 +216,13 @@ impl<'i> Forwarder<'_, 'i, '_> {
         self.writer().send_client(*len, Some(substitute.bytes()), entry);
     }
 
-    /// Gives the client a reply from the cache, after the replies that are in flight.
+    /// Gives the client a reply from the cache this many `times`, after the replies that are in flight.
     #[inline]
-    fn share(&mut self, reply: &SharedReply) {
+    fn share(&mut self, reply: &SharedReply, times: usize) {
         if self.tracker.in_flight() == 0 {
-            self.to_client.push_shared(&reply.bytes);
+            self.to_client.push_shared(&reply.bytes, times);
         } else {
-            self.tracker.push_local(reply.bytes.clone());
+            (0..times).for_each(|_| self.tracker.push_local(reply.bytes.clone()));
         }
     }
 

@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::call::Call;
-use crate::command::Command;
-use crate::key::shorten;
+use crate::command::{Command, Share};
+use crate::hash;
+use crate::key::{MAX_NAME, shorten};
 use crate::policy::Rule;
 use crate::resp::{Request, Shape};
 
@@ -22,6 +23,8 @@ const KEPT_NAME_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct KeyNote {
+    /// Of the shortened name. The statistics and the cache both know a key by it.
+    pub hash: u64,
     name_len: u16,
     pub write: bool,
     pub bytes_in: u32,
@@ -30,8 +33,10 @@ pub(super) struct KeyNote {
 
 #[derive(Default)]
 pub(super) struct KeyQueue {
-    notes: VecDeque<KeyNote>,
-    /// The names of `notes`, from `names_from` on.
+    /// Those before `notes_from` have left the queue.
+    notes: Vec<KeyNote>,
+    notes_from: usize,
+    /// The names of the notes, from `names_from` on.
     names: Vec<u8>,
     names_from: usize,
     rules: VecDeque<Arc<Rule>>,
@@ -40,7 +45,8 @@ pub(super) struct KeyQueue {
 impl KeyQueue {
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.notes.len() >= FULL_KEYS || self.names().len() >= FULL_NAME_BYTES
+        self.notes.len() - self.notes_from >= FULL_KEYS
+            || self.names.len() - self.names_from >= FULL_NAME_BYTES
     }
 
     /// This includes the shape that is kept for each key of an MGET while its reply is read.
@@ -54,18 +60,35 @@ impl KeyQueue {
         self.push(subject, KeyNote::default());
     }
 
-    /// Adds the request's keys, and returns how many they are.
+    /// Adds the request's keys. Returns how many they are, and how many of the request's bytes are
+    /// not in their shares.
     #[inline(always)]
-    pub fn push_keys(&mut self, command: Command, request: &Request) -> u32 {
-        let narrow = |bytes: u64| u32::try_from(bytes).unwrap_or(u32::MAX);
-        let mut count = 0;
-        command.share_out(request, |share| {
-            let (bytes_in, value_bytes) = (narrow(share.bytes), narrow(share.value_bytes));
-            let note = KeyNote { name_len: 0, write: share.key.write, bytes_in, value_bytes };
-            self.push(share.key.name, note);
+    pub fn push_keys(&mut self, command: Command, request: &Request) -> (u32, u64) {
+        if self.push_sole_key(command, request) {
+            (1, 0)
+        } else {
+            self.push_any_keys(command, *request)
+        }
+    }
+
+    /// Adds the request's key if it has a sole key, whose share is all of it. Returns whether it has.
+    #[inline(always)]
+    pub fn push_sole_key(&mut self, command: Command, request: &Request) -> bool {
+        let share = command.sole_share(request).filter(|share| share.bytes <= u32::MAX.into());
+        let Some(share) = share else { return false };
+        self.push_share(share);
+        true
+    }
+
+    #[inline(never)]
+    fn push_any_keys(&mut self, command: Command, request: Request) -> (u32, u64) {
+        let (mut count, mut unshared) = (0, request.wire_len() as u64);
+        command.share_out(&request, |share| {
             count += 1;
+            unshared = unshared.saturating_sub(narrow(share.bytes).into());
+            self.push_share(share);
         });
-        count
+        (count, unshared)
     }
 
     /// Adds the request's dry-run rules, and returns how many they are.
@@ -75,15 +98,9 @@ impl KeyQueue {
         (self.rules.len() - before) as u16
     }
 
-    /// The first key or subject in the queue.
-    #[inline(always)]
-    pub fn front(&self) -> Option<(&[u8], &KeyNote)> {
-        let note = self.notes.front()?;
-        Some((self.names().get(..note.name_len.into())?, note))
-    }
-
     /// The keys of the call at the front.
-    pub fn keys(&self, call: &Call) -> impl Iterator<Item = (&[u8], &KeyNote)> + use<'_> {
+    #[inline(always)]
+    pub fn keys(&self, call: &Call) -> impl Iterator<Item = (&[u8], &KeyNote)> + Clone + use<'_> {
         self.iter().skip(call.has_subject.into()).take(call.keys as usize)
     }
 
@@ -95,18 +112,31 @@ impl KeyQueue {
     /// Drops what belongs to the call at the front.
     #[inline(always)]
     pub fn pop(&mut self, call: &Call) {
-        debug_assert!(self.notes.len() >= call.keys as usize + usize::from(call.has_subject));
-        for _ in 0..call.keys + u32::from(call.has_subject) {
-            self.names_from += self.notes.pop_front().map_or(0, |note| usize::from(note.name_len));
-        }
-        if self.notes.is_empty() {
-            self.names.clear();
-            self.names_from = 0;
-        } else if self.names_from > KEPT_NAME_BYTES.max(self.names.len() / 2) {
-            self.names.drain(..std::mem::take(&mut self.names_from));
-        }
+        self.pop_keys(call.keys as usize + usize::from(call.has_subject));
         for _ in 0..call.deferred_rules {
             self.rules.pop_front();
+        }
+    }
+
+    /// Drops the first `count` keys.
+    #[inline(always)]
+    pub fn pop_keys(&mut self, count: usize) {
+        debug_assert!(count <= self.notes().len());
+        if count >= self.notes().len() {
+            self.notes.clear();
+            self.names.clear();
+            (self.notes_from, self.names_from) = (0, 0);
+            return;
+        }
+        let popped = self.notes().iter().take(count);
+        self.names_from += popped.map(|note| usize::from(note.name_len)).sum::<usize>();
+        self.notes_from += count;
+        // The rest moves up only when it is the smaller part, so that each key moves about once.
+        if self.notes_from > KEPT_KEYS.max(self.notes.len() / 2) {
+            self.notes.drain(..std::mem::take(&mut self.notes_from));
+        }
+        if self.names_from > KEPT_NAME_BYTES.max(self.names.len() / 2) {
+            self.names.drain(..std::mem::take(&mut self.names_from));
         }
     }
 
@@ -130,21 +160,47 @@ impl KeyQueue {
     }
 
     #[inline(always)]
-    fn push(&mut self, name: &[u8], note: KeyNote) {
-        let name = shorten(name);
-        self.names.extend_from_slice(&name);
-        self.notes.push_back(KeyNote { name_len: name.len() as u16, ..note });
+    fn push_share(&mut self, Share { key, bytes, value_bytes }: Share) {
+        let (bytes_in, value_bytes) = (narrow(bytes), narrow(value_bytes));
+        self.push(
+            key.name,
+            KeyNote { write: key.write, bytes_in, value_bytes, ..KeyNote::default() },
+        );
     }
 
     #[inline(always)]
-    fn names(&self) -> &[u8] {
-        &self.names[self.names_from..]
+    fn push(&mut self, name: &[u8], note: KeyNote) {
+        if name.len() > MAX_NAME {
+            return self.push_long(name, note);
+        }
+        self.names.extend_from_slice(name);
+        self.notes.push(KeyNote {
+            hash: hash::of_bytes(name),
+            name_len: name.len() as u16,
+            ..note
+        });
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &KeyNote)> {
-        let mut names = self.names();
-        self.notes
-            .iter()
-            .map_while(move |note| Some((names.split_off(..note.name_len.into())?, note)))
+    #[inline(never)]
+    fn push_long(&mut self, name: &[u8], note: KeyNote) {
+        self.push(&shorten(name), note);
     }
+
+    #[inline(always)]
+    pub fn notes(&self) -> &[KeyNote] {
+        &self.notes[self.notes_from..]
+    }
+
+    /// Every key and subject in the queue.
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &KeyNote)> + Clone {
+        let mut names = &self.names[self.names_from..];
+        let notes = self.notes().iter();
+        notes.map_while(move |note| Some((names.split_off(..note.name_len.into())?, note)))
+    }
+}
+
+#[inline(always)]
+fn narrow(bytes: u64) -> u32 {
+    u32::try_from(bytes).unwrap_or(u32::MAX)
 }

@@ -23,7 +23,7 @@ use crate::cache::Impact;
 use crate::command::{Bounds, Collection, Command};
 use crate::policy::{
     CacheResult, Candidates, ConnectionRates, Needs, Outcome, Policy, RequestContext, Rule, Stage,
-    TtlEdit, Verdict,
+    Verdict,
 };
 use crate::protocol::{CommandEffect, CommandFlags, Login};
 use crate::resp::{Request, Shape};
@@ -78,13 +78,6 @@ impl Planner {
             }
             decision => decision,
         }
-    }
-
-    /// Evaluates a request for which the policy has said [`Candidates::TtlRules`].
-    #[inline]
-    pub fn plan_ttl(&mut self, command: Command, request: &Request, view: View) -> Option<TtlEdit> {
-        let context = view.context(command, request, Stage::Whole);
-        self.evaluate_rules(&context, view.ctx.policy).ttl.map(|(_, edit)| edit)
     }
 
     /// Decides a request whose exchange is over.
@@ -217,14 +210,12 @@ impl Planner {
         &mut self.rates
     }
 
-    /// Notes a plain request that is forwarded, because it may change its keys.
+    /// Notes a write that is forwarded, because it may change its keys.
     #[inline(always)]
-    pub fn note_writes(&mut self, command: Command, request: &Request, view: View) {
-        if CommandFlags::of(command).writes {
-            self.remedies.reads().note_write(view.tracker.sent() + 1);
-            if view.ctx.policy.uses_sizes() {
-                self.sizer.note_writes(command, request, view);
-            }
+    pub fn note_write(&mut self, command: Command, request: Request, view: View) {
+        self.remedies.reads().note_write(view.tracker.sent() + 1);
+        if view.ctx.policy.uses_sizes() {
+            self.sizer.note_writes(command, &{ request }, view);
         }
     }
 
@@ -237,9 +228,11 @@ impl Planner {
         self.remedies.reads().on_exchanged(Impact::of(command), keys, view);
     }
 
-    /// As [`Planner::note_writes`], for any request.
+    /// As [`Planner::note_write`], for any request.
     pub fn note_forwarded(&mut self, command: Command, request: &Request, view: View) {
-        self.note_writes(command, request, view);
+        if CommandFlags::of(command).writes {
+            self.note_write(command, *request, view);
+        }
         if CommandFlags::of(command).effect(command, request) == CommandEffect::Flush {
             view.ctx.shared.sizes.clear();
             self.sizer.forget();
@@ -268,7 +261,7 @@ impl Planner {
         let Incoming { command, request, .. } = incoming;
         let (policy, tracker) = (view.ctx.policy, view.tracker);
         if incoming.stage == Stage::Whole
-            && policy.candidates(&view.context_of(incoming)) == Candidates::None
+            && matches!(policy.candidates(&view.context_of(incoming)), Candidates::None)
         {
             return Decision::FORWARD;
         }

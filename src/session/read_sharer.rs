@@ -231,23 +231,19 @@ impl ReadSharer {
     }
 
     /// Tells the cache what a request has done. Call it before the end of the reply is relayed.
+    /// `keys` are the [`key_id`]s of its keys.
     #[inline]
-    pub fn on_completed<'k>(
-        &mut self,
-        impact: Impact,
-        keys: impl Iterator<Item = &'k [u8]>,
-        view: View,
-    ) {
+    pub fn on_completed(&mut self, impact: Impact, keys: impl Iterator<Item = u64>, view: View) {
         let writes = &view.ctx.shared.cache.writes;
         match (impact, &mut self.notes) {
             (Impact::None, _) | (Impact::Reads, None) => {}
             (Impact::Reads, Some(notes)) => {
                 let cache = view.ctx.reads.borrow();
-                for key in keys.map(key_id).filter(|&key| cache.is_tracked(key)) {
+                for key in keys.filter(|&key| cache.is_tracked(key)) {
                     notes.note_seen(key, view.ctx.now);
                 }
             }
-            (Impact::WritesKeys, _) => keys.for_each(|name| writes.note_write(key_id(name))),
+            (Impact::WritesKeys, _) => keys.for_each(|key| writes.note_write(key)),
             (Impact::WritesUnknownKeys, _) => writes.note_unknown_write(),
             (Impact::Everything, _) => writes.invalidate_everything(),
         }
@@ -262,7 +258,7 @@ impl ReadSharer {
     ) {
         if view.ctx.policy.uses_cache() {
             self.notes.get_or_insert_default();
-            self.on_completed(impact, keys, view);
+            self.on_completed(impact, keys.map(key_id), view);
         }
     }
 

@@ -3,6 +3,8 @@
 //! A request is described when it is sent, and recorded when its reply has come or it is clear that
 //! none will be seen. Recording also finishes the dry-run rules that were waiting for its size.
 
+use std::iter::once;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,15 +15,16 @@ use super::size_cache::Age;
 use crate::clock::Moment;
 use crate::command::{Bounds, Command};
 use crate::policy::{CompletedRequest, ConnectionRates, Rule};
-use crate::protocol::{CommandEffect, CommandFlags, Completed, ConnectionState, Login};
+use crate::protocol::{CommandEffect, CommandFlags, Completed, ConnectionState, Login, Sent};
 use crate::resp::{Request, Shape};
-use crate::stats::{self, Handling, Intent, KeyUse, Reply, Stats};
+use crate::stats::{self, Handling, Intent, KeyUse, Reply, RunItem, Stats};
 
 /// A handshake is counted with the client that it turns the connection into, so its requests are
 /// kept back until another kind comes, there are this many, or this much time has passed.
 const MAX_HANDSHAKE_REQUESTS: usize = 8;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(200);
-const PREFETCHED_KEYS: usize = 32;
+/// This many keys are prefetched at a time, and fewer than the least gain nothing from it.
+const PREFETCHED_KEYS: RangeInclusive<usize> = 4..=32;
 
 /// Which queue has a call's keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,13 +90,14 @@ impl Recorder {
         let queue = &mut self.queues[place as usize];
         let has_subject =
             CommandFlags::of(command).has_subject && push_subject(command, request, queue);
+        let (keys, unshared_bytes) = queue.push_keys(command, request);
         Call {
             command,
             intent: Intent::of(command, request),
             handling: Handling::Forwarded,
             waited_micros,
-            bytes_in: request.wire_len() as u64,
-            keys: queue.push_keys(command, request),
+            unshared_bytes,
+            keys,
             deferred_rules: 0,
             has_subject,
             is_probed: false,
@@ -102,6 +106,13 @@ impl Recorder {
             is_recorded: false,
             reply_edit: None,
         }
+    }
+
+    /// Notes a request that is like the one described last in [`Place::InFlight`], and so needs no
+    /// [`Call`] of its own. Returns false, and notes nothing, unless its call would have a sole key.
+    #[inline(always)]
+    pub fn describe_repeat(&mut self, command: Command, request: &Request) -> bool {
+        self.queues[Place::InFlight as usize].push_sole_key(command, request)
     }
 
     /// Adds dry-run rules to the call that was described last.
@@ -116,18 +127,26 @@ impl Recorder {
         call.is_probed = call.deferred_rules > 0 && !call.command.is_measured_by_reply(request);
     }
 
-    /// The names of the keys of the call at the front of `place`.
+    /// The keys of the first `calls` calls of `place`, which are like `call`.
     #[inline]
-    pub fn keys(&self, call: &Call, place: Place) -> impl Iterator<Item = &[u8]> + use<'_> {
-        let count = if call.is_recorded { 0 } else { usize::MAX };
-        self.queues[place as usize].keys(call).take(count).map(|(name, _)| name)
+    pub fn keys(
+        &self,
+        call: &Call,
+        calls: usize,
+        place: Place,
+    ) -> impl Iterator<Item = (&[u8], &KeyNote)> + Clone + use<'_> {
+        let count = if call.is_recorded { 0 } else { calls * call.keys as usize };
+        self.queues[place as usize].iter().skip(call.has_subject.into()).take(count)
     }
 
-    /// Prepares the statistics for the keys of the next replies.
-    #[inline(never)]
-    pub fn prefetch(&self, db: u32, stats: &Stats) {
-        let keys = self.queues[Place::InFlight as usize].iter().take(PREFETCHED_KEYS);
-        keys.for_each(|(name, _)| stats.prefetch(db, name));
+    /// Prepares the statistics for the keys of the next replies. Returns for how many keys.
+    #[inline]
+    pub fn prefetch(&self, db: u32, stats: &Stats) -> usize {
+        let notes = self.queues[Place::InFlight as usize].notes();
+        if notes.len() >= *PREFETCHED_KEYS.start() {
+            stats.prefetch(db, notes.iter().take(*PREFETCHED_KEYS.end()).map(|note| note.hash));
+        }
+        *PREFETCHED_KEYS.end()
     }
 
     /// Drops the call at the front uncounted, because its request will be sent again.
@@ -150,11 +169,37 @@ impl Recorder {
         }
     }
 
-    /// Records a plain request whose reply is no error, on a connection that is past its handshake.
+    /// Records plain requests that are like `sent`, on a connection that is past its handshake. It
+    /// takes one for each of the `replies`, and returns how many those were. None of the replies may
+    /// be an error. [`Recorder::drop_plain`] must follow.
     #[inline(always)]
-    pub fn record_plain(&mut self, call: &Call, sent_at: Moment, shape: Shape, to: Recording) {
-        let reply = self.reply(call, sent_at, shape, to.ctx.now);
-        self.record(call, Place::InFlight, Some(reply), false, to);
+    pub fn record_plain(
+        &self,
+        Sent { call, sent_at, .. }: &Sent<Call>,
+        mut replies: impl Iterator<Item = Shape>,
+        mut to: Recording,
+    ) -> usize {
+        let reply = self.reply(call, *sent_at, Shape::default(), to.ctx.now);
+        if !can_be_run(call, to.ctx) {
+            let Some(shape) = replies.next() else { return 0 };
+            if !call.is_recorded {
+                self.report(call, Place::InFlight, Some(Reply { shape, ..reply }), false, &mut to);
+            }
+            return 1;
+        }
+        let items = self.queues[Place::InFlight as usize].iter().zip(replies).map(run_item);
+        to.ctx.stats.record_run(&observe(call, Some(reply), &to), items)
+    }
+
+    /// Drops the `count` calls that [`Recorder::record_plain`] has recorded.
+    #[inline(always)]
+    pub fn drop_plain(&mut self, call: &Call, count: usize) {
+        let queue = &mut self.queues[Place::InFlight as usize];
+        if call.has_sole_key() {
+            queue.pop_keys(count);
+        } else if !call.is_recorded {
+            queue.pop(call);
+        }
     }
 
     /// Records a request with its reply. `error_code` is the first word of an error.
@@ -195,8 +240,14 @@ impl Recorder {
             self.end_handshake(&mut to);
         }
         let reply = self.reply(call, to.ctx.now, shape, to.ctx.now);
-        for _ in 0..times {
-            self.report(call, Place::Scratch, Some(reply), false, &mut to);
+        let key = self.queues[Place::Scratch as usize].iter().next();
+        match key.filter(|_| can_be_run(call, to.ctx)) {
+            Some(key) => {
+                let items = once(RunItem { times: times as u64, ..run_item((key, shape)) });
+                to.ctx.stats.record_run(&observe(call, Some(reply), &to), items);
+            }
+            None => (0..times)
+                .for_each(|_| self.report(call, Place::Scratch, Some(reply), false, &mut to)),
         }
         let queue = &mut self.queues[Place::Scratch as usize];
         queue.pop(call);
@@ -265,7 +316,7 @@ impl Recorder {
     }
 
     /// Tells the statistics of the call at the front of `place`, and leaves it there.
-    #[inline(always)]
+    #[inline(never)]
     fn report(
         &self,
         call: &Call,
@@ -275,20 +326,13 @@ impl Recorder {
         to: &mut Recording,
     ) {
         let (queue, state) = (&self.queues[place as usize], to.state);
-        let front = queue.front();
+        let front = queue.iter().next();
+        let shares = queue.keys(call).map(|(_, note)| u64::from(note.bytes_in));
         let observed = stats::Call {
-            at: to.ctx.now,
-            client: &state.client,
-            node: to.ctx.node,
-            db: state.db,
-            resp3: state.resp3,
-            command: call.command,
-            intent: call.intent,
-            handling: call.handling,
             subject: front.filter(|_| call.has_subject).map_or(&[], |(subject, _)| subject),
             aborted,
-            bytes_in: call.bytes_in,
-            reply,
+            bytes_in: call.unshared_bytes + shares.sum::<u64>(),
+            ..observe(call, reply, to)
         };
         let shape = reply.map(|reply| reply.shape);
         // A client that may not touch a key must not be able to put it in the rankings.
@@ -297,20 +341,61 @@ impl Recorder {
             None => state.login != Login::Demanded,
         };
         let items = if reply.is_some() && place != Place::Scratch { &self.items[..] } else { &[] };
-        match front {
-            Some((name, note))
-                if is_admitted && call.keys == 1 && !call.has_subject && items.is_empty() =>
-            {
-                let bytes_out = shape.map_or(0, |shape| shape.bytes);
-                to.ctx.stats.record_key(&observed, &key_use(name, note, bytes_out, shape));
+        match front.zip(shape) {
+            Some(item) if is_admitted && call.has_sole_key() && items.is_empty() => {
+                to.ctx.stats.record_run(&observed, once(run_item(item)));
             }
-            Some(_) if is_admitted => record_keys(queue, call, &observed, items, to.ctx),
-            _ => {}
+            _ => {
+                if is_admitted {
+                    record_keys(queue, call, &observed, items, to.ctx);
+                }
+                to.ctx.stats.record_call(&observed);
+            }
         }
-        to.ctx.stats.record_call(&observed);
         if call.deferred_rules > 0 || (is_admitted && to.ctx.policy.uses_sizes()) {
             learn_size(queue, call, shape, to);
         }
+    }
+}
+
+/// Whether calls like this one need nothing but [`Stats::record_run`]. The size cache learns from
+/// replies such as LLEN's, and takes them one at a time.
+#[inline(always)]
+fn can_be_run(call: &Call, ctx: &BatchContext) -> bool {
+    call.has_sole_key() && !(ctx.policy.uses_sizes() && call.command.may_show_length())
+}
+
+/// What the statistics are told of a call, but for its size and its subject.
+#[inline(always)]
+fn observe<'a>(call: &Call, reply: Option<Reply<'a>>, to: &Recording<'a, '_>) -> stats::Call<'a> {
+    let Recording { state, ctx, .. } = to;
+    stats::Call {
+        at: ctx.now,
+        client: &state.client,
+        node: ctx.node,
+        db: state.db,
+        resp3: state.resp3,
+        command: call.command,
+        intent: call.intent,
+        handling: call.handling,
+        subject: &[],
+        aborted: false,
+        bytes_in: 0,
+        reply,
+    }
+}
+
+#[inline(always)]
+fn run_item<'a>(((name, note), reply): ((&'a [u8], &KeyNote), Shape)) -> RunItem<'a> {
+    let (bytes_in, value_bytes) = (note.bytes_in.into(), note.value_bytes.into());
+    RunItem {
+        name,
+        name_hash: note.hash,
+        write: note.write,
+        bytes_in,
+        value_bytes,
+        reply,
+        times: 1,
     }
 }
 
@@ -347,14 +432,10 @@ fn record_keys(
         let even_share =
             (whole.map_or(0, |shape| shape.bytes) + index as u64) / u64::from(call.keys);
         let bytes_out = part.map_or(even_share, |part| part.bytes);
-        ctx.stats.record_key(observed, &key_use(name, note, bytes_out, part));
+        let (bytes_in, value_bytes) = (note.bytes_in.into(), note.value_bytes.into());
+        let used = KeyUse { name, write: note.write, bytes_in, value_bytes, bytes_out, part };
+        ctx.stats.record_key(observed, &used);
     }
-}
-
-#[inline(always)]
-fn key_use<'a>(name: &'a [u8], note: &KeyNote, bytes_out: u64, part: Option<Shape>) -> KeyUse<'a> {
-    let (bytes_in, value_bytes) = (note.bytes_in.into(), note.value_bytes.into());
-    KeyUse { name, write: note.write, bytes_in, value_bytes, bytes_out, part }
 }
 
 /// Finishes the call's dry-run rules, and keeps a length that its reply shows.

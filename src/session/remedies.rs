@@ -7,14 +7,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::call::Call;
 use super::decision::{
     Action, Decision, Edit, ExchangeKind, Incoming, KeyExpiry, Until, Wait, WaitKind,
 };
+use super::key_queue::KeyNote;
 use super::leases::{HeldLeases, KeyLease, Miss, MissedGet};
 use super::read_sharer::ReadSharer;
 use super::recent::Ability;
 use super::view::View;
 use super::waits::{ClientSide, Skip, Waits};
+use crate::cache::Impact;
 use crate::clock::Moment;
 use crate::command::Bounds;
 use crate::key::MAX_NAME;
@@ -172,6 +175,33 @@ impl Remedies {
             }
             (None, Remedy::Decided(decision)) => decision,
             (None, _) => Decision::FORWARD,
+        }
+    }
+
+    /// Tells the cache and the leases what one or more like requests have done to their `keys`. Call
+    /// it before their replies are relayed.
+    #[inline]
+    pub fn on_completed<'k>(
+        &mut self,
+        call: &Call,
+        keys: impl Iterator<Item = (&'k [u8], &'k KeyNote)> + Clone,
+        view: View,
+    ) {
+        let impact = match Impact::of(call.command) {
+            _ if call.is_shared || call.handling == Handling::Refused => return,
+            Impact::WritesKeys if call.has_more_keys || call.is_recorded => {
+                Impact::WritesUnknownKeys
+            }
+            impact => impact,
+        };
+        self.reads.on_completed(impact, keys.clone().map(|(_, note)| note.hash), view);
+        // A client that waits for a value gains nothing from hearing that the key was deleted.
+        let leases = &view.ctx.shared.leases;
+        if impact >= Impact::WritesKeys
+            && leases.is_used()
+            && !matches!(call.command.name(), "del" | "unlink")
+        {
+            keys.for_each(|(name, _)| leases.on_write(view.sizes().key(name), view.ctx.now));
         }
     }
 

@@ -20,8 +20,8 @@ use crate::clock::Moment;
 use crate::protocol::{
     Completed, Frame, NextReply, OpaqueReason, ReadMode, Received, Settled, Splice,
 };
-use crate::resp::{Pipeline, ReplyScanner, Shape, error_code, write_header};
-use crate::stats::{Handling, ProbedSize};
+use crate::resp::{Pipeline, ReplyScanner, Shape, SimpleReplies, error_code, write_header};
+use crate::stats::ProbedSize;
 use crate::topology::Ends;
 
 /// A held reply that outgrows its limit is passed on as it is.
@@ -29,8 +29,6 @@ const HELD_FRAME: usize = 64 << 10;
 const HELD_LISTING: usize = 32 << 20;
 /// How much of the start of a reply to the proxy's own request is kept. INFO memory needs the most.
 const CAPTURED_HEAD: usize = 2048;
-/// A shorter pipeline gains nothing from [`super::Recorder::prefetch`].
-const PREFETCHED_PIPELINE: u64 = 4;
 
 impl Session {
     /// Takes bytes from the client's own upstream connection. The driver must then write
@@ -65,14 +63,11 @@ impl Session {
         ctx: &mut BatchContext,
     ) -> Splice<'i> {
         let (mut input, was_opaque) = (Splice::new(input), self.is_opaque());
-        if self.tracker.in_flight() >= PREFETCHED_PIPELINE {
-            self.recorder.prefetch(self.tracker.state().db, ctx.stats);
-        }
         while !self.is_opaque() {
             self.pass_plain_replies(&mut input, last, ctx);
             if let Some(reply) = self.tracker.take_local() {
                 input.cut(0, &mut self.to_client);
-                self.to_client.push_shared(&reply);
+                self.to_client.push_shared(&reply, 1);
                 continue;
             }
             if input.rest().is_empty() || self.tracker.received() >= last {
@@ -117,22 +112,26 @@ impl Session {
         {
             return;
         }
-        let (mut rest, follows_writes) = (input.rest(), ctx.policy.follows_writes());
+        let (mut rest, mut prefetched) = (input.rest(), 0);
         while self.tracker.received() < last
-            && let Some(shape) = Shape::of_simple_reply(rest)
-            && let Some(sent) = self.tracker.receive_plain()
+            && Shape::of_simple_reply(rest).is_some()
+            && let Some((sent, alike)) = self.tracker.next_plain()
         {
-            if follows_writes {
-                self.notify_cache_and_leases(&sent.call, Place::InFlight, ctx);
-            }
             let (state, rates) = (self.tracker.state(), self.planner.rates());
-            self.recorder.record_plain(
-                &sent.call,
-                sent.sent_at,
-                shape,
-                Recording { state, rates, ctx },
-            );
-            rest = &rest[shape.bytes as usize..];
+            if prefetched == 0 {
+                prefetched = self.recorder.prefetch(state.db, ctx.stats);
+            }
+            let most = (last - self.tracker.received()).min(alike.min(prefetched) as u64);
+            let replies = SimpleReplies { input: &mut rest, most };
+            let count = self.recorder.record_plain(sent, replies, Recording { state, rates, ctx });
+            if ctx.policy.follows_writes() {
+                let keys = self.recorder.keys(&sent.call, count, Place::InFlight);
+                let view = View { tracker: &self.tracker, ctx };
+                self.planner.remedies().on_completed(&sent.call, keys, view);
+            }
+            self.recorder.drop_plain(&sent.call, count);
+            self.tracker.receive_plain(count);
+            prefetched -= count;
         }
         input.pass(input.rest().len() - rest.len());
     }
@@ -313,9 +312,9 @@ impl Session {
             && !self.is_shutting_down
             && self.waits.client() == ClientSide::Open;
         let key =
-            self.recorder.keys(&sent.call, Place::InFlight).next().filter(|_| shape.is_null());
+            self.recorder.keys(&sent.call, 1, Place::InFlight).next().filter(|_| shape.is_null());
         let (missed, view) =
-            (key.map(|key| (key, sent.sent_at)), View { tracker: &self.tracker, ctx });
+            (key.map(|(name, _)| (name, sent.sent_at)), View { tracker: &self.tracker, ctx });
         let Some((wait, get)) =
             self.planner.remedies().on_leased_reply(missed, can_wait, &self.waits, view)
         else {
@@ -327,28 +326,6 @@ impl Session {
         true
     }
 
-    /// Tells the cache and the leases what a request has done, before its reply is relayed.
-    #[inline]
-    fn notify_cache_and_leases(&mut self, call: &Call, place: Place, ctx: &BatchContext) {
-        let (view, keys) =
-            (View { tracker: &self.tracker, ctx }, || self.recorder.keys(call, place));
-        let impact = match Impact::of(call.command) {
-            _ if call.is_shared || call.handling == Handling::Refused => return,
-            Impact::WritesKeys if call.has_more_keys || call.is_recorded => {
-                Impact::WritesUnknownKeys
-            }
-            impact => impact,
-        };
-        self.planner.remedies().reads().on_completed(impact, keys(), view);
-        // A client that waits for a value gains nothing from hearing that the key was deleted.
-        if impact >= Impact::WritesKeys
-            && ctx.shared.leases.is_used()
-            && !matches!(call.command.name(), "del" | "unlink")
-        {
-            keys().for_each(|name| ctx.shared.leases.on_write(view.sizes().key(name), ctx.now));
-        }
-    }
-
     /// Learns from the reply to a client's request, and records it.
     fn complete(
         &mut self,
@@ -358,7 +335,8 @@ impl Session {
     ) {
         if ctx.policy.follows_writes() {
             let place = if completed.in_transaction { Place::Transaction } else { Place::InFlight };
-            self.notify_cache_and_leases(&completed.sent.call, place, ctx);
+            let (call, view) = (&completed.sent.call, View { tracker: &self.tracker, ctx });
+            self.planner.remedies().on_completed(call, self.recorder.keys(call, 1, place), view);
         }
         let (expected, state) = (&completed.sent.expected, self.tracker.state());
         if expected.effect().changes_identity() {

@@ -9,18 +9,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::call::Purpose;
 use super::decision::{Action, Decision, Edit, Incoming, Until, WaitKind};
 use super::exchange::{Exchange, ExchangeEnd};
-use super::forwarder::{Forwarder, edited_intent};
-use super::recorder::Place;
+use super::fast_path::FastPath;
+use super::forwarder::Forwarder;
 use super::router::refuse_wait;
 use super::sizer::for_each_request;
 use super::streaming::Streaming;
 use super::view::View;
 use super::waits::{ClientSide, Position, Skip};
 use super::writer::{QueueEntry, UpstreamWriter};
-use super::{BatchContext, Front, Session, fast_path};
+use super::{BatchContext, Front, Session};
 use crate::command::Command;
-use crate::policy::{Candidates, Fallback, Stage};
-use crate::protocol::{CommandFlags, Expected, Framed, RequestReader, Sent, Splice};
+use crate::policy::{Fallback, Stage};
+use crate::protocol::{CommandFlags, Framed, RequestReader, Splice};
 use crate::resp::{Pipeline, error_reply, write_header};
 use crate::stats::Handling;
 
@@ -130,7 +130,7 @@ impl Session {
         while self.is_open() {
             let is_new =
                 matches!(self.front, Front::Ready) && !self.planner.has_unfinished_remedy();
-            if is_new && self.uses_fast_path {
+            if is_new && self.uses_fast_path && !self.is_over_budget {
                 self.pass_plain_requests(&mut reader, input, ctx);
             }
             if input.rest().is_empty() || !self.take_request(&mut reader, input, ctx) {
@@ -151,41 +151,10 @@ impl Session {
         ctx: &BatchContext,
     ) {
         let waited_micros = self.waited_micros(ctx);
-        while !self.is_queue_full()
-            && let Some(request) = reader.read_whole(input.rest())
-        {
-            let (command, len) = (Command::of(&request), request.wire_len());
-            let view = View { tracker: &self.tracker, ctx };
-            let Some(candidates) = fast_path::takes(command, &request, view) else { break };
-            if let Some(router) = &mut self.router {
-                let incoming = Incoming { command, request, stage: Stage::Whole, len, behind: &[] };
-                if router.route(&incoming, view).is_some() {
-                    break;
-                }
-            }
-            self.planner.note_writes(command, &request, view);
-            let mut call =
-                self.recorder.describe(command, &request, waited_micros, Place::InFlight);
-            if candidates == Candidates::TtlRules
-                && let Some(edit) = self.planner.plan_ttl(command, &request, view)
-            {
-                call.intent = edited_intent(call.intent, edit, &request);
-                let entry = QueueEntry::Call(Expected::PLAIN, call);
-                self.writer(input, ctx).send_edited(
-                    len,
-                    |out| edit.write_request(&request, out),
-                    entry,
-                );
-            } else {
-                self.tracker.push_client(Sent {
-                    expected: Expected::PLAIN,
-                    sent_at: ctx.now,
-                    call,
-                });
-                input.pass(len);
-            }
-            reader.next_whole();
-        }
+        let Self { to_upstream, tracker, planner, recorder, router, .. } = self;
+        let router = router.as_deref_mut();
+        FastPath { to_upstream, tracker, planner, recorder, router, input, ctx, waited_micros }
+            .pass(reader);
     }
 
     /// Returns whether it got further in the input.

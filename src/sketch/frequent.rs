@@ -13,16 +13,23 @@ pub struct FrequentItems {
 impl FrequentItems {
     #[inline]
     pub fn add(&mut self, item: u32) {
-        if !self.add_if_present(item) {
+        self.add_many(item, 1);
+    }
+
+    #[inline(always)]
+    pub fn add_many(&mut self, item: u32, mut times: u64) {
+        while times > 0 && !self.add_if_present(item, times) {
             self.add_new(item, |_| {});
+            times -= 1;
         }
     }
 
-    /// Counts the item if it has a place already, and returns whether it has.
-    #[inline]
-    pub fn add_if_present(&mut self, item: u32) -> bool {
+    /// Counts the item this many `times` if it has a place already, and returns whether it has.
+    #[inline(always)]
+    pub fn add_if_present(&mut self, item: u32, times: u64) -> bool {
+        let times = u32::try_from(times).unwrap_or(u32::MAX);
         let place = self.items.iter().position(|&known| known == item);
-        place.inspect(|&at| self.counts[at] = self.counts[at].saturating_add(1)).is_some()
+        place.inspect(|&at| self.counts[at] = self.counts[at].saturating_add(times)).is_some()
     }
 
     /// Adds an item that has no place. `lost` is called for each occurrence that goes uncounted.

@@ -7,10 +7,11 @@
 //! - any other key had at most what its cell holds.
 //!
 //! In a crowd of rare keys, one is admitted only once its cell passes a threshold, so uniform traffic
-//! seldom costs more than one failed look-up and two additions. Keys are evicted many at a time,
-//! which needs no heap order.
+//! seldom reads more than that one cell. Keys are evicted many at a time, which needs no heap order.
 //!
 //! Keys are told apart by a 64-bit hash alone. It must be seeded at random.
+
+use std::hint::black_box;
 
 use hashbrown::HashTable;
 
@@ -56,13 +57,36 @@ impl<P> Entry<P> {
     }
 }
 
+/// Counts the keys that are not tracked and whose hash picks it. Four fit one line of the CPU's cache.
+#[derive(Clone, Copy, Debug, Default)]
+struct Cell {
+    bytes: u64,
+    /// A key is admitted before this can overflow.
+    requests: u32,
+    /// A Bloom filter of the tracked keys that pick this cell. It spares most other keys a look-up
+    /// in the table, which is too large to stay in the CPU's cache.
+    tracked: u32,
+}
+
+impl Cell {
+    #[inline(always)]
+    fn weight(self) -> Weight {
+        Weight { requests: self.requests.into(), bytes: self.bytes }
+    }
+
+    #[inline(always)]
+    fn set_weight(&mut self, Weight { requests, bytes }: Weight) {
+        (self.requests, self.bytes) = (u32::try_from(requests).unwrap_or(u32::MAX), bytes);
+    }
+}
+
 #[derive(Debug)]
 pub struct Sketch<P> {
     /// Places in `entries`.
     tracked: HashTable<u16>,
     entries: Vec<Entry<P>>,
     free: Vec<u16>,
-    cells: Box<[Weight]>,
+    cells: Box<[Cell; CELLS]>,
     threshold: Weight,
     /// Requests for tracked keys less those for others, since the last eviction.
     balance: i64,
@@ -71,11 +95,10 @@ pub struct Sketch<P> {
 impl<P> Default for Sketch<P> {
     fn default() -> Self {
         Self {
-            // Most look-ups fail. In a sparse table they do so at once, without loading an entry.
-            tracked: HashTable::with_capacity(2 * CAPACITY),
+            tracked: HashTable::with_capacity(CAPACITY),
             entries: Vec::with_capacity(CAPACITY),
             free: Vec::new(),
-            cells: vec![Weight::default(); CELLS].into(),
+            cells: Box::new([Cell::default(); CELLS]),
             threshold: Weight::default(),
             balance: 0,
         }
@@ -83,22 +106,21 @@ impl<P> Default for Sketch<P> {
 }
 
 impl<P: Default> Sketch<P> {
-    /// Counts one request. Returns the key's entry if it is tracked, with a default payload if
+    /// Counts requests for one key. Returns the key's entry if it is tracked, with a default payload if
     /// it was not until now.
     #[inline(always)]
-    pub fn add(&mut self, hash: u64, name: &[u8], bytes: u64) -> Option<&mut Entry<P>> {
-        let weight = Weight { requests: 1, bytes };
-        let found = self.tracked.find(hash, |&place| self.entries[usize::from(place)].hash == hash);
-        self.balance += if found.is_some() { 1 } else { -1 };
+    pub fn add(&mut self, hash: u64, name: &[u8], weight: Weight) -> Option<&mut Entry<P>> {
+        let found = self.place_of(hash);
+        self.balance += if found.is_some() { weight.requests as i64 } else { -1 };
         let place = match found {
-            Some(&place) => place,
+            Some(place) => place,
             None => {
                 let cell = &mut self.cells[cell_of(hash)];
-                let estimate = cell.plus(weight);
+                let estimate = cell.weight().plus(weight);
                 if estimate.requests <= self.threshold.requests
                     && estimate.bytes <= self.threshold.bytes
                 {
-                    *cell = estimate;
+                    cell.set_weight(estimate);
                     return None;
                 }
                 self.admit(hash, name)
@@ -109,19 +131,26 @@ impl<P: Default> Sketch<P> {
         Some(entry)
     }
 
-    /// Loads what [`Sketch::add`] will read for this key into the CPU's cache.
-    #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        // Safe Rust has no prefetch instruction, but a load that nothing waits for does the same.
-        std::hint::black_box(self.cells[cell_of(hash)].requests);
-        let load_entry = |&place: &u16| self.entries[usize::from(place)].hash == hash;
-        std::hint::black_box(self.tracked.find(hash, load_entry));
+    /// Loads what [`Sketch::add`] will read for these keys into the CPU's cache.
+    #[inline(always)]
+    pub fn prefetch(&self, hashes: impl Iterator<Item = u64> + Clone) {
+        // Safe Rust has no prefetch instruction, but loads that no branch waits for do the same.
+        black_box(hashes.clone().fold(0, |all, hash| all | self.cells[cell_of(hash)].tracked));
+        black_box(hashes.filter_map(|hash| self.place_of(hash)).count());
     }
 
     /// The key's entry, if it is tracked.
     pub fn get_mut(&mut self, hash: u64) -> Option<&mut Entry<P>> {
-        let place = self.tracked.find(hash, |&at| self.entries[usize::from(at)].hash == hash)?;
-        self.entries.get_mut(usize::from(*place))
+        let place = self.place_of(hash)?;
+        self.entries.get_mut(usize::from(place))
+    }
+
+    #[inline(always)]
+    fn place_of(&self, hash: u64) -> Option<u16> {
+        if self.cells[cell_of(hash)].tracked & filter_bit(hash) == 0 {
+            return None;
+        }
+        self.tracked.find(hash, |&place| self.entries[usize::from(place)].hash == hash).copied()
     }
 
     /// Admits a key that is not tracked, although [`Sketch::add`] has counted a request of `bytes`
@@ -138,7 +167,7 @@ impl<P: Default> Sketch<P> {
     #[inline(never)]
     fn admit(&mut self, hash: u64, name: &[u8]) -> u16 {
         // The cell is read first, because the eviction may raise it with other keys' requests.
-        let error = self.cells[cell_of(hash)];
+        let error = self.cells[cell_of(hash)].weight();
         if self.tracked.len() == CAPACITY {
             self.evict();
         }
@@ -158,7 +187,9 @@ impl<P: Default> Sketch<P> {
 
     fn track(&mut self, place: u16) {
         let hash_of = |place: &u16| self.entries[usize::from(*place)].hash;
-        self.tracked.insert_unique(hash_of(&place), place, hash_of);
+        let hash = hash_of(&place);
+        self.tracked.insert_unique(hash, place, hash_of);
+        self.cells[cell_of(hash)].tracked |= filter_bit(hash);
     }
 
     fn evict(&mut self) {
@@ -170,17 +201,19 @@ impl<P: Default> Sketch<P> {
             let entry = &mut self.entries[usize::from(place)];
             entry.is_tracked = false;
             let cell = &mut self.cells[cell_of(entry.hash)];
-            *cell = cell.max(entry.at_most());
+            cell.set_weight(cell.weight().max(entry.at_most()));
             highest = highest.max(scale.score(entry.at_most()));
             self.free.push(place);
         }
         self.tracked.clear();
+        self.cells.iter_mut().for_each(|cell| cell.tracked = 0);
         places.into_iter().for_each(|place| self.track(place));
         // A threshold costs a new key its first requests, so there is none while most requests are
         // for tracked keys. Otherwise its margin makes evictions ever rarer as a round goes on.
         let is_crowded = std::mem::take(&mut self.balance) < 0;
         self.threshold =
-            scale.weight(if is_crowded { highest.saturating_add(highest / 4) } else { 0 });
+            scale.weight(if is_crowded { highest.saturating_add(highest / 2) } else { 0 });
+        self.threshold.requests = self.threshold.requests.min(u32::MAX.into());
     }
 
     /// Starts counting from zero. Keys that stood out stay tracked, and `reset` gets their entries
@@ -188,6 +221,7 @@ impl<P: Default> Sketch<P> {
     pub fn next_round(&mut self, mut reset: impl FnMut(&mut Entry<P>)) {
         let (places, _) = self.ranking(sort_both);
         self.tracked.clear();
+        self.cells.fill(Cell::default());
         for place in places {
             let entry = &mut self.entries[usize::from(place)];
             let Weight { requests, bytes } = entry.past_weight.plus(entry.weight);
@@ -202,7 +236,6 @@ impl<P: Default> Sketch<P> {
             (entry.weight, entry.error, entry.bonus) = Default::default();
             self.track(place);
         }
-        self.cells.fill(Weight::default());
         (self.threshold, self.balance) = Default::default();
     }
 
@@ -214,7 +247,7 @@ impl<P: Default> Sketch<P> {
 
     /// The most that a key which is not among [`Sketch::entries`] can have had in this round.
     pub fn floor(&self) -> Weight {
-        self.cells.iter().copied().fold(Weight::default(), Weight::max)
+        self.cells.iter().map(|cell| cell.weight()).fold(Weight::default(), Weight::max)
     }
 
     /// The leaders of this round, and then the others by their weight over the last rounds.
@@ -254,10 +287,15 @@ fn sort_both(leaders: &mut [u64], others: &mut [u64]) {
     others.sort_unstable();
 }
 
-/// The table takes a hash's lowest and highest bits, so the cell takes others.
+/// The table takes a hash's lowest and highest bits, so the cell and its filter take others.
 #[inline]
 fn cell_of(hash: u64) -> usize {
     (hash >> 24) as usize % CELLS
+}
+
+#[inline]
+fn filter_bit(hash: u64) -> u32 {
+    1 << ((hash >> 48) % 32)
 }
 
 /// The bytes of a mean request, by which the two measures can be compared.

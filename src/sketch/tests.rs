@@ -13,9 +13,10 @@ struct Checked {
 impl Checked {
     fn add(&mut self, key: u64, bytes: u64) {
         let name = key.to_string().into_bytes();
-        self.sketch.add(siphasher::sip::SipHasher13::new().hash(&name), &name, bytes);
+        let weight = Weight { requests: 1, bytes };
+        self.sketch.add(siphasher::sip::SipHasher13::new().hash(&name), &name, weight);
         let truth = self.truth.entry(name).or_default();
-        *truth = truth.plus(Weight { requests: 1, bytes });
+        *truth = truth.plus(weight);
     }
 
     fn entry(&self, key: u64) -> &Entry<()> {

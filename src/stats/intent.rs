@@ -10,13 +10,29 @@ pub struct Intent {
     pub(super) ttl: Ttl,
     /// How many elements the request carries.
     pub(super) elements: u32,
+    manner: Manner,
+}
+
+/// What else sets a request apart. It is a whole word, because the fast path compares intents, and
+/// comparing bytes that were just written one by one stalls the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u32)]
+enum Manner {
+    #[default]
+    Ordinary,
     /// The request writes a whole string value.
-    pub(super) replaces: bool,
+    Replaces,
     /// The reply does not say how the length changed: HSETEX, ZADD with CH or INCR, and an XADD
     /// that trims.
-    pub(super) obscures_length: bool,
+    ObscuresLength,
     /// The request asks for scores with the members.
-    with_scores: bool,
+    WithScores,
+}
+
+impl Manner {
+    fn only_if(self, holds: bool) -> Self {
+        if holds { self } else { Self::Ordinary }
+    }
 }
 
 const _: () = assert!(size_of::<Intent>() <= 16);
@@ -33,12 +49,12 @@ pub(super) enum Ttl {
 }
 
 impl Intent {
-    #[inline]
+    #[inline(always)]
     pub fn of(command: Command, request: &Request) -> Self {
         match PROFILES[command].arguments {
             Arguments::Nothing => Self::default(),
             Arguments::Set if request.count() == 3 => Self::replacing(Ttl::Cleared),
-            arguments => Self::read(arguments, request),
+            arguments => Self::read(arguments, &{ *request }),
         }
     }
 
@@ -58,13 +74,23 @@ impl Intent {
 
     /// Whether the reply lists each member's score as an item of its own.
     pub fn is_paired(self, resp3: bool) -> bool {
-        self.with_scores && !resp3
+        self.manner == Manner::WithScores && !resp3
+    }
+
+    #[inline]
+    pub(super) fn replaces(self) -> bool {
+        self.manner == Manner::Replaces
+    }
+
+    pub(super) fn obscures_length(self) -> bool {
+        self.manner == Manner::ObscuresLength
     }
 
     fn replacing(ttl: Ttl) -> Self {
-        Self { ttl, replaces: true, ..Self::default() }
+        Self { ttl, manner: Manner::Replaces, ..Self::default() }
     }
 
+    #[inline(never)]
     fn read(arguments: Arguments, request: &Request) -> Self {
         let none = Self::default();
         let any = |places: std::ops::Range<usize>, words: &[&str]| {
@@ -87,23 +113,28 @@ impl Intent {
             }
             Arguments::Getex => Self { ttl: option(request, 2).unwrap_or_default(), ..none },
             Arguments::Ttl { per_second, absolute, with_value } => {
-                Self { ttl: ttl(request, 2, per_second, absolute), replaces: with_value, ..none }
+                let manner = Manner::Replaces.only_if(with_value);
+                Self { ttl: ttl(request, 2, per_second, absolute), manner, ..none }
             }
             Arguments::ClearsTtl => Self::replacing(Ttl::Cleared),
             Arguments::Elements(each) => Self { elements: elements(each), ..none },
             Arguments::Zadd => {
-                Self { elements: elements(2), obscures_length: any(2..6, &["ch", "incr"]), ..none }
+                let manner = Manner::ObscuresLength.only_if(any(2..6, &["ch", "incr"]));
+                Self { elements: elements(2), manner, ..none }
             }
             Arguments::Hsetex => {
                 let count = (2..6).find(|&at| request.is(at, "fields")).map(|at| at + 1);
                 let fields = count.and_then(|at| u32::try_from(request.integer(at)?).ok());
-                Self { elements: fields.unwrap_or(0), obscures_length: true, ..none }
+                Self { elements: fields.unwrap_or(0), manner: Manner::ObscuresLength, ..none }
             }
             Arguments::Vadd => Self { elements: 1, ..none },
-            Arguments::Xadd => Self { elements: 1, obscures_length: trims(request), ..none },
-            Arguments::Scores => {
-                Self { with_scores: any(3..request.seen(), &["withscores"]), ..none }
+            Arguments::Xadd => {
+                Self { elements: 1, manner: Manner::ObscuresLength.only_if(trims(request)), ..none }
             }
+            Arguments::Scores => Self {
+                manner: Manner::WithScores.only_if(any(3..request.seen(), &["withscores"])),
+                ..none
+            },
         }
     }
 }
@@ -180,7 +211,7 @@ mod tests {
             ("EXPIREAT k 1900000000", Ttl::Until(1_900_000_000), false),
             ("EXPIRE k -1", Ttl::Kept, false),
         ] {
-            assert_eq!((intent(line).ttl, intent(line).replaces), (ttl, replaces), "{line}");
+            assert_eq!((intent(line).ttl, intent(line).replaces()), (ttl, replaces), "{line}");
         }
     }
 
@@ -193,7 +224,7 @@ mod tests {
             ("XADD s IDMPAUTO maxlen * f v", false),
             ("XADD s * maxlen 100", false),
         ] {
-            assert_eq!(intent(line).obscures_length, is_capped, "{line}");
+            assert_eq!(intent(line).obscures_length(), is_capped, "{line}");
         }
     }
 

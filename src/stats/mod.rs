@@ -25,7 +25,7 @@ use std::time::Duration;
 pub use health::Health;
 pub use intent::Intent;
 pub use naming::REPEATED_USE;
-pub use observation::{Call, Handling, KeyUse, ProbedSize, Reply};
+pub use observation::{Call, Handling, KeyUse, ProbedSize, Reply, RunItem};
 pub use profile::has_constant_cost;
 pub use registry::StatsRegistry;
 pub use snapshot::{GroupTotal, Lifetime, Snapshot};

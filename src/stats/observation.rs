@@ -119,6 +119,34 @@ impl<'a> KeyUse<'a> {
     }
 }
 
+/// What sets one call apart from the others of a run. See [`super::Stats::record_run`].
+#[derive(Clone, Copy, Debug)]
+pub struct RunItem<'a> {
+    /// The call's only key, as [`crate::key::shorten`] leaves it, and [`crate::hash::of_bytes`] of that.
+    pub name: &'a [u8],
+    pub name_hash: u64,
+    pub write: bool,
+    pub bytes_in: u64,
+    pub value_bytes: u64,
+    pub reply: Shape,
+    /// How many identical calls it stands for. That is one, except for reads from the cache.
+    pub times: u64,
+}
+
+impl<'a> RunItem<'a> {
+    #[inline(always)]
+    pub(super) fn key_use(self) -> KeyUse<'a> {
+        let Self { name, write, bytes_in, value_bytes, reply, .. } = self;
+        KeyUse { name, write, bytes_in, value_bytes, bytes_out: reply.bytes, part: Some(reply) }
+    }
+
+    #[inline(always)]
+    pub(super) fn call<'r>(self, run: &Call<'r>) -> Call<'r> {
+        let reply = run.reply.map(|reply| Reply { shape: self.reply, ..reply });
+        Call { bytes_in: self.bytes_in, reply, ..*run }
+    }
+}
+
 /// The size of a collection, which keyweir itself asked Redis for on behalf of a client's request.
 #[derive(Clone, Copy, Debug)]
 pub struct ProbedSize<'a> {

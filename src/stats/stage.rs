@@ -40,6 +40,7 @@ pub struct Stage {
     pub aborted: bool,
     /// Whether each call's time is counted at once, without waiting for replies that came with it.
     pub settles: bool,
+    pub uses_fast_path: bool,
     pub client: Arc<Client>,
 }
 
@@ -65,6 +66,7 @@ impl Stage {
             handling,
             aborted: false,
             settles: true,
+            uses_fast_path: true,
             client,
         }
     }
@@ -140,6 +142,7 @@ impl Stage {
             }),
         };
         let keys = command.keys(&request).count() as u64;
+        let run_reply = shape.filter(|_| self.uses_fast_path && keys == 1);
         for key in command.keys(&request) {
             let used = KeyUse {
                 name: &shorten(key.name),
@@ -152,9 +155,18 @@ impl Stage {
                 bytes_out: shape.map_or(0, |shape| shape.bytes / keys),
                 part: shape.filter(|_| keys == 1),
             };
-            self.stats.record_key(&call, &used);
+            let Some(reply) = run_reply else {
+                self.stats.record_key(&call, &used);
+                continue;
+            };
+            let KeyUse { name, write, bytes_in, value_bytes, .. } = used;
+            let name_hash = crate::hash::of_bytes(name);
+            let item = RunItem { name, name_hash, write, bytes_in, value_bytes, reply, times: 1 };
+            self.stats.record_run(&call, std::iter::once(item));
         }
-        self.stats.record_call(&call);
+        if run_reply.is_none() {
+            self.stats.record_call(&call);
+        }
         if self.settles && !has_constant_cost(command) {
             self.stats.settle(self.now);
         }

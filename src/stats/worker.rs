@@ -10,7 +10,8 @@ use super::history::{Capture, History};
 use super::live::Live;
 use super::timing::Timeline;
 use super::{
-    Call, KeyUse, LOOK_BACK, NodeNames, ProbedSize, SLICE, Snapshot, Span, Thresholds, slice_span,
+    Call, KeyUse, LOOK_BACK, NodeNames, ProbedSize, RunItem, SLICE, Snapshot, Span, Thresholds,
+    slice_span,
 };
 use crate::clock::Moment;
 use crate::key::Naming;
@@ -65,11 +66,27 @@ impl Stats {
         Self { running: Span::default(), is_log: true, ..stats }
     }
 
-    /// Prepares to count a key. Call it for several keys in a row before they are recorded: their
-    /// waits for memory then overlap, and those waits are most of the cost of counting.
+    /// Prepares to count the keys with these [`RunItem::name_hash`]es. Their waits for memory then
+    /// overlap, and those waits are much of the cost of counting.
     #[inline]
-    pub fn prefetch(&self, db: u32, name: &[u8]) {
-        self.live.prefetch(db, name);
+    pub fn prefetch(&self, db: u32, name_hashes: impl Iterator<Item = u64> + Clone) {
+        self.live.prefetch(db, name_hashes);
+    }
+
+    /// Counts calls that each have one key and a reply, and that differ from `run` only in what
+    /// their items say. Returns how many items it took. The counts are those that [`Stats::record_key`]
+    /// and [`Stats::record_call`] would give, but what the calls have in common is looked up once.
+    #[inline(always)]
+    pub fn record_run<'a>(
+        &mut self,
+        run: &Call,
+        items: impl Iterator<Item = RunItem<'a>>,
+    ) -> usize {
+        debug_assert!(run.reply.is_some() && !self.is_log);
+        if run.at >= self.due {
+            self.tick(run.at);
+        }
+        self.live.record_run(run, items)
     }
 
     #[inline]

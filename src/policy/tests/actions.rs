@@ -14,7 +14,7 @@ fn outcome(live: &LivePolicy, line: &str, millis: u64) -> String {
     let (policy, case) = (live.current(), case(line));
     let context = RequestContext { now: at(millis), ..case.context() };
     if !policy.watches(context.command)
-        || policy.candidates(&context) == crate::policy::Candidates::None
+        || matches!(policy.candidates(&context), crate::policy::Candidates::None)
     {
         return "forward".to_owned();
     }

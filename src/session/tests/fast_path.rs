@@ -13,7 +13,7 @@ const REQUESTS: [&str; 24] = [
     "GET k#",
     "GET hot#",
     "SET k# v",
-    "SET k# v EX 60",
+    "SET k# v EX 6#",
     "INCR k#",
     "MGET k# k#",
     "DEL k#",
@@ -65,12 +65,13 @@ fn play(seed: u64, uses_fast_path: bool) -> (Vec<Vec<String>>, String, Value) {
     talk.session.uses_fast_path = uses_fast_path;
     let mut input = Vec::new();
     for _ in 0..rng.usize(1..80) {
-        let request = REQUESTS[rng.usize(..REQUESTS.len())].replace('#', &rng.u8(..3).to_string());
-        input.extend(encode(if rng.u8(..60) == 0 {
-            "CLIENT REPLY SKIP; GET k1"
-        } else {
-            &request
-        }));
+        let template = REQUESTS[rng.usize(..REQUESTS.len())];
+        // Like requests in a row share one entry of the tracker's queue.
+        for _ in 0..if rng.u8(..8) == 0 { rng.usize(2..40) } else { 1 } {
+            let request = template.replace('#', &rng.u8(..3).to_string());
+            let is_skipped = rng.u8(..60) == 0;
+            input.extend(encode(if is_skipped { "CLIENT REPLY SKIP; GET k1" } else { &request }));
+        }
     }
     let mut rest = &input[..];
     while !rest.is_empty() || talk.session.is_waiting() {

@@ -50,6 +50,8 @@ pub(super) struct KeyAccess<'a> {
     pub miss: Option<bool>,
     /// The key's share of the request's nominal time.
     pub nanos: u64,
+    /// How many identical uses it stands for.
+    pub times: u64,
 }
 
 impl<'a> KeyAccess<'a> {
@@ -87,6 +89,7 @@ impl<'a> KeyAccess<'a> {
             is_cached: false,
             miss: None,
             nanos: 0,
+            times: 1,
         }
     }
 }
@@ -106,17 +109,18 @@ pub(super) struct Outcomes {
 impl Outcomes {
     #[inline(always)]
     pub fn record(&mut self, access: &KeyAccess) {
-        self.nanos += access.nanos;
-        self.cached += u64::from(access.is_cached);
+        let times = access.times;
+        self.nanos += times * access.nanos;
+        self.cached += times * u64::from(access.is_cached);
         match access.effect {
             Effect::Read => {}
-            Effect::Write => self.writes += 1,
-            Effect::Neutral => self.neutral += 1,
+            Effect::Write => self.writes += times,
+            Effect::Neutral => self.neutral += times,
         }
         match access.miss {
-            Some(true) => self.misses += 1,
-            Some(false) => self.hits += 1,
-            None => self.refused += u64::from(access.is_refused),
+            Some(true) => self.misses += times,
+            Some(false) => self.hits += times,
+            None => self.refused += times * u64::from(access.is_refused),
         }
     }
 

@@ -95,7 +95,7 @@ impl BigKeys {
         row.size.bytes = row.size.bytes.max(size.bytes);
         row.size.elements = row.size.elements.max(size.elements);
         extend_span(&mut row.seen, access.at);
-        row.callers.add(access.caller.0);
+        row.callers.add_many(access.caller.0, access.times);
         if self.rows.len() == CAPACITY {
             self.prune();
         }

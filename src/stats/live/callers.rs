@@ -52,10 +52,11 @@ pub(super) struct CallerCounts {
 }
 
 impl CallerCounts {
-    #[inline]
-    pub fn add(&mut self, caller: CallerId) {
-        if !self.busiest.add_if_present(caller.0) {
+    #[inline(always)]
+    pub fn add(&mut self, caller: CallerId, mut times: u64) {
+        while times > 0 && !self.busiest.add_if_present(caller.0, times) {
             self.add_new(caller);
+            times -= 1;
         }
     }
 

@@ -27,6 +27,25 @@ const OTHERS: usize = 0;
 const MAX_PROVISIONAL: usize = 256;
 const CACHE_SLOTS: usize = 1024;
 
+/// Adds up the calls of a run, so that their row is updated once.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CallSum {
+    pub calls: u64,
+    bytes_in: u64,
+    bytes_out: u64,
+    nanos: u64,
+}
+
+impl CallSum {
+    #[inline(always)]
+    pub fn add(&mut self, bytes_in: u64, bytes_out: u64, nanos: u64, times: u64) {
+        self.calls += times;
+        self.bytes_in += times * bytes_in;
+        self.bytes_out += times * bytes_out;
+        self.nanos += times * nanos;
+    }
+}
+
 /// Requests, their errors, and the time that Redis spent on them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct CallCounts {
@@ -37,7 +56,9 @@ pub(super) struct CallCounts {
 impl CallCounts {
     #[inline]
     pub fn record(&mut self, call: &Call, nanos: u64) {
-        self.record_success(call, call.reply.map_or(0, |reply| reply.shape.bytes), nanos);
+        let mut sum = CallSum::default();
+        sum.add(call.bytes_in, call.reply.map_or(0, |reply| reply.shape.bytes), nanos, 1);
+        self.record_successes(&sum, call.handling.is_cached());
         match &call.reply {
             Some(reply) if reply.shape.is_error() => {
                 *class_of(&mut self.calls.errors, call, reply.error_code.unwrap_or_default()) += 1;
@@ -48,12 +69,12 @@ impl CallCounts {
     }
 
     #[inline]
-    pub fn record_success(&mut self, call: &Call, bytes_out: u64, nanos: u64) {
-        self.calls.requests += 1;
-        self.calls.cached += u64::from(call.handling.is_cached());
-        self.calls.bytes_in += call.bytes_in;
-        self.calls.bytes_out += bytes_out;
-        self.nanos += nanos;
+    pub fn record_successes(&mut self, sum: &CallSum, are_cached: bool) {
+        self.calls.requests += sum.calls;
+        self.calls.cached += if are_cached { sum.calls } else { 0 };
+        self.calls.bytes_in += sum.bytes_in;
+        self.calls.bytes_out += sum.bytes_out;
+        self.nanos += sum.nanos;
     }
 
     pub fn to_calls(self) -> Calls {

@@ -4,7 +4,7 @@ use hdrhistogram::Histogram;
 
 use super::grown_to;
 use crate::command::Command;
-use crate::stats::{Calls, CommandCounts, Distribution, Reply};
+use crate::stats::{Call, Calls, CommandCounts, Distribution};
 
 /// By the command's index. A command takes memory once it is used.
 #[derive(Debug, Default)]
@@ -18,20 +18,22 @@ struct Row {
 
 impl Commands {
     #[inline(always)]
-    pub fn record(&mut self, command: Command, reply: &Reply) {
-        let row = match self.0.get_mut(command.index()) {
-            Some(Some(row)) => row,
-            _ => self.add_row(command),
-        };
-        row.reply_bytes.record(reply.shape.bytes);
-        if let Some(latency) = reply.latency {
-            row.latency.record(latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros()));
+    pub fn record_size(&mut self, command: Command, reply_bytes: u64, count: u64) {
+        self.row(command).reply_bytes.record(reply_bytes, count);
+    }
+
+    /// Counts `count` calls that had the latency of `call`.
+    #[inline(always)]
+    pub fn record_latency(&mut self, call: &Call, count: u64) {
+        if let Some(latency) = call.reply.and_then(|reply| reply.latency) {
+            let micros = latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros());
+            self.row(call.command).latency.record(micros, count);
         }
     }
 
-    #[cold]
-    fn add_row(&mut self, command: Command) -> &mut Row {
-        grown_to(&mut self.0, command.index()).get_or_insert_default()
+    #[inline(always)]
+    fn row(&mut self, command: Command) -> &mut Row {
+        grown_to(&mut self.0, command.index()).get_or_insert_with(new_row)
     }
 
     /// `calls` are by the command's index.
@@ -44,6 +46,11 @@ impl Commands {
         };
         Command::all().zip(calls).filter(|(_, calls)| calls.requests > 0).map(counts).collect()
     }
+}
+
+#[cold]
+fn new_row() -> Box<Row> {
+    Box::default()
 }
 
 /// A histogram that takes a run of equal values at once, since a pipeline is full of them.
@@ -66,12 +73,12 @@ impl Default for Recorder {
 
 impl Recorder {
     #[inline]
-    fn record(&mut self, value: u64) {
+    fn record(&mut self, value: u64, count: u64) {
         if value != self.value {
             self.end_run();
             self.value = value;
         }
-        self.run += 1;
+        self.run += count;
     }
 
     #[inline(never)]

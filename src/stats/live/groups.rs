@@ -60,9 +60,9 @@ struct Events {
 impl Events {
     #[inline(always)]
     fn record(&mut self, access: &KeyAccess) {
-        self.count += 1;
+        self.count += access.times;
         extend_span(&mut self.seen, access.at);
-        self.callers.add(access.caller.0);
+        self.callers.add_many(access.caller.0, access.times);
     }
 }
 
@@ -86,12 +86,12 @@ impl Groups {
     pub fn record(&mut self, access: &KeyAccess) {
         let row = grown_to(&mut self.rows, access.key.group.index());
         row.id = access.key.group;
-        row.requests += 1;
-        row.bytes_in += access.used.bytes_in;
-        row.bytes_out += access.used.bytes_out;
+        row.requests += access.times;
+        row.bytes_in += access.times * access.used.bytes_in;
+        row.bytes_out += access.times * access.used.bytes_out;
         row.outcomes.record(access);
         extend_span(&mut row.seen, access.at);
-        row.callers.add(access.caller);
+        row.callers.add(access.caller, access.times);
         if access.miss == Some(true) {
             row.missed.record(access);
         }
@@ -127,11 +127,13 @@ impl Groups {
         };
         row.with_ttl.record(access);
         row.longest_ttl = row.longest_ttl.max(deadline.saturating_sub(second(access.at)));
-        row.ttl_only += u64::from(!intent.replaces);
+        row.ttl_only += u64::from(!intent.replaces());
         row.with_absolute_ttl += u64::from(matches!(intent.ttl, Ttl::Until(_)));
         // An app that follows each SET with an EXPIRE removes TTLs all the time, and does no harm.
-        if intent.replaces {
-            self.keys_with_ttl.resize(TTL_SLOTS, 0);
+        if intent.replaces() {
+            if self.keys_with_ttl.is_empty() {
+                self.keys_with_ttl = vec![0; TTL_SLOTS];
+            }
             self.keys_with_ttl[slot] = tag;
         }
         let bit = access.key.hash.wrapping_add(u64::from(deadline) * 0x9e37_79b1);

@@ -71,11 +71,11 @@ impl HeavyOperations {
         bytes < self.heavy_bytes
     }
 
-    /// Notes such a call if it was slow, which means that it waited for others.
+    /// Notes `count` such calls if they were slow, which means that they waited for others.
     #[inline(always)]
-    pub fn record_light(&mut self, call: &Call) {
-        if self.is_slow(call) {
-            self.record_wait(call);
+    pub fn record_light(&mut self, call: &Call, count: u64) {
+        if count > 0 && self.is_slow(call) {
+            self.record_wait(call, count);
         }
     }
 
@@ -119,7 +119,7 @@ impl HeavyOperations {
         if self.noted.is_some() || self.is_heavy(call, profile, returned(call)) {
             self.record_heavy(call, caller);
         } else if self.is_slow(call) {
-            self.record_wait(call);
+            self.record_wait(call, 1);
         }
     }
 
@@ -169,12 +169,12 @@ impl HeavyOperations {
     }
 
     #[inline(never)]
-    fn record_wait(&mut self, call: &Call) {
+    fn record_wait(&mut self, call: &Call, requests: u64) {
         let Some(span) = lifetime(call) else { return };
         match self.stalls.last_mut() {
             Some(stall) if span.first < stall.span.last => {
                 stall.span = stall.span.with(span);
-                stall.requests += 1;
+                stall.requests += requests;
                 stall.longest_wait = stall.longest_wait.max(span.duration());
             }
             _ => {
@@ -182,7 +182,7 @@ impl HeavyOperations {
                     self.stalls.sort_by_key(|stall| std::cmp::Reverse(stall.longest_wait));
                     self.stalls.truncate(CAPACITY / 2);
                 }
-                self.stalls.push(Stall { span, requests: 1, longest_wait: span.duration() });
+                self.stalls.push(Stall { span, requests, longest_wait: span.duration() });
             }
         }
     }

@@ -44,9 +44,9 @@ impl KeyCounts {
     pub fn record(&mut self, access: &KeyAccess) {
         let uses = &mut self.uses;
         uses.outcomes.record(access);
-        uses.bytes_in += access.used.bytes_in;
+        uses.bytes_in += access.times * access.used.bytes_in;
         extend_span(&mut uses.seen, access.at);
-        uses.callers.add(access.caller);
+        uses.callers.add(access.caller, access.times);
         (uses.db, uses.group, uses.node) = (access.key.db, access.key.group, access.key.node);
     }
 

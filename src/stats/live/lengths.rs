@@ -93,7 +93,7 @@ impl Lengths {
                 handled.filter(is_news).map(|read| (read, false))
             }
             Length::Returned => count.map(|length| (length, false)),
-            Length::Adds if call.intent.obscures_length => sum(0),
+            Length::Adds if call.intent.obscures_length() => sum(0),
             Length::Adds => {
                 let is_entry = profile.value_type == Some(ValueType::Stream) && part.is_some();
                 let added = if is_entry { Some(1) } else { count };

@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use access::{Effect, KeyAccess, extend_span, grown_to};
 use big::{BigKeys, Size};
 use callers::CallerId;
-use clients::Clients;
+use clients::{CallSum, Clients};
 use commands::Commands;
 use groups::Groups;
 use heavy::HeavyOperations;
@@ -43,7 +43,7 @@ use slow::{SlowCommands, TimedCall, TimedKey};
 use super::profile::{Cost, Length, PROFILES, Profile};
 use super::timing::{Timeline, can_be_slow};
 use super::{
-    Call, Counts, GroupTotal, Handling, KeyUse, NodeCounts, NodeNames, ProbedSize, Reply, Span,
+    Call, Counts, GroupTotal, Handling, KeyUse, NodeCounts, NodeNames, ProbedSize, RunItem, Span,
     Thresholds,
 };
 use crate::clock::Moment;
@@ -62,8 +62,6 @@ pub(super) struct Slice {
 pub(super) struct Live {
     profiles: &'static CommandMap<Profile>,
     stampede_threshold: u64,
-    /// Whether the fast path has counted the call that [`Live::record_call`] is about to get.
-    is_call_counted: bool,
     clients: Clients,
     commands: Commands,
     groups: Groups,
@@ -90,7 +88,6 @@ impl Live {
         Self {
             profiles: &PROFILES,
             stampede_threshold: thresholds.stampede_requests,
-            is_call_counted: false,
             clients: Clients::default(),
             commands: Commands::default(),
             groups: Groups::new(naming),
@@ -107,63 +104,74 @@ impl Live {
         }
     }
 
-    #[inline]
-    pub fn prefetch(&self, db: u32, name: &[u8]) {
-        self.hot.prefetch(key_hash(db, hash::of_bytes(name)));
+    #[inline(always)]
+    pub fn prefetch(&self, db: u32, name_hashes: impl Iterator<Item = u64> + Clone) {
+        self.hot.prefetch(name_hashes.map(move |name_hash| key_hash(db, name_hash)));
     }
 
-    #[inline]
-    pub fn record_key(&mut self, call: &Call, used: &KeyUse) {
-        let profile = &self.profiles[call.command];
-        match &call.reply {
-            Some(reply) if self.is_simple(call, profile, reply, used) => {
-                self.record_simple(call, profile, reply, used);
+    /// The fast path, for what most traffic is: cheap, small and successful requests on one key each.
+    #[inline(always)]
+    pub fn record_run<'a>(
+        &mut self,
+        run: &Call,
+        items: impl Iterator<Item = RunItem<'a>>,
+    ) -> usize {
+        let (profile, is_cached) = (&self.profiles[run.command], run.handling == Handling::Cached);
+        if !(profile.is_simple
+            && !run.aborted
+            && (is_cached || run.handling == Handling::Forwarded))
+        {
+            return items.map(|item| self.record_item(run, item)).count();
+        }
+        let (caller, mut count) = (self.clients.caller(run.client, run.command), 0);
+        let mut sum = CallSum::default();
+        for item in items {
+            count += 1;
+            let (bytes, used) = (item.bytes_in + item.reply.bytes, &item.key_use());
+            if !(matches!(item.reply.kind, b'$' | b'+' | b':' | b'_') && self.heavy.is_light(bytes))
+            {
+                self.record_item(run, RunItem { ..item });
+                continue;
             }
-            _ => self.record_any_key(call, profile, used),
+            let nanos =
+                if is_cached { 0 } else { self.meter.timing.scalar_nanos(run.at, profile, bytes) };
+            sum.add(item.bytes_in, item.reply.bytes, nanos, item.times);
+            self.commands.record_size(run.command, item.reply.bytes, item.times);
+            let access = self.count_key(run, used, (item.name_hash, item.times), |key| KeyAccess {
+                effect: if item.write { Effect::Write } else { Effect::Read },
+                miss: profile.absence.is_miss(&item.reply),
+                nanos,
+                is_cached,
+                times: item.times,
+                ..KeyAccess::read(run.at, used, key, caller)
+            });
+            let wrote = item.write && !item.reply.is_null();
+            self.record_caching(run, &access, wrote);
+            // These calls get copies, so that the originals can stay in registers.
+            if self.big.may_qualify(used) {
+                self.record_size(
+                    &item.call(run),
+                    &KeyAccess { used: &item.key_use(), ..access },
+                    wrote,
+                );
+            }
+            if self.meter.timing.is_new_read(run) && !is_cached {
+                self.start_read(&item.call(run), profile, false);
+            }
         }
+        self.clients.counts(caller).record_successes(&sum, is_cached);
+        self.commands.record_latency(run, sum.calls);
+        self.heavy.record_light(run, sum.calls);
+        count
     }
 
-    /// Whether this is what most traffic is: a cheap, small and successful request on one key.
-    #[inline(always)]
-    fn is_simple(&self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) -> bool {
-        profile.is_simple
-            && matches!(call.handling, Handling::Forwarded | Handling::Cached)
-            && !call.aborted
-            && matches!(reply.shape.kind, b'$' | b'+' | b':' | b'_')
-            && used.bytes_in == call.bytes_in
-            && used.part.is_some()
-            && self.heavy.is_light(call.bytes_in + reply.shape.bytes)
-    }
-
-    /// The fast path. It counts the key and the call together, exactly as the general path would.
-    #[inline(always)]
-    fn record_simple(&mut self, call: &Call, profile: &Profile, reply: &Reply, used: &KeyUse) {
-        let caller = self.clients.caller(call.client, call.command);
-        let bytes = call.bytes_in + reply.shape.bytes;
-        let is_cached = call.handling == Handling::Cached;
-        let nanos =
-            if is_cached { 0 } else { self.meter.timing.scalar_nanos(call.at, profile, bytes) };
-        self.clients.counts(caller).record_success(call, reply.shape.bytes, nanos);
-        self.commands.record(call.command, reply);
-        self.is_call_counted = true;
-
-        let access = self.count_key(call, used, |key| KeyAccess {
-            effect: if used.write { Effect::Write } else { Effect::Read },
-            miss: profile.absence.is_miss(&reply.shape),
-            nanos,
-            is_cached,
-            ..KeyAccess::read(call.at, used, key, caller)
-        });
-        let wrote = used.write && !reply.shape.is_null();
-        self.record_caching(call, &access, wrote);
-        if self.big.may_qualify(used) {
-            // A copy, so that `access` can stay in registers for all other requests.
-            self.record_size(call, &{ access }, wrote);
+    #[inline(never)]
+    fn record_item(&mut self, run: &Call, item: RunItem) {
+        let call = &item.call(run);
+        for _ in 0..item.times {
+            self.record_key(call, &item.key_use());
+            self.record_call(call);
         }
-        if self.meter.timing.is_new_read(call) && !is_cached {
-            self.start_read(call, profile, false);
-        }
-        self.heavy.record_light(call);
     }
 
     /// Counts a key in the sketch, in its group and in its node.
@@ -172,17 +180,18 @@ impl Live {
         &mut self,
         call: &Call,
         used: &'a KeyUse<'a>,
+        (name_hash, times): (u64, u64),
         describe: impl FnOnce(KeyRef<'a>) -> KeyAccess<'a>,
     ) -> KeyAccess<'a> {
-        let (hash, bytes) =
-            (key_hash(call.db, hash::of_bytes(used.name)), used.bytes_in + used.bytes_out);
+        let hash = key_hash(call.db, name_hash);
+        let weight = Weight { requests: times, bytes: times * (used.bytes_in + used.bytes_out) };
         if call.node != 0 {
             let node = grown_to(&mut self.nodes, call.node.into());
-            (node.requests, node.bytes) = (node.requests + 1, node.bytes + bytes);
+            *node = node.plus(weight);
         }
 
-        let entry = self.hot.add(hash, used.name, bytes);
-        let known = entry.as_ref().filter(|entry| entry.weight.requests > 1);
+        let entry = self.hot.add(hash, used.name, weight);
+        let known = entry.as_ref().filter(|entry| entry.weight.requests > times);
         let group = known.map_or_else(|| self.groups.of(used.name), |entry| entry.payload.group());
         let access =
             describe(KeyRef { hash, name: used.name, db: call.db, group, node: call.node });
@@ -200,14 +209,15 @@ impl Live {
             self.groups.record_write(access, &call.intent);
         }
         if access.miss == Some(true) {
-            self.rebuilds.record_miss(access.key.hash, access.at);
-        } else if wrote && call.intent.replaces {
+            self.rebuilds.record_miss(access.key.hash, access.at, access.times);
+        } else if wrote && call.intent.replaces() {
             self.rebuilds.record_write(access);
         }
     }
 
     #[inline(never)]
-    fn record_any_key(&mut self, call: &Call, profile: &Profile, used: &KeyUse) {
+    pub fn record_key(&mut self, call: &Call, used: &KeyUse) {
+        let profile = &self.profiles[call.command];
         let error = call.reply.as_ref().and_then(|reply| reply.error_code);
         // A redirected client asks again, and this node does not have the key.
         if matches!(error, Some(b"MOVED" | b"ASK" | b"REDIRECT")) {
@@ -215,8 +225,9 @@ impl Live {
         }
         let caller = self.clients.caller(call.client, call.command);
         let nanos = self.meter.timing.nominal_nanos(call, profile);
-        let access = self
-            .count_key(call, used, |key| KeyAccess::new(call, profile, used, key, caller, nanos));
+        let access = self.count_key(call, used, (hash::of_bytes(used.name), 1), |key| {
+            KeyAccess::new(call, profile, used, key, caller, nanos)
+        });
         if can_be_slow(call, profile) {
             self.meter.current.add_key(&access);
         }
@@ -261,20 +272,16 @@ impl Live {
         self.big.record(&access, command, self.profiles[command].value_type, size);
     }
 
-    #[inline]
-    pub fn record_call(&mut self, call: &Call) {
-        if !std::mem::take(&mut self.is_call_counted) {
-            self.record_any_call(call);
-        }
-    }
-
     #[inline(never)]
-    fn record_any_call(&mut self, call: &Call) {
+    pub fn record_call(&mut self, call: &Call) {
         let profile = &self.profiles[call.command];
         let caller = self.clients.caller(call.client, call.command);
         let nanos = self.meter.timing.nominal_nanos(call, profile);
         self.clients.counts(caller).record(call, nanos);
-        call.reply.iter().for_each(|reply| self.commands.record(call.command, reply));
+        if let Some(reply) = &call.reply {
+            self.commands.record_size(call.command, reply.shape.bytes, 1);
+            self.commands.record_latency(call, 1);
+        }
         let can_be_slow = can_be_slow(call, profile);
         if self.meter.timing.is_new_read(call) {
             self.start_read(call, profile, can_be_slow);

@@ -25,7 +25,14 @@ const AT_ONCE: Duration = Duration::from_secs(1);
 /// How long after the last miss a write can still be its result.
 const REBUILD: Duration = Duration::from_secs(10);
 
-/// The latest misses of one key, and the writes that followed.
+/// A key's miss that no other miss of it has followed yet.
+#[derive(Clone, Copy, Debug, Default)]
+struct LoneMiss {
+    hash: u64,
+    at: Moment,
+}
+
+/// The latest misses of one key, at least [`LEAST`] of them, and the writes that followed.
 #[derive(Clone, Copy, Debug, Default)]
 struct Run {
     hash: u64,
@@ -56,37 +63,62 @@ pub(super) struct Rebuilds {
     /// The low half of each run's hash. It fits the nearest cache, and most writes need not
     /// load a run.
     tags: Box<[u32; SLOTS]>,
+    /// Most misses are never repeated, and need only this small table.
+    lone_misses: Box<[LoneMiss; SLOTS]>,
     rows: Vec<Row>,
 }
 
 impl Default for Rebuilds {
     fn default() -> Self {
         let (runs, tags) = (Box::new([Run::default(); SLOTS]), Box::new([0; SLOTS]));
-        Self { runs, tags, rows: Vec::new() }
+        Self { runs, tags, lone_misses: Box::new([LoneMiss::default(); SLOTS]), rows: Vec::new() }
     }
 }
 
 impl Rebuilds {
-    pub fn record_miss(&mut self, hash: u64, at: Moment) {
+    #[inline(always)]
+    pub fn record_miss(&mut self, hash: u64, at: Moment, times: u64) {
+        let lone = &mut self.lone_misses[slot(hash)];
+        if lone.hash == hash || self.tags[slot(hash)] == hash as u32 || times > 1 {
+            self.record_further_misses(hash, at, u32::try_from(times).unwrap_or(u32::MAX));
+        } else {
+            *lone = LoneMiss { hash, at };
+        }
+    }
+
+    #[inline(never)]
+    fn record_further_misses(&mut self, hash: u64, at: Moment, mut misses: u32) {
         let (run, tag) = (&mut self.runs[slot(hash)], &mut self.tags[slot(hash)]);
         let age = at.since(run.last_miss);
         if run.hash == hash && run.writes == 0 && age <= AT_ONCE {
-            (run.misses, run.last_miss) = (run.misses.saturating_add(1), at);
+            (run.misses, run.last_miss) = (run.misses.saturating_add(misses), at);
             return;
         }
-        // A flood of misses on other keys must not push out a run that awaits its writes.
-        let kept_for = if run.writes < run.misses { REBUILD } else { Duration::ZERO };
-        let may_replace = run.misses < LEAST || age > kept_for;
-        if run.hash == hash || may_replace {
-            *run = Run { hash, first_miss: at, last_miss: at, misses: 1, ..Run::default() };
-            *tag = hash as u32;
+        if run.hash == hash {
+            (*run, *tag) = Default::default();
         }
+        let (lone, mut first_miss) = (&mut self.lone_misses[slot(hash)], at);
+        if lone.hash == hash && at.since(lone.at) <= AT_ONCE {
+            (misses, first_miss) = (misses.saturating_add(1), lone.at);
+        }
+        // A flood of misses on other keys must not push out a run that awaits its writes.
+        let awaits_writes = run.writes < run.misses && age <= REBUILD;
+        if misses < LEAST || awaits_writes {
+            *lone = LoneMiss { hash, at };
+            return;
+        }
+        *run = Run { hash, first_miss, last_miss: at, misses, ..Run::default() };
+        (*tag, *lone) = (hash as u32, LoneMiss::default());
     }
 
     #[inline(always)]
     pub fn record_write(&mut self, access: &KeyAccess) {
+        let lone = &mut self.lone_misses[slot(access.key.hash)];
+        if lone.hash == access.key.hash {
+            *lone = LoneMiss::default();
+        }
         if self.tags[slot(access.key.hash)] == access.key.hash as u32 {
-            self.continue_run(&{ *access });
+            self.continue_run(&KeyAccess { used: &{ *access.used }, ..*access });
         }
     }
 

@@ -41,7 +41,7 @@ impl Scripts {
             if fits { (hash, call.subject) } else { (OTHER, ScriptCounts::OTHER.as_bytes()) };
         let row = self.0.entry(hash).or_insert_with(|| Row { name: name.into(), ..Row::default() });
         row.counts.record(call, nanos);
-        row.callers.add(caller);
+        row.callers.add(caller, 1);
         extend_span(&mut row.seen, call.at);
         for key in keys {
             if row.keys.len() < ScriptCounts::KEYS && row.keys.iter().all(|k| k.hash != key.hash) {

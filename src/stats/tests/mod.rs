@@ -273,10 +273,9 @@ fn collections_that_grow_side_by_side_keep_their_lengths() {
 
 #[test]
 fn the_fast_path_counts_as_the_general_one_does() {
-    // `Unlinked` is counted like `Forwarded`, but never takes the fast path.
-    let [fast, general] = [Handling::Forwarded, Handling::Unlinked].map(|handling| {
+    let [fast, general] = [true, false].map(|uses_fast_path| {
         let (mut stage, mut random) = (Stage::default(), fastrand::Rng::with_seed(3));
-        stage.handling = handling;
+        stage.uses_fast_path = uses_fast_path;
         stage.over(7, 5000, |stage, _| {
             let (key, size) = (random.u8(..10), random.u64(1..9000));
             match stage.client(["a", "b"][random.usize(..2)]) {
