@@ -66,6 +66,30 @@ fn tracker_after(lines: &[&'static str]) -> Named {
 }
 
 #[test]
+fn a_run_owns_one_reply_for_each_of_its_requests_however_they_are_taken() {
+    let mut tracker = tracker_after(&["PING", "GET a"]);
+    (0..5).for_each(|_| tracker.repeat_last());
+    send(&mut tracker, "GET b");
+    assert_eq!(receive(&mut tracker, "+PONG|-ERR no"), ["PING", "GET a"]);
+    assert_eq!(tracker.next_plain().map(|(sent, count)| (sent.call, count)), Some(("GET a", 5)));
+    tracker.receive_plain(3);
+    assert_eq!(receive(&mut tracker, "$-1|$-1|$-1"), ["GET a", "GET a", "GET b"]);
+    assert_eq!((tracker.sent(), tracker.in_flight()), (8, 0));
+}
+
+#[test]
+fn a_run_counts_towards_the_limit_of_the_queue_until_it_is_answered() {
+    let mut tracker = tracker_after(&["PING", "GET a"]);
+    receive(&mut tracker, "+PONG");
+    while !tracker.is_full() {
+        tracker.repeat_last();
+    }
+    assert_eq!(tracker.in_flight(), 16_384);
+    tracker.receive_plain(16_384);
+    assert!(tracker.has_room_for(16_384));
+}
+
+#[test]
 fn each_reply_has_exactly_one_owner() {
     let mut tracker = tracker_after(&["GET a"]);
     tracker.push_proxy("probe", Moment(0));

@@ -38,12 +38,16 @@ impl Arrivals {
 
     /// When the first `len` bytes had all arrived.
     pub fn time_of(&self, len: usize) -> Option<Moment> {
+        self.read_with(len).map(|(_, at)| at)
+    }
+
+    /// The read that completed the first `len` bytes: how many had arrived with it, and when.
+    pub fn read_with(&self, len: usize) -> Option<(usize, Moment)> {
         let mut total = 0;
-        let is_reached = |(read, _): &&(usize, Moment)| {
+        self.reads.iter().find_map(|&(read, at)| {
             total += read;
-            total >= len
-        };
-        self.reads.iter().find(is_reached).map(|(_, at)| *at)
+            (total >= len).then_some((total, at))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //! [`Purpose`] for each of its own.
 
 use crate::cache::Lead;
+use crate::clock::Moment;
 use crate::command::{Collection, Command};
 use crate::protocol::Repeatable;
 use crate::rewrite::WrapperStep;
@@ -42,6 +43,12 @@ impl Call {
         (self.keys, self.deferred_rules, self.unshared_bytes) == (1, 0, 0)
             && !(self.has_subject || self.is_recorded)
     }
+}
+
+/// For [`Call::waited_micros`].
+#[inline]
+pub(super) fn waited_micros(since: Moment, now: Moment) -> u32 {
+    u32::try_from(now.0.saturating_sub(since.0)).unwrap_or(u32::MAX)
 }
 
 impl Repeatable for Call {

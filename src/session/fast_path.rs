@@ -11,7 +11,8 @@
 //! whatever the planner or the tracker treats specially must be turned away by [`takes_command`] or
 //! [`FastPath::takes`], and only there.
 
-use super::call::Tracker;
+use super::arrivals::Arrivals;
+use super::call::{Tracker, waited_micros};
 use super::decision::Incoming;
 use super::forwarder::edited_intent;
 use super::planner::Planner;
@@ -20,6 +21,7 @@ use super::router::Router;
 use super::shared::BatchContext;
 use super::view::View;
 use super::writer::{QueueEntry, UpstreamWriter};
+use crate::clock::Moment;
 use crate::command::Command;
 use crate::policy::{Candidates, Stage, TtlEdit};
 use crate::protocol::{CommandFlags, Expected, Outbox, RequestReader, Sent, Splice};
@@ -35,8 +37,17 @@ pub(super) struct FastPath<'a, 'i, 'c> {
     pub router: Option<&'a mut Router>,
     pub input: &'a mut Splice<'i>,
     pub ctx: &'a BatchContext<'c>,
-    /// How long the requests have waited in keyweir.
-    pub waited_micros: u32,
+    pub arrivals: &'a Arrivals,
+    /// Waiting before this moment is not counted as latency.
+    pub released_at: Moment,
+}
+
+/// The last entry that was pushed on the tracker's queue, if the next request may share it.
+#[derive(Clone, Copy)]
+struct OpenEntry {
+    intent: Intent,
+    /// Requests that end beyond this place in the input arrived later, and have waited less.
+    read_end: usize,
 }
 
 /// What is the same for every request of a run.
@@ -60,10 +71,10 @@ impl FastPath<'_, '_, '_> {
             // Without a subcommand, the bytes up to the end of the name say which command it is.
             let start = &self.input.rest()[..request.name_end()];
             let can_repeat = command.sole_key(&request).is_some();
-            let mut last_intent = None;
+            let mut open_entry = None;
             loop {
                 let Some(edit) = self.takes(run, request) else { return };
-                self.forward(run, request, edit, &mut last_intent);
+                self.forward(run, request, edit, &mut open_entry);
                 if !(can_repeat && self.input.rest().starts_with(start)) {
                     reader.next_whole();
                     continue 'runs;
@@ -96,14 +107,13 @@ impl FastPath<'_, '_, '_> {
         Some(ttl_rules.and_then(|rules| rules.evaluate(&context(), self.planner.rates())))
     }
 
-    /// `last_intent` is that of the run's last request, if this one may share its entry.
     #[inline(always)]
     fn forward(
         &mut self,
         Run { command, flags, .. }: Run,
         request: Request,
         edit: Option<TtlEdit>,
-        last_intent: &mut Option<Intent>,
+        open_entry: &mut Option<OpenEntry>,
     ) {
         let (len, now) = (request.wire_len(), self.ctx.now);
         if flags.writes {
@@ -121,12 +131,17 @@ impl FastPath<'_, '_, '_> {
                 writer.send_edited(len, write, QueueEntry::None);
             }
         }
-        if *last_intent == Some(intent) && self.recorder.describe_repeat(command, &request) {
+        let end = self.input.used();
+        if open_entry.is_some_and(|open| open.intent == intent && end <= open.read_end)
+            && self.recorder.describe_repeat(command, &request)
+        {
             return self.tracker.repeat_last();
         }
-        let mut call =
-            self.recorder.describe(command, &request, self.waited_micros, Place::InFlight);
-        (call.intent, *last_intent) = (intent, call.has_sole_key().then_some(intent));
+        let (read_end, arrived) = self.arrivals.read_with(end).unwrap_or((usize::MAX, now));
+        let waited = waited_micros(arrived.max(self.released_at), now);
+        let mut call = self.recorder.describe(command, &request, waited, Place::InFlight);
+        call.intent = intent;
+        *open_entry = call.has_sole_key().then_some(OpenEntry { intent, read_end });
         self.tracker.push_client(Sent { expected: Expected::PLAIN, sent_at: now, call });
     }
 }

@@ -6,7 +6,7 @@
 use std::iter::repeat_with;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::Purpose;
+use super::call::{Purpose, waited_micros};
 use super::decision::{Action, Decision, Edit, Incoming, Until, WaitKind};
 use super::exchange::{Exchange, ExchangeEnd};
 use super::fast_path::FastPath;
@@ -150,11 +150,20 @@ impl Session {
         input: &mut Splice,
         ctx: &BatchContext,
     ) {
-        let waited_micros = self.waited_micros(ctx);
-        let Self { to_upstream, tracker, planner, recorder, router, .. } = self;
-        let router = router.as_deref_mut();
-        FastPath { to_upstream, tracker, planner, recorder, router, input, ctx, waited_micros }
-            .pass(reader);
+        let Self { to_upstream, tracker, planner, recorder, router, arrivals, .. } = self;
+        let (router, released_at) = (router.as_deref_mut(), self.released_at);
+        FastPath {
+            to_upstream,
+            tracker,
+            planner,
+            recorder,
+            router,
+            input,
+            ctx,
+            arrivals,
+            released_at,
+        }
+        .pass(reader);
     }
 
     /// Returns whether it got further in the input.
@@ -438,7 +447,8 @@ impl Session {
         input: &'a mut Splice<'i>,
         ctx: &'a mut BatchContext<'c>,
     ) -> Forwarder<'a, 'i, 'c> {
-        let (waited_micros, is_queue_full) = (self.waited_micros(ctx), self.is_queue_full());
+        let waited_micros = waited_micros(self.arrived.max(self.released_at), ctx.now);
+        let is_queue_full = self.is_queue_full();
         let Self { to_client, to_upstream, tracker, planner, recorder, .. } = self;
         Forwarder {
             to_client,
@@ -496,12 +506,6 @@ impl Session {
     #[inline]
     fn is_queue_full(&self) -> bool {
         self.tracker.is_full() || self.recorder.is_full() || self.is_over_budget
-    }
-
-    #[inline]
-    fn waited_micros(&self, ctx: &BatchContext) -> u32 {
-        u32::try_from(ctx.now.0.saturating_sub(self.arrived.max(self.released_at).0))
-            .unwrap_or(u32::MAX)
     }
 
     fn limit_outline(&self, reader: &mut RequestReader, ctx: &BatchContext) {

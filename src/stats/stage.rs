@@ -41,6 +41,8 @@ pub struct Stage {
     /// Whether each call's time is counted at once, without waiting for replies that came with it.
     pub settles: bool,
     pub uses_fast_path: bool,
+    /// How many identical calls each call on the fast path stands for.
+    pub times: u64,
     pub client: Arc<Client>,
 }
 
@@ -67,6 +69,7 @@ impl Stage {
             aborted: false,
             settles: true,
             uses_fast_path: true,
+            times: 1,
             client,
         }
     }
@@ -161,7 +164,8 @@ impl Stage {
             };
             let KeyUse { name, write, bytes_in, value_bytes, .. } = used;
             let name_hash = crate::hash::of_bytes(name);
-            let item = RunItem { name, name_hash, write, bytes_in, value_bytes, reply, times: 1 };
+            let item =
+                RunItem { name, name_hash, write, bytes_in, value_bytes, reply, times: self.times };
             self.stats.record_run(&call, std::iter::once(item));
         }
         if run_reply.is_none() {

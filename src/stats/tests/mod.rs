@@ -286,10 +286,34 @@ fn the_fast_path_counts_as_the_general_one_does() {
                 stage => stage.run(&format!("SETEX k:{key} 60 v"), OK),
             };
         });
-        let mut window = stage.snapshot().window;
-        window.hot_keys.sort_by_key(|row| row.key.id());
-        window.big_keys.sort_by_key(|row| row.key.id());
-        window
+        sorted_window(&stage)
     });
     assert_eq!(fast, general);
+}
+
+#[test]
+fn repeated_cache_hits_count_the_same_in_one_step_as_one_by_one() {
+    let [together, singly] = [true, false].map(|is_one_step| {
+        let (mut stage, mut random) = (Stage::default(), fastrand::Rng::with_seed(4));
+        stage.handling = Handling::Cached;
+        stage.over(7, 500, |stage, _| {
+            let (key, repeats) = (random.u8(..10), random.u64(1..20));
+            let (command, reply) =
+                [("GET", NULL), ("GET", bulk(99)), ("HGETALL", array(4))][random.usize(..3)];
+            stage.client(&format!("client-{}", random.u8(..6)));
+            stage.times = if is_one_step { repeats } else { 1 };
+            for _ in 0..repeats / stage.times {
+                stage.run(&format!("{command} k:{key}"), reply);
+            }
+        });
+        sorted_window(&stage)
+    });
+    assert_eq!(together, singly);
+}
+
+fn sorted_window(stage: &Stage) -> Counts {
+    let mut window = stage.snapshot().window;
+    window.hot_keys.sort_by_key(|row| row.key.id());
+    window.big_keys.sort_by_key(|row| row.key.id());
+    window
 }
