@@ -24,7 +24,9 @@ pub(super) fn busiest(clients: &[ClientShare], remainder: Option<Remainder>) -> 
         }
     };
     let all: Vec<String> = clients.iter().map(|client| figure::client(&client.who)).collect();
-    Cell::text_if_any(text.as_deref()).standing_for(&all.join("\n"))
+    let nameless = clients.first().filter(|first| first.who.name.is_none());
+    let process = nameless.and_then(|first| first.who.process.as_deref());
+    Cell::text_if_any(text.as_deref()).led_by_process(process).standing_for(&all.join("\n"))
 }
 
 pub(super) fn clients_fact(clients: &[ClientShare], remainder: Option<Remainder>) -> Fact {

@@ -186,20 +186,19 @@ fn stored_group(group: &Group) -> Row {
 pub fn clients(overview: &Overview) -> Table {
     table(&overview.clients, |client: &Client| {
         let (who, load) = (&client.who, client.load);
-        // The process has a column of its own, unless it is all that the client is known by.
-        let process = who.name.as_ref().and(who.process.as_deref());
-        let own = who.process.clone().filter(|_| process.is_none());
-        let name = figure::client(&Who { process: own, pid: None, ..who.clone() });
+        // The process comes second, because it is all that tells most unnamed clients apart.
+        let process = who.process.as_deref();
+        let name = figure::client(&Who { process: None, pid: None, ..who.clone() });
         Row {
             id: format!("{who:?}"),
             cells: vec![
                 ("Client", Cell::text(&name).standing_for(&figure::client(who))),
+                ("Process", Cell::text_if_any(process).led_by_process(process)),
                 ("Req/s", Cell::figure(Some(client.requests_per_second), rate)),
                 ("To Redis/s", rate_to_redis(load, client.requests, client.requests_per_second)),
                 ("Bound", error_bound(client.error_bound)),
                 ("Time", redis_time(load)),
                 ("Refused", refused(load)),
-                ("Process", Cell::text_if_any(process)),
                 ("PID", Cell::whole(who.pid.map(u64::from), |pid| pid.to_string()).or_none()),
                 ("Out", Cell::whole(client.bytes_out, bytes)),
                 ("In", Cell::whole(client.bytes_in, bytes)),

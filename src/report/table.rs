@@ -35,6 +35,8 @@ pub struct Row {
 #[derive(Clone, Debug)]
 pub struct Cell {
     pub text: String,
+    /// Takes the place of `text` in a column that is too narrow for it.
+    shorter: Option<String>,
     /// What a filter looks at, in lower case. Figures have nothing here.
     searched: String,
     value: Option<f64>,
@@ -68,6 +70,7 @@ impl Cell {
         let text = if text.is_empty() { "\"\"" } else { text };
         Self {
             text: inert(text),
+            shorter: None,
             searched: text.to_lowercase(),
             value: None,
             is_figure: false,
@@ -90,6 +93,7 @@ impl Cell {
         let text = value.map_or_else(|| UNKNOWN.to_owned(), show);
         Self {
             text,
+            shorter: None,
             searched: String::new(),
             value,
             is_figure: true,
@@ -115,6 +119,14 @@ impl Cell {
     /// For a cell that abridges `whole`.
     pub fn standing_for(self, whole: &str) -> Self {
         Self { searched: whole.to_lowercase(), ..self }
+    }
+
+    /// For text that begins with a process, such as `python3 worker.py`. The script tells more than
+    /// the program, so the program is left out before anything is cut.
+    pub fn led_by_process(self, process: Option<&str>) -> Self {
+        let has_script = process.is_some_and(|process| process.contains(' '));
+        let shorter = self.text.split_once(' ').filter(|_| has_script).map(|(_, rest)| rest.into());
+        Self { shorter, ..self }
     }
 
     pub fn dull_if_zero(self) -> Self {
@@ -212,7 +224,8 @@ impl Table {
 
 impl Column {
     pub fn text<'a>(&self, row: &'a Row) -> &'a str {
-        row.cells.get(self.index).map_or("", |(_, cell)| &cell.text)
+        let Some((_, cell)) = row.cells.get(self.index) else { return "" };
+        cell.shorter.as_ref().filter(|_| cell.text.width() > self.width).unwrap_or(&cell.text)
     }
 
     /// Pads the text to the column's width, or cuts its middle out: names differ at either end.

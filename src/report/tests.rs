@@ -5,8 +5,8 @@ use super::*;
 use crate::advice::Kind;
 use crate::clock::Moment;
 use crate::overview::{
-    BigKey, ClientShare, Command, Group, Heavy, HotKey, Incident, Proxy, Rule, Traffic, Unanswered,
-    Who,
+    BigKey, Client, ClientShare, Command, Group, Heavy, HotKey, Incident, Proxy, Rule, Traffic,
+    Unanswered, Who,
 };
 
 const NOON: Moment = Moment(1_767_614_400_000_000);
@@ -137,6 +137,28 @@ fn only_names_are_cut_at_any_width() {
             assert!(!shown.contains('…') || shown.starts_with("kkk"), "{shown}");
         }
     }
+}
+
+#[test]
+fn a_process_has_its_own_column_and_loses_its_program_before_its_script() {
+    let process = |text: &str| Who { process: Some(text.to_owned()), ..who("storefront") };
+    let unnamed = Who { name: None, ..process("python3 checkout_worker.py") };
+    let mut overview = incident("a-key-whose-name-takes-all-the-spare-room");
+    overview.hot_keys[0].clients[0].who = unnamed.clone();
+    overview.heavy[0].client = unnamed.clone();
+    overview.clients =
+        [unnamed, process("node web.js")].map(|who| Client { who, ..Client::default() }).into();
+    let text = text(&overview);
+    let (_, clients) = text.split_once("CLIENTS\n").unwrap();
+    assert!(clients.contains("\nstorefront, 10.0.0.7  node web.js  "), "{text}");
+    let row = first_row(&text, "CLIENTS");
+    assert!(row.starts_with("10.0.0.7 ") && row.contains(" checkout_worker.py "), "{text}");
+    assert!(text.contains("  checkout_worker.py") && !text.contains('…'), "{text}");
+
+    let table = rankings::clients(&overview);
+    let column = table.columns(130)[1];
+    assert_eq!(column.title, "Process");
+    assert_eq!(column.text(&table.rows[0]), "python3 checkout_worker.py");
 }
 
 #[test]
