@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { execSync } from "node:child_process";
 import { after, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { chromium, firefox } from "playwright-core";
 
@@ -11,6 +12,8 @@ import { chromium, firefox } from "playwright-core";
 
 /** @type {Record<"busy" | "idle" | "open" | "past" | "listen" | "markupKey" | "escapeKey" | "client", string>} */
 export const scene = JSON.parse(process.env.SCENE ?? "");
+
+const PATIENCE_MS = 60_000;
 
 /** @param {string} program */
 const pathOf = (program) => execSync(`command -v ${program}`).toString().trim();
@@ -39,7 +42,7 @@ after(() => browser.close());
 export function visit(name, origin, steps) {
   void test(name, async () => {
     const page = await browser.newPage();
-    page.setDefaultTimeout(60_000);
+    page.setDefaultTimeout(PATIENCE_MS);
     /** @type {string[]} */
     const trouble = [];
     page.on("pageerror", (error) => trouble.push(error.message));
@@ -66,6 +69,46 @@ export const expectStatus = (page, word) => page.getByRole("status").getByText(w
 /** @param {Page} page */
 export const names = (page) => page.locator("tbody th").allTextContents();
 
+/**
+ * The button of a row. A finding can have the same name in its own button, and a busy machine gets
+ * findings that an idle one does not.
+ * @param {Page} page
+ * @param {string | RegExp} name
+ */
+export const row = (page, name) => page.locator("tbody").getByRole("button", { name });
+
+/**
+ * A button that is not a row or a finding, whose text could hold `name` by chance.
+ * @param {Page} page
+ * @param {string} name
+ */
+export const button = (page, name) => page.getByRole("button", { name, exact: true });
+
+/**
+ * Repeats `check` until it passes, for what the page does not show at once.
+ * @param {() => Promise<void>} check
+ */
+export async function eventually(check) {
+  for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(100)) {
+    if (await check().then(() => true, () => false)) return;
+  }
+  await check();
+}
+
+/**
+ * Opens the finding about KEYS. The page itself opens the worst finding, which can change.
+ * @param {Page} page
+ */
+export async function openKeysFinding(page) {
+  const finding = page.locator("article[data-id^=keys-command]");
+  const headline = finding.getByRole("button", { name: "keys command" });
+  await eventually(async () => {
+    if ((await headline.getAttribute("aria-expanded")) === "false") await headline.click();
+    assert.equal(await headline.getAttribute("aria-expanded"), "true");
+  });
+  return finding;
+}
+
 /** @param {Page} page */
 export const focused = (page) => page.locator(":focus").textContent();
 
@@ -88,7 +131,9 @@ export async function disconnect(page) {
  */
 export function alterAnswers(page, change) {
   return page.route(/overview/, async (route) => {
-    const overview = await (await fetch(route.request().url())).json();
+    // keyweir closes old connections, and Node does not retry a request that meets such a close.
+    const answer = await fetch(route.request().url(), { headers: { connection: "close" } });
+    const overview = await answer.json();
     change(overview);
     await route.fulfill({ json: overview });
   });

@@ -2,8 +2,8 @@
 
 import assert from "node:assert/strict";
 
-import { alterAnswers, disconnect, expectStatus, focused, names, scene } from "./browser.js";
-import { text, visit } from "./browser.js";
+import { alterAnswers, button, disconnect, eventually, expectStatus, focused } from "./browser.js";
+import { names, openKeysFinding, row, scene, text, visit } from "./browser.js";
 
 /** @import { Locator, Page } from "playwright-core" */
 
@@ -11,20 +11,24 @@ import { text, visit } from "./browser.js";
  * @param {Page} page
  * @param {Locator} locator
  */
-async function assertInView(page, locator) {
-  const [box, view] = [await locator.boundingBox(), page.viewportSize()];
-  assert.ok(box && view);
-  const isInside = box.x >= 0 && box.x + box.width <= view.width;
-  assert.ok(isInside && box.y >= 0 && box.y + box.height <= view.height, JSON.stringify(box));
+function assertInView(page, locator) {
+  return eventually(async () => {
+    const [box, view] = [await locator.boundingBox(), page.viewportSize()];
+    assert.ok(box && view);
+    const isInside = box.x >= 0 && box.x + box.width <= view.width;
+    assert.ok(isInside && box.y >= 0 && box.y + box.height <= view.height, JSON.stringify(box));
+  });
 }
 
 visit("on an open port the filter finds a key that is not loaded", scene.open, async (page) => {
   assert.match(await text(page.getByRole("alert")), /masked/);
-  assert.ok(!(await names(page)).includes("rare:key"));
+  // On a busy machine one delayed reply can put any key among those with the most of Redis's time.
+  await alterAnswers(page, (overview) => (overview.hot_keys_by_time = []));
+  await eventually(async () => assert.ok(!(await names(page)).includes("rare:key")));
   await page.keyboard.type("p/RARE");
   await page.getByText("None of the loaded rows matches").waitFor();
-  await page.getByRole("button", { name: "Resume" }).click();
-  await page.getByRole("button", { name: "rare:key" }).click();
+  await button(page, "Resume").click();
+  await row(page, "rare:key").click();
   assert.match(await text(page.getByRole("dialog")), /Requests10/);
 });
 
@@ -43,13 +47,11 @@ visit("a link holds the sort order, and Back undoes a change of tab", scene.busy
 visit("on a phone, a link or a finding brings its rows into view", scene.busy, async (page) => {
   await page.setViewportSize({ width: 340, height: 600 });
   await page.goto(`${scene.busy}?fresh#tab=rules&window=15m`);
-  await assertInView(page, page.getByRole("button", { name: "watch-get" }));
+  await assertInView(page, row(page, "watch-get"));
   await assertInView(page, page.getByRole("tab", { selected: true }));
   assert.match(await text(page.locator(".about")), /whatever the window/);
 
-  const finding = page.locator("article", { hasText: "keys command" });
-  const headline = finding.getByRole("button").first();
-  if ((await headline.getAttribute("aria-expanded")) === "false") await headline.click();
+  const finding = await openKeysFinding(page);
   await finding.getByRole("button", { name: "Find in the rankings" }).click();
   await assertInView(page, page.locator("tbody button", { hasText: "KEYS" }).first());
   await assertInView(page, page.getByRole("tab", { selected: true }));
@@ -65,23 +67,41 @@ visit("the pressed window is that of the figures", scene.busy, async (page) => {
   await page.getByRole("button", { name: "5m", exact: true, pressed: true }).waitFor();
 
   await disconnect(page);
-  await page.getByRole("button", { name: "1m" }).click();
+  await button(page, "1m").click();
   assert.equal(await pressed(), "5m");
   await page.unrouteAll();
   await expectStatus(page, "Live");
-  await page.getByRole("button", { name: "1m", pressed: true }).waitFor();
+  await page.getByRole("button", { name: "1m", exact: true, pressed: true }).waitFor();
 });
 
 visit("when the focused row drops out, the next one takes over", scene.busy, async (page) => {
-  const row = page.locator("tbody").getByRole("button", { name: scene.escapeKey });
-  await row.focus();
+  const leaving = row(page, scene.escapeKey);
+  await leaving.focus();
   await alterAnswers(page, (overview) => {
     for (const keys of [overview.hot_keys, overview.hot_keys_by_bytes, overview.hot_keys_by_time]) {
       keys.splice(0, keys.length, ...keys.filter(({ key }) => key !== scene.escapeKey));
     }
   });
-  await row.waitFor({ state: "detached" });
+  await leaving.waitFor({ state: "detached" });
   assert.equal(await focused(page), "config:blob");
   await page.keyboard.press("k");
   assert.equal(await focused(page), scene.markupKey);
+});
+
+visit("an answer that comes during a click does not move its target", scene.busy, async (page) => {
+  // The press comes from inside the page, at the very moment that the next answer arrives.
+  await page.evaluate(`{
+    const { json } = Response.prototype;
+    Response.prototype.json = async function () {
+      const answer = await json.call(this);
+      const top = () => document.getElementById("tabs").offsetTop;
+      const before = top();
+      answer.notes.push("This moves the tabs.");
+      dispatchEvent(new PointerEvent("pointerdown"));
+      setTimeout(() => (document.body.dataset.moved ??= top() - before));
+      return answer;
+    };
+  }`);
+  assert.equal(await page.locator("body[data-moved]").getAttribute("data-moved"), "0");
+  await page.getByText("This moves the tabs.").waitFor();
 });

@@ -4,12 +4,12 @@ import assert from "node:assert/strict";
 
 import axe from "axe-core";
 
-import { alterAnswers, disconnect, expectStatus, focused, names, scene } from "./browser.js";
-import { isFirefox, text, visit } from "./browser.js";
+import { alterAnswers, button, disconnect, eventually, expectStatus, focused } from "./browser.js";
+import { isFirefox, names, openKeysFinding, row, scene, text, visit } from "./browser.js";
 import "./history.js";
 import "./navigation.js";
 
-/** @import { Page } from "playwright-core" */
+/** @import { Locator, Page } from "playwright-core" */
 
 /**
  * Waits until the page has drawn an answer that came after this call.
@@ -19,6 +19,9 @@ async function refresh(page) {
   await page.waitForResponse(/overview/);
   await page.waitForResponse(/overview/);
 }
+
+/** @param {Locator} locator */
+const overflow = (locator) => locator.evaluate((it) => it.scrollWidth - it.clientWidth);
 
 /** @param {Page} page */
 async function assertAccessible(page) {
@@ -36,20 +39,18 @@ visit("awkward names stay text, and a key's detail says who", scene.busy, async 
   for (const part of [`${scene.client} · 127.0.0.1`, "CommandsGET", "Since", "hot key reads"]) {
     assert.ok(detail.includes(part), `${part} is missing from ${detail}`);
   }
-  await page.getByRole("button", { name: "Close" }).click();
+  await button(page, "Close").click();
   for (const tab of await page.getByRole("tab").all()) {
     await tab.click();
     await page.locator("tbody tr").first().click();
     assert.equal(await page.locator("body :is(script, b, img[src=x])").count(), 0);
     await page.keyboard.press("Escape");
   }
-  assert.equal(await page.locator(".chart:has(polyline)").count(), 4);
+  await eventually(async () => assert.equal(await page.locator(".chart:has(polyline)").count(), 4));
 });
 
 visit("a finding's rule can be copied", scene.busy, async (page) => {
-  const finding = page.locator("article", { hasText: "keys command" });
-  const headline = finding.getByRole("button").first();
-  if ((await headline.getAttribute("aria-expanded")) === "false") await headline.click();
+  const finding = await openKeysFinding(page);
   await finding.getByRole("button", { name: "Copy rule" }).click();
   await finding.getByRole("button", { name: "Copied" }).waitFor();
   await page.evaluate("document.body.appendChild(document.createElement('textarea')).focus()");
@@ -96,19 +97,40 @@ visit("the keyboard alone sorts, filters and opens a row", scene.busy, async (pa
 visit("both themes are accessible, and the page fits a phone", scene.busy, async (page) => {
   const background = () => page.evaluate("getComputedStyle(document.body).backgroundColor");
   const light = await background();
+  // axe takes many steps, and would misjudge a page that changed between them.
+  /** @type {string | undefined} */
+  let first;
+  await alterAnswers(page, (it) => Object.assign(it, JSON.parse((first ??= JSON.stringify(it)))));
+  await refresh(page);
   await assertAccessible(page);
   // A test cannot change the system's theme in Firefox, so there it uses the page's own switch.
   await (isFirefox ? page.keyboard.press("t") : page.emulateMedia({ colorScheme: "dark" }));
   assert.notEqual(await background(), light);
   await assertAccessible(page);
-  await page.getByRole("button", { name: "Theme" }).click();
+  await button(page, "Theme").click();
   await page.reload();
   assert.equal(await background(), light);
 
   await page.setViewportSize({ width: 340, height: 700 });
   await page.locator("tbody").waitFor();
-  const overflow = await page.locator("html").evaluate((it) => it.scrollWidth - it.clientWidth);
-  assert.equal(overflow, 0);
+  assert.equal(await overflow(page.locator("html")), 0);
+
+  // After midnight, each time of the day before has a date, and is wider.
+  await page.evaluate("{ const { now } = Date; Date.now = () => now() + 24 * 3600e3; }");
+  await page.locator(".axis", { hasText: /[A-Z][a-z]{2} \d/ }).first().waitFor();
+  assert.equal(await overflow(page.locator("html")), 0);
+});
+
+visit("the table of clients fits a laptop, with each name whole", scene.busy, async (page) => {
+  await page.setViewportSize({ width: 1440, height: 900 });
+  const who = { process: "python3 checkout_worker.py", pid: 1234567, library: "redis-py" };
+  await alterAnswers(page, ({ clients }) => {
+    for (const it of clients) Object.assign(it, who, { cached: 35172, refused: 1200, error_bound: 9 });
+  });
+  await page.getByRole("tab", { name: "Clients" }).click();
+  const name = row(page, /^checkout .* redis-py$/).first().locator("code");
+  assert.equal(await overflow(name), 0);
+  assert.equal(await overflow(page.locator(".scroller")), 0);
 });
 
 visit("the last figures stay while keyweir is out of reach", scene.busy, async (page) => {
@@ -139,7 +161,7 @@ visit("a stalled Redis is neither live nor a lack of traffic", scene.idle, async
 
 visit("a script shows its time, its keys and its process", scene.open, async (page) => {
   await page.keyboard.press("8");
-  await page.locator("tbody").getByRole("button", { name: /^[0-9a-f]{40}$/ }).click();
+  await row(page, /^[0-9a-f]{40}$/).click();
   const detail = await text(page.getByRole("dialog"));
   for (const part of [/Redis time~\d/, /Calls10/, /pid \d+/, /declared keysitem:1/]) {
     assert.match(detail, part);
@@ -148,11 +170,11 @@ visit("a script shows its time, its keys and its process", scene.open, async (pa
 
 visit("a cached key shows what reached Redis, and its rules their hits", scene.open, async (page) => {
   await page.locator(".chart .legend", { hasText: /\d to Redis/ }).waitFor();
-  await page.locator("tbody").getByRole("button", { name: "offer:42" }).click();
+  await row(page, "offer:42").click();
   assert.match(await text(page.getByRole("dialog")), /To Redis\/s.*Cached9\d\d/);
   await page.keyboard.press("Escape");
   await page.getByRole("tab", { name: "Rules" }).click();
   assert.match(await text(page.locator("tr", { hasText: "trial" })), /dry run.*~99\.\d%~99\d/);
-  await page.getByRole("button", { name: "offers" }).click();
+  await row(page, "offers").click();
   assert.match(await text(page.getByRole("dialog")), /Hit ratio9\d.*9\d\d answered from memory/);
 });

@@ -91,7 +91,9 @@ export function charts({ traffic, heavy, at: shown }, timeline, pointer) {
         svg("polyline", { points: line(run) }),
       ];
     });
-    const part = series.some((it) => gauge.part?.read(it) !== gauge.read(it)) && gauge.part;
+    // The window's total also counts the steps that are too short to draw.
+    const steps = [...series, stepOf(traffic)];
+    const part = steps.some((it) => gauge.part?.read(it) !== gauge.read(it)) && gauge.part;
     const partShapes = part && runs(series, part).map((run) => svg("polyline", { class: "part", points: line(run) }));
     const isMarked = gauge.marksHeavy && marks.length > 0;
     return html(

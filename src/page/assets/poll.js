@@ -10,6 +10,8 @@ const INTERVAL_MS = 2000;
 /** The past hardly changes, and each look at it reads the disk. */
 const PAST_INTERVAL_MS = 15_000;
 const TIMEOUT_MS = 8000;
+/** Not every press ends in a click, so the page does not wait for one longer than this. */
+const LONGEST_CLICK_MS = 2000;
 const ROWS = "50";
 
 /** keyweir has answered, but does not have what was asked for. */
@@ -17,6 +19,18 @@ class Refusal extends Error {}
 
 /** Aborted when a later request takes over, so that a slow answer never replaces a newer one. */
 let polling = new AbortController();
+
+/**
+ * Settles when the click that has begun is over. An answer waits for it, because the browser drops
+ * a click whose target moves between the press and the release.
+ * @type {Promise<unknown>}
+ */
+let clicking = Promise.resolve();
+
+addEventListener("pointerdown", () => {
+  const click = new Promise((resume) => addEventListener("click", resume, { once: true }));
+  clicking = Promise.race([click, sleep(LONGEST_CLICK_MS)]);
+});
 
 /**
  * Starts to ask afresh, unless the page is paused or hidden: each answer costs the proxy a little.
@@ -37,6 +51,8 @@ export async function poll(delay = 0) {
         filter ? fetchJson("overview", { ...query, filter }, signal) : null,
       ]);
       const timeline = await timelineFor(overview, signal);
+      await clicking;
+      signal.throwIfAborted();
       const wasPicking = state.mustPickRanking;
       receive({ window, filter, overview, matches: matches ?? overview, timeline });
       if (wasPicking && state.ranking !== ranking) writeAddress();

@@ -26,8 +26,10 @@ fn it_shows_the_incidents_and_a_cure_and_ctrl_c_leaves_nothing() {
     command.env("KEYWEIR", keyweir_command().get_program()).env("TMPDIR", directory.path());
     let mut demo = Process::spawn(command.process_group(0));
     let group = Group(Pid::from_raw(demo.pid().try_into().unwrap()).unwrap());
-    demo.wait_for_log("What keyweir found");
-    demo.wait_for_log("Ctrl-C stops everything");
+    // Each stage has a time limit of its own, since a busy machine slows them all.
+    for stage in ["Healthy", "Incident 3", "What keyweir found", "Cooling", "Ctrl-C stops"] {
+        demo.wait_for_log(stage);
+    }
 
     let log = demo.log();
     let found = log.split_once("FINDINGS").unwrap().1.split_once("HOT KEYS").unwrap().0;

@@ -19,25 +19,42 @@ fn crowded_scene(redis: &Redis, open: &Port) -> Keyweir {
         proxy.api("clients")["clients"][0]["pid"].is_number()
     });
     client.pipeline(["GET rare:key"; 10]);
-    // One by one, so that each of these keys also takes more of Redis's time than the rare one.
     // The page loads 50 keys, and keyweir keeps 60 once they are more than a minute old.
-    for n in 0..5_500 {
-        client.run(&format!("GET item:{}", n % 55));
-    }
-    for _ in 0..1_000 {
+    client.pipeline((0..5_500).map(|n| format!("GET item:{}", n % 55)));
+    // Reads miss until the tracking connection is open, so the first ones are spaced out.
+    let mut reads = 0;
+    eventually("a read from the cache", || {
+        let before = redis.calls("GET");
+        client.run("GET offer:42");
+        reads += 1;
+        redis.calls("GET") == before
+    });
+    for _ in reads..1_000 {
         client.run("GET offer:42");
     }
-    client.pipeline(["EVAL return(1) 1 item:1"; 10]);
+    // The loop makes the script slow enough for its time to be measured.
+    for _ in 0..10 {
+        client.call(&["EVAL", "for _ = 1, 3e5 do end", "1", "item:1"]);
+    }
     proxy
 }
 
-/// A proxy that had a hot key before it was restarted.
-fn past_scene(redis: &Redis) -> Keyweir {
+/// A proxy with a data directory, which has just had a hot key.
+fn flash_sale(redis: &Redis) -> Keyweir {
     let config = "data_dir = 'history'\ngrace_period = '0'";
-    let mut proxy = Keyweir::before(&redis.address()).config(config).start();
+    let proxy = Keyweir::before(&redis.address()).config(config).start();
     proxy
         .client()
         .pipeline(["CLIENT SETNAME flash-sale"].into_iter().chain(["GET offer:42"; 2_000]));
+    proxy
+}
+
+/// The proxy of [`flash_sale`] after a restart.
+fn past_scene(mut proxy: Keyweir) -> Keyweir {
+    // A proxy that stops gives its disk only a second, which a busy machine can miss.
+    eventually("the incident to be stored", || {
+        proxy.get("/api/v1/timeline").body.contains("hot-key-reads")
+    });
     proxy.process.signal(Signal::TERM);
     proxy.process.wait();
     proxy.restart();
@@ -46,10 +63,11 @@ fn past_scene(redis: &Redis) -> Keyweir {
 
 fn the_page_works_in(browser: &str) {
     let (redis, no_redis, open) = (Redis::start(), Port::reserve(), Port::reserve());
+    let sale = flash_sale(&redis);
     let _crowded = crowded_scene(&redis, &open);
     let (busy, _traffic) = awkward_scene(&redis);
     let idle = Keyweir::before(&no_redis.address()).start();
-    let past = past_scene(&redis);
+    let past = past_scene(sale);
     let scene = serde_json::json!({
         "busy": format!("http://{}/", busy.admin.address()),
         "idle": format!("http://{}/", idle.admin.address()),
