@@ -155,6 +155,10 @@ impl Groups {
         self.rows.get(GroupId::OTHER.index()).is_some_and(|row| row.requests > 0)
     }
 
+    pub fn raw_name(&self, group: GroupId) -> &[u8] {
+        self.grouper.name(group)
+    }
+
     fn name(&self, row: &Row) -> Arc<str> {
         escape(self.grouper.name(row.id)).into()
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::callers::CallerId;
+use super::groups::Groups;
 use super::slow::TimedCall;
 use crate::client::Client;
 use crate::clock::Moment;
@@ -68,9 +69,9 @@ impl Meter {
     }
 
     /// Hands `current` to the estimator, and starts the next.
-    pub fn record(&mut self, call: &Call, profile: &Profile) {
+    pub fn record(&mut self, call: &Call, profile: &Profile, groups: &Groups) {
         let is_queued = call.reply.is_some_and(|reply| reply.latency.is_none());
-        let cost = self.expected_cost(call, profile);
+        let cost = self.expected_cost(call, profile, groups);
         if profile.kind == Kind::Exec {
             self.record_exec(call);
         } else if is_queued {
@@ -86,14 +87,15 @@ impl Meter {
         self.current.key_count = 0;
     }
 
-    fn expected_cost(&self, call: &Call, profile: &Profile) -> ExpectedCost {
+    fn expected_cost(&self, call: &Call, profile: &Profile, groups: &Groups) -> ExpectedCost {
         if profile.cost < Cost::Varies {
             let adding = u64::from(call.intent.elements) * ADDED_ELEMENT_NANOS;
             return ExpectedCost::BySize((self.current.nominal_nanos + adding) / 1000);
         }
         let (key, script) = (self.current.first_key(), self.current.script_hash);
         let is_script = script != 0;
-        let group = key.filter(|_| !is_script).map(|key| key.view().group);
+        // The workers compare signatures, and each has its own numbers for the groups.
+        let group = key.filter(|_| !is_script).map(|key| groups.raw_name(key.view().group));
         let command = (!is_script).then(|| call.command.index());
         // LRANGE 0 9 and LRANGE 0 -1 of one key differ only in the size of their replies.
         let size = timing::elements(call).max(1).ilog2() / 3;

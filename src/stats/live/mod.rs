@@ -312,7 +312,7 @@ impl Live {
             let keys = timed.keys().iter().map(|timed| &timed.key);
             self.scripts.record((timed.script_hash, call), caller, nanos, keys);
         }
-        self.meter.record(call, profile);
+        self.meter.record(call, profile, &self.groups);
     }
 
     /// Adds the measured time of earlier calls to every table. See [`Meter::settle`].

@@ -162,6 +162,26 @@ fn a_cheap_command_that_waits_with_a_slow_one_is_never_known_to_be_slow() {
 }
 
 #[test]
+fn many_clients_of_one_slow_command_leave_no_doubt_on_any_worker() {
+    let naming = Naming::default();
+    let stats = Stats::for_workers(START, Thresholds::default(), &naming, Arc::new(|_| None));
+    let mut workers: Vec<_> = stats.take(2).map(Stage::on).collect();
+    // The workers meet the groups in different orders.
+    for (stage, line) in workers.iter_mut().zip(["GET user:1", "PING"]) {
+        stage.run(line, NULL).settles = false;
+        stage.latency = Duration::from_millis(20);
+    }
+    for _ in 0..50 {
+        workers.iter_mut().for_each(|stage| _ = stage.wait(50).run("LPOS list:1 x", NULL));
+    }
+    for stage in &mut workers {
+        stage.stats.settle(stage.now);
+        let slow = stage.snapshot().window.slow;
+        assert!(slow.len() == 1 && !slow[0].is_guess(), "{slow:?}");
+    }
+}
+
+#[test]
 fn a_stall_from_outside_is_charged_to_nobody() {
     // Whichever request happens to be the first to wait.
     for first in [MIXED[2].0, "GET page", "HGETALL profile", "DEL lock"] {
