@@ -31,7 +31,7 @@ impl Templates {
         self.0.fill(EMPTY);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &[u8]) -> Option<GroupId> {
         // A number of words that is known when compiling leaves no loop and no bounds check.
         match key.len() {

@@ -89,7 +89,7 @@ impl From<CacheResult> for Count {
     }
 }
 
-/// Threads beyond this many share a stripe, which is slower but still exact.
+/// The last stripe is shared by all threads that come after the others were taken.
 const STRIPES: usize = 16;
 
 #[derive(Debug, Default)]
@@ -114,8 +114,16 @@ impl RuleCounters {
     #[inline]
     pub fn add_many(&self, count: Count, amount: u64) -> u64 {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        self.stripes[STRIPE.with(|stripe| *stripe)].0[count as usize].fetch_add(amount, Relaxed)
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
+        let stripe = STRIPE.with(|stripe| *stripe);
+        if stripe >= STRIPES - 1 {
+            return self.stripes[STRIPES - 1].0[count as usize].fetch_add(amount, Relaxed);
+        }
+        // No other thread writes here, so this needs no atomic addition, which costs far more.
+        let counter = &self.stripes[stripe].0[count as usize];
+        let before = counter.load(Relaxed);
+        counter.store(before + amount, Relaxed);
+        before
     }
 
     pub fn sum(&self, count: Count) -> u64 {
@@ -151,5 +159,21 @@ impl RuleCounters {
                 .collect(),
             examples: self.examples.list(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_threads_than_stripes_lose_no_count() {
+        let (counters, threads) = (RuleCounters::default(), 2 * STRIPES as u64);
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| (0..10_000).for_each(|_| _ = counters.add(Count::Matches)));
+            }
+        });
+        assert_eq!(counters.sum(Count::Matches), threads * 10_000);
     }
 }

@@ -37,7 +37,7 @@ impl<'a> Outcome<'a> {
 pub enum Candidates<'a> {
     /// [`Policy::evaluate`] would have nothing to do.
     None,
-    /// Only `ttl` rules that need nothing from Redis, and that edit the request itself.
+    /// Only `ttl` rules that have no rate, need nothing from Redis, and edit the request itself.
     TtlRules(TtlRules<'a>),
     Other,
 }
@@ -50,18 +50,9 @@ pub struct TtlRules<'a> {
 
 impl TtlRules<'_> {
     /// Does what [`Policy::evaluate`] would do with the same request, and returns its edit.
-    #[inline]
-    pub fn evaluate(
-        self,
-        context: &RequestContext,
-        rates: &mut ConnectionRates,
-    ) -> Option<TtlEdit> {
-        // None of these rules needs a size, so none is deferred.
-        let effect = |number: usize| self.chunk[number].evaluate(context, rates, &mut |_| {});
-        match members(self.set).find_map(effect)? {
-            Effect::Edit(edit) => Some(edit),
-            Effect::Decide(_) | Effect::Delay(_) => None,
-        }
+    #[inline(always)]
+    pub fn evaluate(self, context: &RequestContext) -> Option<TtlEdit> {
+        members(self.set).find_map(|number| self.chunk[number].evaluate_ttl(context))
     }
 }
 

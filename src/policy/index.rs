@@ -48,6 +48,7 @@ pub(super) struct Index {
     /// The rules that can set a field of [`super::Needs`].
     pub with_needs: RuleSet,
     pub using_identity: RuleSet,
+    /// The `ttl` rules without a rate.
     editing_ttl: RuleSet,
     has_one_key: CommandMap<bool>,
     keys: NameFilter,
@@ -75,7 +76,9 @@ impl Index {
                     || (!rule.dry_run && (rule.shares_rate() || rule.uses_sizes()))
             }),
             using_identity: rules_where(rules, Definition::uses_identity),
-            editing_ttl: rules_where(rules, |rule| rule.action.edits_ttl()),
+            editing_ttl: rules_where(rules, |rule| {
+                rule.action.edits_ttl() && rule.rate_over.is_none()
+            }),
             has_one_key: CommandMap::new(has_one_key),
             keys: NameFilter::new(rules, |when| &when.keys),
             users: NameFilter::new(rules, |when| &when.users),

@@ -30,6 +30,12 @@ use crate::resp::Request;
 const SAMPLE_FIRST: u64 = 32;
 const SAMPLE_EVERY: u64 = 251;
 
+/// `earlier` is how many matches this thread has counted before.
+#[inline]
+fn is_sampled(earlier: u64) -> bool {
+    earlier < SAMPLE_FIRST || earlier.is_multiple_of(SAMPLE_EVERY)
+}
+
 /// What all rules share, from one policy to the next.
 #[derive(Debug, Default)]
 pub(super) struct SharedState {
@@ -190,6 +196,27 @@ impl Rule {
         }))
     }
 
+    /// [`Rule::evaluate`] for a whole request, and a `ttl` rule without `elements_over` or a rate.
+    #[inline(always)]
+    pub(super) fn evaluate_ttl(&self, context: &RequestContext) -> Option<TtlEdit> {
+        let rule = &self.definition;
+        rule.conditions.failed_condition(context).is_none().then_some(())?;
+        let edit = rule.ttl.edit(context.command, &context.request)?;
+        if is_sampled(self.counters.add(Count::Matches)) {
+            let key = rule.conditions.matching_keys(context).next();
+            self.record_example(Event::Match, context, key, || {
+                self.value_excess(context).describe()
+            });
+        }
+        rule.takes_effect().then_some(edit)
+    }
+
+    fn value_excess(&self, context: &RequestContext) -> Excess {
+        let largest = context.request.largest_arg() as u64;
+        let bytes = self.definition.conditions.value_over.map(|limit| (largest, limit));
+        Excess { bytes, ..Excess::default() }
+    }
+
     /// Checks the size, and then spends the rate. Returns `None` unless the request is over both.
     /// The key is the one that is over its own rate, if any.
     fn check_limits<'k>(
@@ -199,9 +226,7 @@ impl Rule {
         deferred_rules: &mut dyn FnMut(&Arc<Rule>),
     ) -> Option<(Excess, Option<&'k [u8]>)> {
         let rule = &self.definition;
-        let largest = context.request.largest_arg() as u64;
-        let bytes = rule.conditions.value_over.map(|limit| (largest, limit));
-        let mut excess = Excess { bytes, ..Excess::default() };
+        let mut excess = self.value_excess(context);
         match (rule.elements_over, context.elements) {
             (None, _) => {}
             (Some(limit), Some(found)) if found > limit => excess.elements = Some((found, limit)),
@@ -233,8 +258,7 @@ impl Rule {
             let is_hit = self.shared.estimate.is_hit(self.id, rule.max_age, context);
             self.count_result(if is_hit { CacheResult::Hit } else { CacheResult::Miss });
         }
-        let is_sampled = earlier < SAMPLE_FIRST || earlier.is_multiple_of(SAMPLE_EVERY);
-        if is_sampled || !rule.action.is_for_frequent_requests() {
+        if is_sampled(earlier) || !rule.action.is_for_frequent_requests() {
             let key = key.or_else(|| rule.conditions.matching_keys(context).next());
             self.record_example(event, context, key, || excess.describe());
         }

@@ -61,6 +61,7 @@ impl TtlSettings {
     }
 
     /// Returns `None` if the request must stay as it is. It may be only the start of a request.
+    #[inline]
     pub fn edit(&self, command: Command, request: &Request) -> Option<TtlEdit> {
         let count = request.count();
         let written = match command.name() {
@@ -136,7 +137,7 @@ impl TtlEdit {
 
     /// Writes those arguments alone. A SET that is too large to hold needs only these after its
     /// value, and a higher count in its header.
-    #[inline]
+    #[inline(always)]
     pub fn write_appended(self, out: &mut impl BufMut) {
         match self {
             Self::AppendPx(millis) => {

@@ -166,8 +166,6 @@ impl Expected {
 
 pub(super) struct InFlightQueue<C, P> {
     entries: VecDeque<Entry<C, P>>,
-    /// The sum of the entries' repeats. Each counts towards the limits as an entry does.
-    repeats: usize,
     heap_bytes: usize,
     local_bytes: usize,
     /// How many replies have been expected, and how many have come, since the start.
@@ -177,8 +175,7 @@ pub(super) struct InFlightQueue<C, P> {
 
 impl<C, P> Default for InFlightQueue<C, P> {
     fn default() -> Self {
-        let entries = VecDeque::new();
-        Self { entries, repeats: 0, heap_bytes: 0, local_bytes: 0, sent: 0, received: 0 }
+        Self { entries: VecDeque::new(), heap_bytes: 0, local_bytes: 0, sent: 0, received: 0 }
     }
 }
 
@@ -195,21 +192,16 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
         self.sent - self.received
     }
 
-    #[inline]
-    fn len(&self) -> usize {
-        self.entries.len() + self.repeats
-    }
-
     pub fn is_full(&self) -> bool {
-        self.len() >= FULL_ENTRIES
+        self.entries.len() >= FULL_ENTRIES
     }
 
     pub fn has_room_for(&self, entries: usize) -> bool {
-        self.len() + entries <= FULL_ENTRIES && self.heap_bytes < MAX_DETAIL_BYTES / 2
+        self.entries.len() + entries <= FULL_ENTRIES && self.heap_bytes < MAX_DETAIL_BYTES / 2
     }
 
     pub fn is_overflowing(&self) -> bool {
-        self.len() >= MAX_ENTRIES || self.heap_bytes >= MAX_DETAIL_BYTES
+        self.entries.len() >= MAX_ENTRIES || self.heap_bytes >= MAX_DETAIL_BYTES
     }
 
     pub fn allocated(&self) -> usize {
@@ -250,6 +242,7 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
     }
 
     /// Adds one more request like the plain one that was pushed last.
+    /// The caller bounds the length of a run.
     #[inline(always)]
     pub fn repeat_last(&mut self) {
         debug_assert!(
@@ -257,7 +250,7 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
         );
         if let Some(Entry::Client(sent)) = self.entries.back_mut() {
             sent.expected.repeats += 1;
-            (self.repeats, self.sent) = (self.repeats + 1, self.sent + 1);
+            self.sent += 1;
         }
     }
 
@@ -337,14 +330,8 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
         debug_assert!(self.front_plain().is_some_and(|(_, all)| (1..=all).contains(&count)));
         self.received += count as u64;
         match self.front_client().map(|sent| &mut sent.expected.repeats) {
-            Some(repeats) if count <= *repeats as usize => {
-                *repeats -= count as u32;
-                self.repeats -= count;
-            }
-            _ => {
-                self.entries.pop_front();
-                self.repeats -= count - 1;
-            }
+            Some(repeats) if count <= *repeats as usize => *repeats -= count as u32,
+            _ => drop(self.entries.pop_front()),
         }
     }
 

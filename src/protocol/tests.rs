@@ -78,18 +78,6 @@ fn a_run_owns_one_reply_for_each_of_its_requests_however_they_are_taken() {
 }
 
 #[test]
-fn a_run_counts_towards_the_limit_of_the_queue_until_it_is_answered() {
-    let mut tracker = tracker_after(&["PING", "GET a"]);
-    receive(&mut tracker, "+PONG");
-    while !tracker.is_full() {
-        tracker.repeat_last();
-    }
-    assert_eq!(tracker.in_flight(), 16_384);
-    tracker.receive_plain(16_384);
-    assert!(tracker.has_room_for(16_384));
-}
-
-#[test]
 fn each_reply_has_exactly_one_owner() {
     let mut tracker = tracker_after(&["GET a"]);
     tracker.push_proxy("probe", Moment(0));

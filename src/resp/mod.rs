@@ -52,6 +52,7 @@ pub fn write_request<A: AsRef<[u8]>>(out: &mut impl BufMut, args: &[A]) {
 }
 
 /// Appends a bulk string.
+#[inline]
 pub fn write_bulk(out: &mut impl BufMut, bytes: &[u8]) {
     write_header(out, b'$', bytes.len());
     out.put_slice(bytes);
@@ -59,11 +60,15 @@ pub fn write_bulk(out: &mut impl BufMut, bytes: &[u8]) {
 }
 
 /// Appends the line that opens an aggregate or a bulk string.
-#[inline]
+#[inline(always)]
 pub fn write_header(out: &mut impl BufMut, kind: u8, length: usize) {
     if let Ok(digit @ ..10) = u8::try_from(length) {
         return out.put_slice(&[kind, b'0' + digit, b'\r', b'\n']);
     }
+    write_long_header(out, kind, length);
+}
+
+fn write_long_header(out: &mut impl BufMut, kind: u8, length: usize) {
     out.put_u8(kind);
     out.put_slice(itoa::Buffer::new().format(length).as_bytes());
     out.put_slice(b"\r\n");

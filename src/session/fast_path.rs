@@ -104,7 +104,7 @@ impl FastPath<'_, '_, '_> {
             let incoming = Incoming { command, request, stage: Stage::Whole, len, behind: &[] };
             router.route(&incoming, view).is_none().then_some(())?;
         }
-        Some(ttl_rules.and_then(|rules| rules.evaluate(&context(), self.planner.rates())))
+        Some(ttl_rules.and_then(|rules| rules.evaluate(&context())))
     }
 
     #[inline(always)]

@@ -131,11 +131,16 @@ impl KeyQueue {
         let popped = self.notes().iter().take(count);
         self.names_from += popped.map(|note| usize::from(note.name_len)).sum::<usize>();
         self.notes_from += count;
-        // The rest moves up only when it is the smaller part, so that each key moves about once.
-        if self.notes_from > KEPT_KEYS.max(self.notes.len() / 2) {
+    }
+
+    /// Reuses the space of the keys that have left, if that is most of the space. Each key thus
+    /// moves about once at most, and not at all in a pipeline that is sent before it is answered.
+    #[cold]
+    fn compact(&mut self) {
+        if self.notes_from > self.notes.len() / 2 {
             self.notes.drain(..std::mem::take(&mut self.notes_from));
         }
-        if self.names_from > KEPT_NAME_BYTES.max(self.names.len() / 2) {
+        if self.names_from > self.names.len() / 2 {
             self.names.drain(..std::mem::take(&mut self.names_from));
         }
     }
@@ -173,6 +178,10 @@ impl KeyQueue {
         if name.len() > MAX_NAME {
             return self.push_long(name, note);
         }
+        let is_out_of_names = self.names.capacity() - self.names.len() < name.len();
+        if is_out_of_names || self.notes.len() == self.notes.capacity() {
+            self.compact();
+        }
         self.names.extend_from_slice(name);
         self.notes.push(KeyNote {
             hash: hash::of_bytes(name),
@@ -193,14 +202,49 @@ impl KeyQueue {
 
     /// Every key and subject in the queue.
     #[inline(always)]
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &KeyNote)> + Clone {
-        let mut names = &self.names[self.names_from..];
-        let notes = self.notes().iter();
-        notes.map_while(move |note| Some((names.split_off(..note.name_len.into())?, note)))
+    pub fn iter(&self) -> Keys<'_> {
+        Keys { notes: self.notes(), names: &self.names[self.names_from..] }
+    }
+}
+
+/// Gives each name with its note.
+#[derive(Clone)]
+pub(super) struct Keys<'a> {
+    notes: &'a [KeyNote],
+    names: &'a [u8],
+}
+
+impl<'a> Iterator for Keys<'a> {
+    type Item = (&'a [u8], &'a KeyNote);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let note = self.notes.split_off_first()?;
+        Some((self.names.split_off(..note.name_len.into())?, note))
     }
 }
 
 #[inline(always)]
 fn narrow(bytes: u64) -> u32 {
     u32::try_from(bytes).unwrap_or(u32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resp::OwnedRequest;
+
+    #[test]
+    fn a_queue_that_never_empties_keeps_its_order_and_stays_small() {
+        let (mut queue, name) = (KeyQueue::default(), |number: usize| format!("key:{number}"));
+        for number in 0..10_000 {
+            let request = OwnedRequest::new(&["GET", &name(number)]);
+            assert!(queue.push_sole_key(Command::of(&request.view()), &request.view()));
+            if number >= 9 {
+                assert_eq!(queue.iter().next().unwrap().0, name(number - 9).as_bytes());
+                queue.pop_keys(1);
+            }
+        }
+        assert!(queue.allocated() < 4096, "{}", queue.allocated());
+    }
 }

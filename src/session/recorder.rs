@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::Call;
-use super::key_queue::{KeyNote, KeyQueue};
+use super::key_queue::{KeyNote, KeyQueue, Keys};
 use super::shared::BatchContext;
 use super::size_cache::Age;
 use crate::clock::Moment;
 use crate::command::{Bounds, Command};
 use crate::policy::{CompletedRequest, ConnectionRates, Rule};
 use crate::protocol::{CommandEffect, CommandFlags, Completed, ConnectionState, Login, Sent};
-use crate::resp::{Request, Shape};
+use crate::resp::{Request, Shape, SimpleReplies};
 use crate::stats::{self, Handling, Intent, KeyUse, Reply, RunItem, Stats};
 
 /// A handshake is counted with the client that it turns the connection into, so its requests are
@@ -176,7 +176,7 @@ impl Recorder {
     pub fn record_plain(
         &self,
         Sent { call, sent_at, .. }: &Sent<Call>,
-        mut replies: impl Iterator<Item = Shape>,
+        mut replies: SimpleReplies,
         mut to: Recording,
     ) -> usize {
         let reply = self.reply(call, *sent_at, Shape::default(), to.ctx.now);
@@ -187,7 +187,7 @@ impl Recorder {
             }
             return 1;
         }
-        let items = self.queues[Place::InFlight as usize].iter().zip(replies).map(run_item);
+        let items = RunItems { keys: self.queues[Place::InFlight as usize].iter(), replies };
         to.ctx.stats.record_run(&observe(call, Some(reply), &to), items)
     }
 
@@ -382,6 +382,21 @@ fn observe<'a>(call: &Call, reply: Option<Reply<'a>>, to: &Recording<'a, '_>) ->
         aborted: false,
         bytes_in: 0,
         reply,
+    }
+}
+
+/// The same as `keys.zip(replies).map(run_item)`, which the compiler does not inline.
+struct RunItems<'k, 'a, 'i> {
+    keys: Keys<'k>,
+    replies: SimpleReplies<'a, 'i>,
+}
+
+impl<'k> Iterator for RunItems<'k, '_, '_> {
+    type Item = RunItem<'k>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<RunItem<'k>> {
+        Some(run_item((self.keys.next()?, self.replies.next()?)))
     }
 }
 

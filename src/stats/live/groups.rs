@@ -139,9 +139,13 @@ impl Groups {
         let bit = access.key.hash.wrapping_add(u64::from(deadline) * 0x9e37_79b1);
         let (word, mask) =
             (&mut self.deadlines_seen[(bit >> 6) as usize % DEADLINE_WORDS], 1 << (bit % 64));
-        if *word & mask == 0 && deadline.saturating_sub(second(access.at)) >= SHORTEST_CACHED {
+        if deadline.saturating_sub(second(access.at)) >= SHORTEST_CACHED {
+            // Whether the bit is set is as good as random, so the usual case has no branch on it.
+            let is_new = *word & mask == 0;
             *word |= mask;
-            row.deadlines.add(deadline);
+            if !row.deadlines.add_if_present(deadline, is_new.into()) && is_new {
+                row.deadlines.add(deadline);
+            }
         }
     }
 
