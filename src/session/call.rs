@@ -37,6 +37,26 @@ pub(super) struct Call {
 }
 
 impl Call {
+    /// A forwarded call of which nothing more is known yet.
+    #[inline(always)]
+    pub fn new(command: Command) -> Self {
+        Self {
+            command,
+            intent: Intent::default(),
+            handling: Handling::Forwarded,
+            waited_micros: 0,
+            unshared_bytes: 0,
+            keys: 0,
+            deferred_rules: 0,
+            has_subject: false,
+            is_probed: false,
+            is_shared: false,
+            has_more_keys: false,
+            is_recorded: false,
+            reply_edit: None,
+        }
+    }
+
     /// Whether all that sets it apart from other calls of its command is in the note of its one key.
     #[inline(always)]
     pub fn has_sole_key(&self) -> bool {

@@ -22,6 +22,7 @@ mod decision;
 mod exchange;
 mod fast_path;
 mod forwarder;
+mod handshake;
 mod key_queue;
 mod leases;
 mod planner;

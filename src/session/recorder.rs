@@ -6,23 +6,19 @@
 use std::iter::once;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::call::Call;
+use super::handshake::{Handshake, HandshakeCall};
 use super::key_queue::{KeyNote, KeyQueue, Keys};
 use super::shared::BatchContext;
 use super::size_cache::Age;
 use crate::clock::Moment;
 use crate::command::{Bounds, Command};
 use crate::policy::{CompletedRequest, ConnectionRates, Rule};
-use crate::protocol::{CommandEffect, CommandFlags, Completed, ConnectionState, Login, Sent};
+use crate::protocol::{CommandFlags, Completed, ConnectionState, Login, Sent};
 use crate::resp::{Request, Shape, SimpleReplies};
-use crate::stats::{self, Handling, Intent, KeyUse, Reply, RunItem, Stats};
+use crate::stats::{self, Intent, KeyUse, Reply, RunItem, Stats};
 
-/// A handshake is counted with the client that it turns the connection into, so its requests are
-/// kept back until another kind comes, there are this many, or this much time has passed.
-const MAX_HANDSHAKE_REQUESTS: usize = 8;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(200);
 /// This many keys are prefetched at a time, and fewer than the least gain nothing from it.
 const PREFETCHED_KEYS: RangeInclusive<usize> = 4..=32;
 
@@ -42,13 +38,6 @@ pub(super) struct Recording<'a, 'c> {
     pub ctx: &'a mut BatchContext<'c>,
 }
 
-struct HandshakeCall {
-    call: Call,
-    reply: Reply<'static>,
-    error_code: Option<Vec<u8>>,
-    at: Moment,
-}
-
 #[derive(Default)]
 pub(super) struct Recorder {
     /// By [`Place`].
@@ -57,8 +46,7 @@ pub(super) struct Recorder {
     items: Vec<Shape>,
     /// When a blocking command last got its reply.
     unblocked_at: Moment,
-    handshake: Vec<HandshakeCall>,
-    is_past_handshake: bool,
+    handshake: Handshake,
 }
 
 impl Recorder {
@@ -69,7 +57,7 @@ impl Recorder {
 
     #[inline]
     pub fn is_past_handshake(&self) -> bool {
-        self.is_past_handshake
+        self.handshake.is_over()
     }
 
     #[inline]
@@ -91,21 +79,8 @@ impl Recorder {
         let has_subject =
             CommandFlags::of(command).has_subject && push_subject(command, request, queue);
         let (keys, unshared_bytes) = queue.push_keys(command, request);
-        Call {
-            command,
-            intent: Intent::of(command, request),
-            handling: Handling::Forwarded,
-            waited_micros,
-            unshared_bytes,
-            keys,
-            deferred_rules: 0,
-            has_subject,
-            is_probed: false,
-            is_shared: false,
-            has_more_keys: false,
-            is_recorded: false,
-            reply_edit: None,
-        }
+        let intent = Intent::of(command, request);
+        Call { intent, waited_micros, unshared_bytes, keys, has_subject, ..Call::new(command) }
     }
 
     /// Notes a request that is like the one described last in [`Place::InFlight`], and so needs no
@@ -217,13 +192,10 @@ impl Recorder {
         if effect.blocks() {
             self.unblocked_at = now;
         }
-        if !self.is_past_handshake {
-            if is_handshake(&call, effect) && self.handshake.len() < MAX_HANDSHAKE_REQUESTS {
-                let error_code = error_code.map(|code| code.iter().copied().take(32).collect());
-                return self.handshake.push(HandshakeCall { call, reply, error_code, at: now });
-            }
-            self.end_handshake(&mut to);
+        if self.handshake.takes(&call, effect) {
+            return self.handshake.push(HandshakeCall::new(call, reply, error_code, now));
         }
+        self.end_handshake(&mut to);
         let place = if in_transaction { Place::Transaction } else { Place::InFlight };
         self.record(&call, place, Some(Reply { error_code, ..reply }), false, to);
         if !self.items.is_empty() {
@@ -236,9 +208,7 @@ impl Recorder {
     /// The client has sent it this many `times` in a row.
     #[inline]
     pub fn record_local(&mut self, call: &Call, shape: Shape, times: usize, mut to: Recording) {
-        if !self.is_past_handshake {
-            self.end_handshake(&mut to);
-        }
+        self.end_handshake(&mut to);
         let reply = self.reply(call, to.ctx.now, shape, to.ctx.now);
         let key = self.queues[Place::Scratch as usize].iter().next();
         match key.filter(|_| can_be_run(call, to.ctx)) {
@@ -269,18 +239,16 @@ impl Recorder {
 
     /// Records the handshake of a client that has sent nothing else for a while.
     pub fn expire_handshake(&mut self, mut to: Recording) {
-        if self.handshake.last().is_some_and(|last| to.ctx.now.since(last.at) >= HANDSHAKE_TIMEOUT)
-        {
+        if self.handshake.has_timed_out(to.ctx.now) {
             self.end_handshake(&mut to);
         }
     }
 
+    #[inline]
     pub fn end_handshake(&mut self, Recording { state, rates, ctx }: &mut Recording) {
-        self.is_past_handshake = true;
-        for HandshakeCall { call, reply, error_code, .. } in std::mem::take(&mut self.handshake) {
-            // The estimate of Redis's time would take an old latency for a fresh reply.
-            let reply = Reply { error_code: error_code.as_deref(), latency: None, ..reply };
-            self.record(&call, Place::Scratch, Some(reply), false, Recording { state, rates, ctx });
+        for kept in self.handshake.end() {
+            let to = Recording { state, rates, ctx };
+            self.record(&kept.call, Place::Scratch, Some(kept.reply()), false, to);
         }
     }
 
@@ -424,12 +392,6 @@ fn push_subject(command: Command, request: &Request, queue: &mut KeyQueue) -> bo
         request.arg(1)
     };
     subject.inspect(|subject| queue.push_subject(subject)).is_some()
-}
-
-fn is_handshake(call: &Call, effect: CommandEffect) -> bool {
-    use CommandEffect::{Auth, Hello, Select, SetInfo, SetName};
-    // A subcommand that the table lacks, such as MAINT_NOTIFICATIONS, has the name of its command.
-    matches!(effect, Auth | Hello | Select | SetName | SetInfo) || call.command.name() == "client"
 }
 
 /// Each key gets its own item of the reply if it has one, and otherwise an even share.
