@@ -92,9 +92,9 @@ fn describe_dry_run(KnownRule { name, action, reads, hits, .. }: &KnownRule) -> 
 }
 
 fn what_reaches_redis(requests: u64, seen: Span) -> String {
-    match seen.per_second(requests).ceil() as u64 {
-        0 => "None of them reaches Redis.".to_owned(),
-        1 => "About 1 a second still reaches Redis.".to_owned(),
+    match seen.per_second(requests).round() as u64 {
+        _ if requests == 0 => "None of them reaches Redis.".to_owned(),
+        0 | 1 => "About 1 a second still reaches Redis.".to_owned(),
         rate => format!("About {} a second still reach Redis.", Count(rate)),
     }
 }

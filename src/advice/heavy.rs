@@ -181,7 +181,8 @@ impl Operation<'_> {
                 "KEYS walks the whole database while every other client waits. Change the app to \
                  use SCAN, or keep the names in a set. A scan rule spares the other clients, but \
                  its caller waits several times longer, and the reply is no snapshot: it can miss \
-                 a key that is renamed meanwhile. Above 1,000,000 keys, the stall is the greater harm."
+                 a key that is renamed meanwhile. That price is usually worth paying in a database \
+                 of over 1,000,000 keys, or if the other clients time out."
             }
             (Kind::BigDelete, _) => {
                 "DEL frees every element while other clients wait. Use UNLINK, or set \

@@ -16,7 +16,7 @@ use crate::clock::Moment;
 use crate::command::Command;
 use crate::policy::Action;
 use crate::stats::Key;
-use crate::units::Period;
+use crate::units::{Count, Period};
 
 /// This much of a script's SHA-1 tells it from the others.
 const SHA_PREFIX: usize = 12;
@@ -244,9 +244,12 @@ impl Rule {
         if self.is_wide {
             table += "# This rule is wider than the finding: it covers all keys that match.\n";
         }
-        if self.action == Action::Scan && self.elements_over.is_some() {
-            table +=
-                "# This does nothing unless DBSIZE is above elements_over, or you remove that.\n";
+        if let Some(keys) = self.elements_over.filter(|_| self.action == Action::Scan) {
+            table += &format!(
+                "# This rule acts only if the database has over {} keys (see DBSIZE).\n\
+                 # To scan a smaller database too, delete the elements_over line.\n",
+                Count(keys)
+            );
         }
         table + &toml_lines(fields)
     }

@@ -50,7 +50,7 @@ pub(super) struct KeyAccess<'a> {
     pub miss: Option<bool>,
     /// The key's share of the request's nominal time.
     pub nanos: u64,
-    /// How many identical uses it stands for.
+    /// How many identical uses it stands for. It is zero for keyweir's own question about a size.
     pub times: u64,
 }
 

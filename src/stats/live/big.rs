@@ -49,6 +49,9 @@ struct Row {
     size: Size,
     seen: Span,
     callers: FrequentItems,
+    /// Those for whom keyweir asked for the size. They are shown only if there are no `callers`, as
+    /// when a rule refuses every request.
+    probed_for: FrequentItems,
 }
 
 #[derive(Debug, Default)]
@@ -85,6 +88,7 @@ impl BigKeys {
             size,
             seen: Span::default(),
             callers: FrequentItems::default(),
+            probed_for: FrequentItems::default(),
         });
         if (size.elements, size.bytes) >= (row.size.elements, row.size.bytes) {
             (row.command, row.value_type, row.size.estimated) = (command, of, size.estimated);
@@ -95,7 +99,10 @@ impl BigKeys {
         row.size.bytes = row.size.bytes.max(size.bytes);
         row.size.elements = row.size.elements.max(size.elements);
         extend_span(&mut row.seen, access.at);
-        row.callers.add_many(access.caller.0, access.times);
+        match access.times {
+            0 => row.probed_for.add(access.caller.0),
+            times => row.callers.add_many(access.caller.0, times),
+        }
         if self.rows.len() == CAPACITY {
             self.prune();
         }
@@ -125,7 +132,10 @@ impl BigKeys {
             estimated: row.size.estimated,
             growth: row.size.growth,
             seen: row.seen,
-            callers: labels.callers(&row.callers),
+            callers: labels.callers(match row.callers.ranked().next() {
+                Some(_) => &row.callers,
+                None => &row.probed_for,
+            }),
         };
         self.rows.values().map(big_key).collect()
     }

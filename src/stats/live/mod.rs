@@ -265,7 +265,7 @@ impl Live {
         let key = KeyRef { hash, name, db, group: self.groups.of(name), node };
         let used = &KeyUse::of_name(name);
         let caller = self.clients.caller(probed.client, command);
-        let access = KeyAccess::read(probed.at, used, key, caller);
+        let access = KeyAccess { times: 0, ..KeyAccess::read(probed.at, used, key, caller) };
         self.groups.keep_name(key.group);
         self.lengths.record_probed(&access, elements);
         let size = Size { elements, ..Size::default() };

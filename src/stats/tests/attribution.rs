@@ -225,6 +225,10 @@ fn a_size_that_was_asked_for_is_a_big_key_and_no_request() {
     let key = big(&stage, "cart:1");
     assert_eq!((key.elements, key.value_type), (Some(1_000_000), Some(ValueType::Hash)));
     assert_eq!((&*key.key.group, stage.snapshot().window.calls().requests), ("cart:*", 0));
+    assert_eq!(key.callers.len(), 1);
+
+    stage.run("HGETALL cart:1", array(2_000_000));
+    assert_eq!(big(&stage, "cart:1").callers.iter().map(|one| one.requests).sum::<u64>(), 1);
 }
 
 #[test]
