@@ -60,3 +60,13 @@ fn shares_add_up_to_the_request() {
         assert_eq!(Vec::from_iter(shares.iter().map(|share| share.value_bytes)), values);
     }
 }
+
+/// The fast path takes a request for the same command as the last if it has the same name.
+#[test]
+fn no_subcommand_has_its_key_as_the_first_argument() {
+    let request = OwnedRequest::new(&["name", "first", "second"]);
+    for parent in Command::all().filter(|command| command.has_subcommands()) {
+        let mut family = parent.subcommands().chain([parent]);
+        assert_eq!(family.find(|command| command.sole_key(&request.view()).is_some()), None);
+    }
+}

@@ -89,8 +89,9 @@ impl From<CacheResult> for Count {
     }
 }
 
-/// The last stripe is shared by all threads that come after the others were taken.
-const STRIPES: usize = 16;
+/// The first threads get a stripe each. Further threads share the other stripes, which is slower.
+const OWN_STRIPES: usize = 8;
+const STRIPES: usize = 24;
 
 #[derive(Debug, Default)]
 #[repr(align(64))]
@@ -116,8 +117,9 @@ impl RuleCounters {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
         let stripe = STRIPE.with(|stripe| *stripe);
-        if stripe >= STRIPES - 1 {
-            return self.stripes[STRIPES - 1].0[count as usize].fetch_add(amount, Relaxed);
+        if stripe >= OWN_STRIPES {
+            let shared = &self.stripes[OWN_STRIPES + stripe % (STRIPES - OWN_STRIPES)];
+            return shared.0[count as usize].fetch_add(amount, Relaxed);
         }
         // No other thread writes here, so this needs no atomic addition, which costs far more.
         let counter = &self.stripes[stripe].0[count as usize];

@@ -150,7 +150,8 @@ impl Rule {
         self.counters.report(&self.definition)
     }
 
-    /// Returns `None` if the rule does not match, or is a dry run.
+    /// Returns `None` if the rule does not match, or is a dry run. A change here may also be needed
+    /// in [`Rule::evaluate_ttl`].
     pub(super) fn evaluate<'a>(
         self: &'a Arc<Self>,
         context: &RequestContext,
@@ -196,7 +197,7 @@ impl Rule {
         }))
     }
 
-    /// [`Rule::evaluate`] for a whole request, and a `ttl` rule without `elements_over` or a rate.
+    /// A quicker [`Rule::evaluate`] for a whole request, and a `ttl` rule without `elements_over` or a rate.
     #[inline(always)]
     pub(super) fn evaluate_ttl(&self, context: &RequestContext) -> Option<TtlEdit> {
         let rule = &self.definition;

@@ -14,8 +14,8 @@ use super::change::StateChange;
 use super::effect::CommandEffect;
 use crate::clock::Moment;
 
-/// Beyond this many entries, plain requests share one. Pausing instead would deadlock a client
-/// that writes everything before it reads.
+/// Beyond this many entries, only the number of plain requests is kept. Pausing instead would deadlock
+/// a client that writes everything before it reads.
 const FULL_ENTRIES: usize = 16_384;
 /// Beyond these limits, not even requests that change the connection's state can be followed.
 const MAX_ENTRIES: usize = 4 * FULL_ENTRIES;
@@ -242,7 +242,7 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
     }
 
     /// Adds one more request like the plain one that was pushed last.
-    /// The caller bounds the length of a run.
+    /// A run has no limit here. The session ends it when it has too many keys in flight.
     #[inline(always)]
     pub fn repeat_last(&mut self) {
         debug_assert!(

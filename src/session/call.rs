@@ -59,7 +59,7 @@ impl Call {
 
     /// Whether all that sets it apart from other calls of its command is in the note of its one key.
     #[inline(always)]
-    pub fn has_sole_key(&self) -> bool {
+    pub fn has_only_a_key(&self) -> bool {
         (self.keys, self.deferred_rules, self.unshared_bytes) == (1, 0, 0)
             && !(self.has_subject || self.is_recorded)
     }
@@ -73,7 +73,7 @@ pub(super) fn waited_micros(since: Moment, now: Moment) -> u32 {
 
 impl Repeatable for Call {
     fn repeat(&self) -> Self {
-        debug_assert!(self.has_sole_key() && self.reply_edit.is_none());
+        debug_assert!(self.has_only_a_key() && self.reply_edit.is_none());
         Self { reply_edit: None, ..*self }
     }
 }

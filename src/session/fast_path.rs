@@ -7,9 +7,9 @@
 //! A pipeline is often a run of one command. The command is then looked up once, and the requests
 //! share one entry in the tracker's queue.
 //!
-//! The result must be just what the general path would give, which a property test checks. So
-//! whatever the planner or the tracker treats specially must be turned away by [`takes_command`] or
-//! [`FastPath::takes`], and only there.
+//! Until the queue is full, the result must be just what the general path would give, which a
+//! property test checks. So whatever the planner or the tracker treats specially must be turned away
+//! by [`takes_command`] or [`FastPath::takes`], and only there.
 
 use super::arrivals::Arrivals;
 use super::call::{Tracker, waited_micros};
@@ -68,8 +68,8 @@ impl FastPath<'_, '_, '_> {
         'runs: while let Some(mut request) = reader.read_whole(self.input.rest()) {
             let command = Command::of(&request);
             let Some(run) = takes_command(command, self.ctx) else { return };
-            // Without a subcommand, the bytes up to the end of the name say which command it is.
             let start = &self.input.rest()[..request.name_end()];
+            // If the first argument is a key and so no subcommand, `start` says which command it is.
             let can_repeat = command.sole_key(&request).is_some();
             let mut open_entry = None;
             loop {
@@ -141,7 +141,7 @@ impl FastPath<'_, '_, '_> {
         let waited = waited_micros(arrived.max(self.released_at), now);
         let mut call = self.recorder.describe(command, &request, waited, Place::InFlight);
         call.intent = intent;
-        *open_entry = call.has_sole_key().then_some(OpenEntry { intent, read_end });
+        *open_entry = call.has_only_a_key().then_some(OpenEntry { intent, read_end });
         self.tracker.push_client(Sent { expected: Expected::PLAIN, sent_at: now, call });
     }
 }

@@ -4,7 +4,6 @@
 //! none will be seen. Recording also finishes the dry-run rules that were waiting for its size.
 
 use std::iter::once;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::call::Call;
@@ -19,8 +18,9 @@ use crate::protocol::{CommandFlags, Completed, ConnectionState, Login, Sent};
 use crate::resp::{Request, Shape, SimpleReplies};
 use crate::stats::{self, Intent, KeyUse, Reply, RunItem, Stats};
 
-/// This many keys are prefetched at a time, and fewer than the least gain nothing from it.
-const PREFETCHED_KEYS: RangeInclusive<usize> = 4..=32;
+pub(super) const PREFETCHED_KEYS: usize = 32;
+/// With fewer keys in flight, prefetching costs more than it saves.
+const MIN_PREFETCHED_KEYS: usize = 4;
 
 /// Which queue has a call's keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl Recorder {
     }
 
     /// Notes a request that is like the one described last in [`Place::InFlight`], and so needs no
-    /// [`Call`] of its own. Returns false, and notes nothing, unless its call would have a sole key.
+    /// [`Call`] of its own. Returns false, and notes nothing, unless the command has a sole key.
     #[inline(always)]
     pub fn describe_repeat(&mut self, command: Command, request: &Request) -> bool {
         self.queues[Place::InFlight as usize].push_sole_key(command, request)
@@ -114,14 +114,13 @@ impl Recorder {
         self.queues[place as usize].iter().skip(call.has_subject.into()).take(count)
     }
 
-    /// Prepares the statistics for the keys of the next replies. Returns for how many keys.
+    /// Prepares the statistics for the next [`PREFETCHED_KEYS`] keys.
     #[inline]
-    pub fn prefetch(&self, db: u32, stats: &Stats) -> usize {
+    pub fn prefetch(&self, db: u32, stats: &Stats) {
         let notes = self.queues[Place::InFlight as usize].notes();
-        if notes.len() >= *PREFETCHED_KEYS.start() {
-            stats.prefetch(db, notes.iter().take(*PREFETCHED_KEYS.end()).map(|note| note.hash));
+        if notes.len() >= MIN_PREFETCHED_KEYS {
+            stats.prefetch(db, notes.iter().take(PREFETCHED_KEYS).map(|note| note.hash));
         }
-        *PREFETCHED_KEYS.end()
     }
 
     /// Drops the call at the front uncounted, because its request will be sent again.
@@ -170,7 +169,7 @@ impl Recorder {
     #[inline(always)]
     pub fn drop_plain(&mut self, call: &Call, count: usize) {
         let queue = &mut self.queues[Place::InFlight as usize];
-        if call.has_sole_key() {
+        if call.has_only_a_key() {
             queue.pop_keys(count);
         } else if !call.is_recorded {
             queue.pop(call);
@@ -310,7 +309,7 @@ impl Recorder {
         };
         let items = if reply.is_some() && place != Place::Scratch { &self.items[..] } else { &[] };
         match front.zip(shape) {
-            Some(item) if is_admitted && call.has_sole_key() && items.is_empty() => {
+            Some(item) if is_admitted && call.has_only_a_key() && items.is_empty() => {
                 to.ctx.stats.record_run(&observed, once(run_item(item)));
             }
             _ => {
@@ -330,7 +329,7 @@ impl Recorder {
 /// replies such as LLEN's, and takes them one at a time.
 #[inline(always)]
 fn can_be_run(call: &Call, ctx: &BatchContext) -> bool {
-    call.has_sole_key() && !(ctx.policy.uses_sizes() && call.command.may_show_length())
+    call.has_only_a_key() && !(ctx.policy.uses_sizes() && call.command.may_show_length())
 }
 
 /// What the statistics are told of a call, but for its size and its subject.

@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::call::{Call, Purpose, ReplyEdit};
 use super::decision::{Until, Wait};
-use super::recorder::{Place, Recording};
+use super::recorder::{PREFETCHED_KEYS, Place, Recording};
 use super::reply_editor::is_redirect;
 use super::view::View;
 use super::waits::ClientSide;
@@ -119,11 +119,16 @@ impl Session {
         {
             let (state, rates) = (self.tracker.state(), self.planner.rates());
             if prefetched == 0 {
-                prefetched = self.recorder.prefetch(state.db, ctx.stats);
+                self.recorder.prefetch(state.db, ctx.stats);
+                prefetched = PREFETCHED_KEYS;
             }
             let most = (last - self.tracker.received()).min(alike.min(prefetched) as u64);
             let replies = SimpleReplies { input: &mut rest, most };
             let count = self.recorder.record_plain(sent, replies, Recording { state, rates, ctx });
+            if count == 0 {
+                debug_assert!(false, "the recorder lacks the key of a request in flight");
+                break;
+            }
             if ctx.policy.follows_writes() {
                 let keys = self.recorder.keys(&sent.call, count, Place::InFlight);
                 let view = View { tracker: &self.tracker, ctx };
