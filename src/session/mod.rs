@@ -25,6 +25,7 @@ mod forwarder;
 mod handshake;
 mod key_queue;
 mod leases;
+mod pacer;
 mod planner;
 mod prober;
 mod read_sharer;
@@ -62,6 +63,7 @@ use arrivals::Arrivals;
 use call::Tracker;
 use decision::{Until, Wait};
 use exchange::{Exchange, ExchangeEnd};
+use pacer::Pacer;
 use planner::Planner;
 use recorder::{Recorder, Recording};
 use reply_editor::ReplyEditor;
@@ -134,6 +136,7 @@ pub struct Session {
     recorder: Recorder,
     editor: ReplyEditor,
     waits: Waits,
+    pacer: Pacer,
     front: Front,
     arrivals: Arrivals,
     /// When the request at the front arrived.
@@ -164,6 +167,7 @@ impl Session {
             recorder: Recorder::default(),
             editor: ReplyEditor::default(),
             waits: Waits::default(),
+            pacer: Pacer::default(),
             front: Front::Ready,
             arrivals: Arrivals::default(),
             arrived: Moment::default(),
@@ -198,6 +202,7 @@ impl Session {
             _ if has_ended || !self.to_upstream.is_empty() || self.is_backlog_full() => 0,
             Front::Streaming(_) => usize::MAX,
             _ if self.tracker.in_flight() < DEEP_PIPELINE => FIRST_READ,
+            _ if self.is_far_ahead() => 0,
             _ => FAIR_READ,
         }
     }
@@ -389,6 +394,14 @@ impl Session {
     #[inline]
     fn is_backlog_full(&self) -> bool {
         self.is_waiting() && (self.is_over_budget || self.requests.held().len() >= MAX_BACKLOG)
+    }
+
+    /// Pausing for this is safe only while replies are sure to flow. They do not behind a BLPOP, or
+    /// to a client that writes all its requests before it reads.
+    fn is_far_ahead(&self) -> bool {
+        self.pacer.is_far_ahead(self.tracker.in_flight())
+            && self.to_client.is_empty()
+            && !(self.tracker.may_be_blocked() || self.is_waiting() || self.is_multiplexed())
     }
 
     /// Whether all of the connection's state could be repeated on another.

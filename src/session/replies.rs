@@ -34,6 +34,12 @@ impl Session {
     /// Takes bytes from the client's own upstream connection. The driver must then write
     /// [`Session::to_client`] to the client, and after it the returned slice of `input`.
     pub fn on_upstream<'i>(&mut self, input: &'i [u8], ctx: &mut BatchContext) -> &'i [u8] {
+        // A push could arrive at any time, and make the round trip seem shorter than it is.
+        if let Some((sent_at, _)) = self.tracker.oldest_request()
+            && !self.tracker.may_get_pushes()
+        {
+            self.pacer.on_reply(ctx.now.since(sent_at));
+        }
         self.take_replies(input, u64::MAX, ctx).passed()
     }
 

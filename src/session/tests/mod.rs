@@ -8,6 +8,7 @@ mod lease;
 mod model;
 mod multiplex;
 mod ordering;
+mod pacing;
 mod scans;
 mod sizes;
 mod ttl;
