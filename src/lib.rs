@@ -24,6 +24,7 @@ pub mod net;
 pub mod overview;
 pub mod page;
 pub mod policy;
+mod prefetch;
 pub mod process;
 pub mod protocol;
 pub mod proxy;

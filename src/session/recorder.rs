@@ -19,7 +19,7 @@ use crate::resp::{Request, Shape, SimpleReplies};
 use crate::stats::{self, Intent, KeyUse, Reply, RunItem, Stats};
 
 pub(super) const PREFETCHED_KEYS: usize = 32;
-/// With fewer keys in flight, prefetching costs more than it saves.
+/// With fewer keys in flight, too few waits overlap if they are prefetched when their replies come.
 const MIN_PREFETCHED_KEYS: usize = 4;
 
 /// Which queue has a call's keys.
@@ -120,6 +120,15 @@ impl Recorder {
         let notes = self.queues[Place::InFlight as usize].notes();
         if notes.len() >= MIN_PREFETCHED_KEYS {
             stats.prefetch(db, notes.iter().take(PREFETCHED_KEYS).map(|note| note.hash));
+        }
+    }
+
+    /// Prepares the statistics for keys in flight that are too few for [`Recorder::prefetch`].
+    #[inline]
+    pub fn expect_few_keys(&self, db: u32, stats: &mut Stats) {
+        let notes = self.queues[Place::InFlight as usize].notes();
+        if notes.len() < MIN_PREFETCHED_KEYS {
+            notes.iter().for_each(|note| stats.expect_key(db, note.hash));
         }
     }
 

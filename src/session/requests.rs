@@ -141,6 +141,7 @@ impl Session {
             input.cut(input.rest().len(), &mut self.to_upstream);
         }
         self.requests = reader;
+        self.recorder.expect_few_keys(self.tracker.state().db, ctx.stats);
     }
 
     #[inline(never)]

@@ -11,11 +11,10 @@
 //!
 //! Keys are told apart by a 64-bit hash alone. It must be seeded at random.
 
-use std::hint::black_box;
-
-use hashbrown::HashTable;
+use std::iter::successors;
 
 use super::Weight;
+use crate::prefetch::prefetch;
 
 const CAPACITY: usize = 6144;
 const CELLS: usize = 8192;
@@ -41,6 +40,8 @@ pub struct Entry<P> {
     /// Its weight in earlier rounds, fading. A key that comes in bursts thus keeps its place.
     past_weight: Weight,
     is_tracked: bool,
+    /// The place of the next tracked key that picks the same cell.
+    next: Option<u16>,
 }
 
 impl<P> Entry<P> {
@@ -57,18 +58,28 @@ impl<P> Entry<P> {
     }
 }
 
-/// Counts the keys that are not tracked and whose hash picks it. Four fit one line of the CPU's cache.
+/// Stands for the keys whose hash picks it. It counts those that are not tracked, and starts a linked
+/// list of those that are. Four fit one line of the CPU's cache.
 #[derive(Clone, Copy, Debug, Default)]
 struct Cell {
     bytes: u64,
     /// A key is admitted before this can overflow.
     requests: u32,
-    /// A Bloom filter of the tracked keys that pick this cell. It spares most other keys a look-up
-    /// in the table, which is too large to stay in the CPU's cache.
-    tracked: u32,
+    /// A Bloom filter of the keys in the list. It spares most other keys a walk through the entries,
+    /// which are too large to stay in the CPU's cache.
+    filter: u16,
+    /// The place of the first key in the list. The list is empty if `filter` is zero.
+    first: u16,
 }
 
 impl Cell {
+    /// Where to start looking for the key, unless it is surely not tracked.
+    #[inline(always)]
+    fn list_for(self, hash: u64) -> Option<u16> {
+        let bits = filter_bits(hash);
+        (self.filter & bits == bits).then_some(self.first)
+    }
+
     #[inline(always)]
     fn weight(self) -> Weight {
         Weight { requests: self.requests.into(), bytes: self.bytes }
@@ -82,9 +93,8 @@ impl Cell {
 
 #[derive(Debug)]
 pub struct Sketch<P> {
-    /// Places in `entries`.
-    tracked: HashTable<u16>,
     entries: Vec<Entry<P>>,
+    /// The places in `entries` that hold no tracked key.
     free: Vec<u16>,
     cells: Box<[Cell; CELLS]>,
     threshold: Weight,
@@ -95,7 +105,6 @@ pub struct Sketch<P> {
 impl<P> Default for Sketch<P> {
     fn default() -> Self {
         Self {
-            tracked: HashTable::with_capacity(CAPACITY),
             entries: Vec::with_capacity(CAPACITY),
             free: Vec::new(),
             cells: Box::new([Cell::default(); CELLS]),
@@ -131,12 +140,18 @@ impl<P: Default> Sketch<P> {
         Some(entry)
     }
 
-    /// Loads what [`Sketch::add`] will read for these keys into the CPU's cache.
+    /// Starts to load the key's cell, which [`Sketch::add`] reads first, into the CPU's cache.
     #[inline(always)]
-    pub fn prefetch(&self, hashes: impl Iterator<Item = u64> + Clone) {
-        // Safe Rust has no prefetch instruction, but loads that no branch waits for do the same.
-        black_box(hashes.clone().fold(0, |all, hash| all | self.cells[cell_of(hash)].tracked));
-        black_box(hashes.filter_map(|hash| self.place_of(hash)).count());
+    pub fn prefetch_cell(&self, hash: u64) {
+        prefetch(&self.cells[cell_of(hash)]);
+    }
+
+    /// The same for the key's entry. This reads the cell, so prefetch that a while before.
+    #[inline(always)]
+    pub fn prefetch_entry(&self, hash: u64) {
+        if let Some(place) = self.cells[cell_of(hash)].list_for(hash) {
+            prefetch(&self.entries[usize::from(place)]);
+        }
     }
 
     /// The key's entry, if it is tracked.
@@ -147,10 +162,13 @@ impl<P: Default> Sketch<P> {
 
     #[inline(always)]
     fn place_of(&self, hash: u64) -> Option<u16> {
-        if self.cells[cell_of(hash)].tracked & filter_bit(hash) == 0 {
-            return None;
-        }
-        self.tracked.find(hash, |&place| self.entries[usize::from(place)].hash == hash).copied()
+        let entry = |place: &u16| &self.entries[usize::from(*place)];
+        successors(self.cells[cell_of(hash)].list_for(hash), |place| entry(place).next)
+            .find(|place| entry(place).hash == hash)
+    }
+
+    fn tracked_count(&self) -> usize {
+        self.entries.len() - self.free.len()
     }
 
     /// Admits a key that is not tracked, although [`Sketch::add`] has counted a request of `bytes`
@@ -168,7 +186,7 @@ impl<P: Default> Sketch<P> {
     fn admit(&mut self, hash: u64, name: &[u8]) -> u16 {
         // The cell is read first, because the eviction may raise it with other keys' requests.
         let error = self.cells[cell_of(hash)].weight();
-        if self.tracked.len() == CAPACITY {
+        if self.tracked_count() == CAPACITY {
             self.evict();
         }
         let place = self.free.pop().unwrap_or_else(|| {
@@ -186,10 +204,10 @@ impl<P: Default> Sketch<P> {
     }
 
     fn track(&mut self, place: u16) {
-        let hash_of = |place: &u16| self.entries[usize::from(*place)].hash;
-        let hash = hash_of(&place);
-        self.tracked.insert_unique(hash, place, hash_of);
-        self.cells[cell_of(hash)].tracked |= filter_bit(hash);
+        let entry = &mut self.entries[usize::from(place)];
+        let cell = &mut self.cells[cell_of(entry.hash)];
+        entry.next = (cell.filter != 0).then_some(cell.first);
+        (cell.first, cell.filter) = (place, cell.filter | filter_bits(entry.hash));
     }
 
     fn evict(&mut self) {
@@ -205,8 +223,7 @@ impl<P: Default> Sketch<P> {
             highest = highest.max(scale.score(entry.at_most()));
             self.free.push(place);
         }
-        self.tracked.clear();
-        self.cells.iter_mut().for_each(|cell| cell.tracked = 0);
+        self.cells.iter_mut().for_each(|cell| cell.filter = 0);
         places.into_iter().for_each(|place| self.track(place));
         // A threshold costs a new key its first requests, so there is none while most requests are
         // for tracked keys. Otherwise its margin makes evictions ever rarer as a round goes on.
@@ -220,16 +237,17 @@ impl<P: Default> Sketch<P> {
     /// as they were.
     pub fn next_round(&mut self, mut reset: impl FnMut(&mut Entry<P>)) {
         let (places, _) = self.ranking(sort_both);
-        self.tracked.clear();
         self.cells.fill(Cell::default());
+        let mut survivors = 0;
         for place in places {
             let entry = &mut self.entries[usize::from(place)];
             let Weight { requests, bytes } = entry.past_weight.plus(entry.weight);
-            if requests < 2 || !entry.stands_out() || self.tracked.len() == SURVIVORS {
+            if requests < 2 || !entry.stands_out() || survivors == SURVIVORS {
                 entry.is_tracked = false;
                 self.free.push(place);
                 continue;
             }
+            survivors += 1;
             reset(entry);
             entry.past_weight =
                 Weight { requests: requests - requests.div_ceil(4), bytes: bytes / 4 * 3 };
@@ -261,7 +279,7 @@ impl<P: Default> Sketch<P> {
             let bonus = Weight { requests: entry.bonus, bytes: 0 };
             (entry.at_most().plus(bonus), entry.past_weight, place)
         });
-        let mut collected: Vec<(Weight, Weight, u16)> = Vec::with_capacity(self.tracked.len());
+        let mut collected: Vec<(Weight, Weight, u16)> = Vec::with_capacity(self.tracked_count());
         collected.extend(weights);
         let weights = collected;
         let scale = Scale((total.bytes / total.requests.max(1)).max(1));
@@ -287,15 +305,15 @@ fn sort_both(leaders: &mut [u64], others: &mut [u64]) {
     others.sort_unstable();
 }
 
-/// The table takes a hash's lowest and highest bits, so the cell and its filter take others.
 #[inline]
 fn cell_of(hash: u64) -> usize {
     (hash >> 24) as usize % CELLS
 }
 
+/// These come from other bits of the hash than the cell does.
 #[inline]
-fn filter_bit(hash: u64) -> u32 {
-    1 << ((hash >> 48) % 32)
+fn filter_bits(hash: u64) -> u16 {
+    1 << ((hash >> 48) % 16) | 1 << ((hash >> 52) % 16)
 }
 
 /// The bytes of a mean request, by which the two measures can be compared.

@@ -98,3 +98,18 @@ fn few_keeps_the_leaders_exact_and_lets_a_new_one_in() {
     let ranked: Vec<_> = few.ranked().collect();
     assert!(matches!(ranked[..], [(0, 100), (77, 59 | 60), ..]), "{ranked:?}");
 }
+
+#[test]
+fn keys_that_pick_the_same_cell_are_counted_apart_in_every_round() {
+    let (mut sketch, weight) = (Sketch::<()>::default(), Weight { requests: 1, bytes: 1 });
+    for _ in 0..2 {
+        // Such small hashes share one cell and the same bits of its filter.
+        for hash in 2..6 {
+            (0..hash).for_each(|_| _ = sketch.add(hash, b"key", weight));
+        }
+        let counts = sketch.entries().map(|entry| (entry.hash, entry.weight.requests));
+        assert_eq!(Vec::from_iter(counts), [(5, 5), (4, 4), (3, 3), (2, 2)]);
+        assert!(sketch.get_mut(6).is_none());
+        sketch.next_round(|_| {});
+    }
+}

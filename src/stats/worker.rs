@@ -73,6 +73,13 @@ impl Stats {
         self.live.prefetch(db, name_hashes);
     }
 
+    /// Prepares to count one key whose request is being sent. The wait for memory then overlaps with
+    /// the wait for Redis.
+    #[inline]
+    pub fn expect_key(&mut self, db: u32, name_hash: u64) {
+        self.live.expect_key(db, name_hash);
+    }
+
     /// Counts calls that each have one key and a reply, and that differ from `run` only in what
     /// their items say. Returns how many items it took. The counts are those that [`Stats::record_key`]
     /// and [`Stats::record_call`] would give, but what the calls have in common is looked up once.

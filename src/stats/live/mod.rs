@@ -66,6 +66,8 @@ pub(super) struct Live {
     commands: Commands,
     groups: Groups,
     hot: Sketch<KeyCounts>,
+    /// The hash of the key that [`Live::expect_key`] was last told of.
+    last_expected: u64,
     big: BigKeys,
     lengths: Lengths,
     heavy: HeavyOperations,
@@ -92,6 +94,7 @@ impl Live {
             commands: Commands::default(),
             groups: Groups::new(naming),
             hot: Sketch::default(),
+            last_expected: 0,
             big: BigKeys::default(),
             lengths: Lengths::default(),
             heavy: HeavyOperations::new(thresholds),
@@ -106,7 +109,19 @@ impl Live {
 
     #[inline(always)]
     pub fn prefetch(&self, db: u32, name_hashes: impl Iterator<Item = u64> + Clone) {
-        self.hot.prefetch(name_hashes.map(move |name_hash| key_hash(db, name_hash)));
+        let hashes = name_hashes.map(move |name_hash| key_hash(db, name_hash));
+        hashes.clone().for_each(|hash| self.hot.prefetch_cell(hash));
+        hashes.for_each(|hash| self.hot.prefetch_entry(hash));
+    }
+
+    /// An entry is found through its cell. To avoid waiting for that cell, each call prefetches the
+    /// entry of the call before it.
+    #[inline]
+    pub fn expect_key(&mut self, db: u32, name_hash: u64) {
+        let hash = key_hash(db, name_hash);
+        self.hot.prefetch_cell(hash);
+        self.rebuilds.prefetch(hash);
+        self.hot.prefetch_entry(std::mem::replace(&mut self.last_expected, hash));
     }
 
     /// The fast path, for what most traffic is: cheap, small and successful requests on one key each.

@@ -12,6 +12,7 @@ use super::KeyAccess;
 use super::callers::CallerId;
 use super::labels::{KeptKey, Labels};
 use crate::clock::Moment;
+use crate::prefetch::prefetch;
 use crate::sketch::FrequentItems;
 use crate::stats::{Rebuild, Span};
 
@@ -76,6 +77,12 @@ impl Default for Rebuilds {
 }
 
 impl Rebuilds {
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(&self.lone_misses[slot(hash)]);
+        prefetch(&self.tags[slot(hash)]);
+    }
+
     #[inline(always)]
     pub fn record_miss(&mut self, hash: u64, at: Moment, times: u64) {
         let lone = &mut self.lone_misses[slot(hash)];
