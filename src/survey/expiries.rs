@@ -15,6 +15,9 @@ const MAX_SECONDS: usize = 16_384;
 const CONTRAST: u64 = 5;
 const STRETCH: Range<u64> = 5..300;
 const LONGEST_BURST: u64 = 60;
+/// Each second of a burst has at least one in this many of the keys that make a burst. Without this,
+/// a slow and steady writer that started a minute ago would be one.
+const SLOWEST_BURST: u64 = 10;
 /// In the year 2106. Later expiries are nobody's worry, and some have no date that can be written:
 /// EXPIREAT with milliseconds lands after the year 50,000.
 const LAST_SECOND: u64 = u32::MAX as u64;
@@ -69,12 +72,12 @@ impl Expiries {
         let mut bursts = Vec::new();
         let mut next = began + STRETCH.start;
         for (&start, first) in &self.0 {
-            if start < next || first.keys < min_keys / LONGEST_BURST {
+            if start < next || first.keys < min_keys / SLOWEST_BURST {
                 continue;
             }
             let stretch = (start - began).min(STRETCH.end);
             let before: u64 = self.0.range(start - stretch..start).map(|(_, s)| s.keys).sum();
-            let floor = (before * CONTRAST / stretch).max(min_keys / LONGEST_BURST).max(1);
+            let floor = (before * CONTRAST / stretch).max(min_keys / SLOWEST_BURST).max(1);
             let run = (start..).map_while(|at| self.0.get(&at).filter(|s| s.keys >= floor));
             let run: Vec<_> = run.collect();
             let (seconds, keys) = (run.len() as u64, run.iter().map(|s| s.keys).sum());
@@ -118,6 +121,7 @@ mod tests {
     #[test]
     fn steady_expiry_and_jitter_are_none() {
         assert_eq!(bursts((0..60_000).map(|n| n % 30)), []);
+        assert_eq!(bursts((0..2_000).map(|n| 1_800 + n % 43)), []);
         assert_eq!(bursts((0..30_000).map(|n| 3_600 + n % 600)), []);
     }
 
