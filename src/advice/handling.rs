@@ -46,8 +46,11 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
         in_force.map(|rule| describe_in_force(rule, delay.is_some())),
         dry_run.map(describe_dry_run),
         decider.map(|KnownRule { name, action, .. }| {
-            let verb = if action == "allow" { "allows" } else { "decides" };
-            format!("The rule '{name}' {verb} them, so another rule works only if it comes first.")
+            let verb = if action == "allow" { "allows" } else { "already handles" };
+            format!(
+                "The rule '{name}' {verb} these requests. The rule below works only if you put it \
+                 first, and '{name}' then no longer applies to them."
+            )
         }),
     ];
     let sentences = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
