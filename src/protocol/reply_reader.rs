@@ -52,6 +52,11 @@ impl ReplyReader {
         self.scanner.is_between_replies()
     }
 
+    /// The current reply, as far as it has been read.
+    pub fn shape_so_far(&self) -> Shape {
+        self.scanner.shape_so_far()
+    }
+
     /// How the current reply, or the one that has just ended, is read.
     pub fn mode(&self) -> ReadMode {
         self.mode

@@ -403,7 +403,14 @@ impl Connection {
             }
             (Status::Open | Status::Multiplexed | Status::RequestsEnded, _) => {}
         }
-        if self.timer.has_passed(cx, deadline) { Poll::Ready(Event::Yield) } else { Poll::Pending }
+        if !self.timer.has_passed(cx, deadline) {
+            return Poll::Pending;
+        }
+        // A session that is waiting is resumed in every round anyway.
+        if !self.session.is_waiting() {
+            self.worker.batch(self.node.id, |ctx| self.session.resume(ctx));
+        }
+        Poll::Ready(Event::Yield)
     }
 
     /// Closes the client once it has its last bytes. `Yield` means that there is more to do at once.

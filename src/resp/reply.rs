@@ -103,6 +103,11 @@ impl ReplyScanner {
         self.shape.bytes == 0
     }
 
+    /// The current reply, as far as it has been scanned.
+    pub fn shape_so_far(&self) -> Shape {
+        self.shape
+    }
+
     /// Consumes `input` up to the end of the current reply. Returns how many bytes that took, and
     /// the reply's shape if it ended.
     ///

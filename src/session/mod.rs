@@ -202,7 +202,7 @@ impl Session {
             _ if has_ended || !self.to_upstream.is_empty() || self.is_backlog_full() => 0,
             Front::Streaming(_) => usize::MAX,
             _ if self.tracker.in_flight() < DEEP_PIPELINE => FIRST_READ,
-            _ if self.is_far_ahead() => 0,
+            _ if self.pause_end().is_some() => 0,
             _ => FAIR_READ,
         }
     }
@@ -234,7 +234,8 @@ impl Session {
                 exchange.next_deadline().filter(|_| self.to_client.is_empty())
             }
             Front::Waiting(wait) => wait.deadline,
-            Front::Ready | Front::Concluding(_) | Front::Streaming(_) => return None,
+            Front::Ready => return self.pause_end(),
+            Front::Concluding(_) | Front::Streaming(_) => return None,
         };
         self.holdup()
             .and_then(|holdup| self.waits.next_deadline(holdup))
@@ -396,12 +397,15 @@ impl Session {
         self.is_waiting() && (self.is_over_budget || self.requests.held().len() >= MAX_BACKLOG)
     }
 
-    /// Pausing for this is safe only while replies are sure to flow. They do not behind a BLPOP, or
-    /// to a client that writes all its requests before it reads.
-    fn is_far_ahead(&self) -> bool {
-        self.pacer.is_far_ahead(self.tracker.in_flight())
-            && self.to_client.is_empty()
-            && !(self.tracker.may_be_blocked() || self.is_waiting() || self.is_multiplexed())
+    /// `None` unless the [`Pacer`] has paused reading. It does not pause a client that has replies to
+    /// read, because that client may be writing all its requests before it reads any.
+    #[inline]
+    fn pause_end(&self) -> Option<Moment> {
+        self.pacer.pause_end(self.tracker.in_flight()).filter(|_| {
+            matches!(self.front, Front::Ready)
+                && self.to_client.is_empty()
+                && !self.is_multiplexed()
+        })
     }
 
     /// Whether all of the connection's state could be repeated on another.

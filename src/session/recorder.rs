@@ -19,7 +19,8 @@ use crate::resp::{Request, Shape, SimpleReplies};
 use crate::stats::{self, Intent, KeyUse, Reply, RunItem, Stats};
 
 pub(super) const PREFETCHED_KEYS: usize = 32;
-/// With fewer keys in flight, too few waits overlap if they are prefetched when their replies come.
+/// This many keys in flight are prefetched together when their replies come. Fewer would gain little
+/// by that, so they are prefetched when they are sent.
 const MIN_PREFETCHED_KEYS: usize = 4;
 
 /// Which queue has a call's keys.
@@ -125,10 +126,10 @@ impl Recorder {
 
     /// Prepares the statistics for keys in flight that are too few for [`Recorder::prefetch`].
     #[inline]
-    pub fn expect_few_keys(&self, db: u32, stats: &mut Stats) {
+    pub fn prefetch_few_keys(&self, db: u32, stats: &mut Stats) {
         let notes = self.queues[Place::InFlight as usize].notes();
         if notes.len() < MIN_PREFETCHED_KEYS {
-            notes.iter().for_each(|note| stats.expect_key(db, note.hash));
+            notes.iter().for_each(|note| stats.prefetch_sent_key(db, note.hash));
         }
     }
 
@@ -140,6 +141,18 @@ impl Recorder {
     /// Notes one item of the reply to an MGET.
     pub fn on_item(&mut self, shape: Shape) {
         self.items.push(shape);
+    }
+
+    /// The reply to the call at the front has begun, and the rest of it will come in later reads.
+    pub fn on_reply_start(&self, call: &Call, sent_at: Moment, shape: Shape, to: Recording) {
+        if call.is_recorded {
+            return;
+        }
+        let queue = &self.queues[Place::InFlight as usize];
+        let reply = self.reply(call, sent_at, shape, to.ctx.now);
+        let observed =
+            stats::Call { subject: subject(queue, call), ..observe(call, Some(reply), &to) };
+        to.ctx.stats.record_reply_start(&observed, queue.keys(call).next().map(|(name, _)| name));
     }
 
     /// Redis has queued the call at the front in a transaction.
@@ -305,7 +318,7 @@ impl Recorder {
         let front = queue.iter().next();
         let shares = queue.keys(call).map(|(_, note)| u64::from(note.bytes_in));
         let observed = stats::Call {
-            subject: front.filter(|_| call.has_subject).map_or(&[], |(subject, _)| subject),
+            subject: subject(queue, call),
             aborted,
             bytes_in: call.unshared_bytes + shares.sum::<u64>(),
             ..observe(call, reply, to)
@@ -339,6 +352,12 @@ impl Recorder {
 #[inline(always)]
 fn can_be_run(call: &Call, ctx: &BatchContext) -> bool {
     call.has_only_a_key() && !(ctx.policy.uses_sizes() && call.command.may_show_length())
+}
+
+/// The script or pattern of the call at the front of `queue`. Empty if it has none.
+#[inline(always)]
+fn subject<'q>(queue: &'q KeyQueue, call: &Call) -> &'q [u8] {
+    queue.iter().next().filter(|_| call.has_subject).map_or(&[], |(subject, _)| subject)
 }
 
 /// What the statistics are told of a call, but for its size and its subject.

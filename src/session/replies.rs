@@ -34,13 +34,14 @@ impl Session {
     /// Takes bytes from the client's own upstream connection. The driver must then write
     /// [`Session::to_client`] to the client, and after it the returned slice of `input`.
     pub fn on_upstream<'i>(&mut self, input: &'i [u8], ctx: &mut BatchContext) -> &'i [u8] {
-        // A push could arrive at any time, and make the round trip seem shorter than it is.
-        if let Some((sent_at, _)) = self.tracker.oldest_request()
-            && !self.tracker.may_get_pushes()
-        {
-            self.pacer.on_reply(ctx.now.since(sent_at));
+        let sent_at = self.tracker.oldest_request().map(|(sent_at, _)| sent_at);
+        let received = self.tracker.received();
+        let passed = self.take_replies(input, u64::MAX, ctx).passed();
+        // The input may have been only a push, which says nothing of the round trip.
+        if let Some(sent_at) = sent_at.filter(|_| self.tracker.received() > received) {
+            self.pacer.on_reply(sent_at, ctx.now);
         }
-        self.take_replies(input, u64::MAX, ctx).passed()
+        passed
     }
 
     /// The same for a shared connection. It stops once [`Session::received`] has reached `last`,
@@ -153,7 +154,8 @@ impl Session {
         input: &mut Splice,
         ctx: &mut BatchContext,
     ) -> Result<(), OpaqueReason> {
-        if self.replies.is_between_replies() {
+        let is_start = self.replies.is_between_replies();
+        if is_start {
             let mode = self.choose_mode(input.rest()[0], ctx)?;
             self.replies.begin(mode);
             if !matches!(mode, ReadMode::Capture(_))
@@ -177,8 +179,22 @@ impl Session {
             let replacement = self.on_frame(&frame, ctx);
             self.replies.finish(frame, replacement.as_deref(), &mut self.to_client);
             self.record_settled(ctx);
+        } else if is_start {
+            self.record_reply_start(ctx);
         }
         Ok(())
+    }
+
+    /// Redis's work on a request ends with the first byte of its reply, however long the rest takes.
+    fn record_reply_start(&mut self, ctx: &mut BatchContext) {
+        let shape = self.replies.shape_so_far();
+        if let Some((sent_at, Some(call))) = self.tracker.oldest_request()
+            && matches!(self.replies.mode(), ReadMode::Pass | ReadMode::Hold(_))
+            && !(shape.kind == b'>' || self.tracker.is_inside_array())
+        {
+            let (state, rates) = (self.tracker.state(), self.planner.rates());
+            self.recorder.on_reply_start(call, sent_at, shape, Recording { state, rates, ctx });
+        }
     }
 
     /// Says how to read the reply that starts with the byte `first`.

@@ -51,6 +51,7 @@ impl Session {
 
     /// Goes on with the held requests, if what they waited for has happened or their time is up.
     pub fn resume(&mut self, ctx: &mut BatchContext) {
+        self.pacer.check_silence(ctx.now);
         // At shutdown, a request that waits behind BLPOP could wait for ever, and meanwhile Redis
         // could pop an item for a client that is about to be closed.
         let is_stuck = self.is_waiting() && self.tracker.may_be_blocked();
@@ -141,7 +142,7 @@ impl Session {
             input.cut(input.rest().len(), &mut self.to_upstream);
         }
         self.requests = reader;
-        self.recorder.expect_few_keys(self.tracker.state().db, ctx.stats);
+        self.recorder.prefetch_few_keys(self.tracker.state().db, ctx.stats);
     }
 
     #[inline(never)]

@@ -310,7 +310,7 @@ fn cell_of(hash: u64) -> usize {
     (hash >> 24) as usize % CELLS
 }
 
-/// These come from other bits of the hash than the cell does.
+/// The key's two bits in its cell's Bloom filter. They come from other bits of the hash than the cell.
 #[inline]
 fn filter_bits(hash: u64) -> u16 {
     1 << ((hash >> 48) % 16) | 1 << ((hash >> 52) % 16)

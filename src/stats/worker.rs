@@ -76,8 +76,8 @@ impl Stats {
     /// Prepares to count one key whose request is being sent. The wait for memory then overlaps with
     /// the wait for Redis.
     #[inline]
-    pub fn expect_key(&mut self, db: u32, name_hash: u64) {
-        self.live.expect_key(db, name_hash);
+    pub fn prefetch_sent_key(&mut self, db: u32, name_hash: u64) {
+        self.live.prefetch_sent_key(db, name_hash);
     }
 
     /// Counts calls that each have one key and a reply, and that differ from `run` only in what
@@ -114,6 +114,15 @@ impl Stats {
             self.running = self.running.with(Span::at(call.at));
         }
         self.live.record_call(call);
+    }
+
+    /// Times a call whose reply has begun but not ended, and so has only its header's shape. The call
+    /// is still counted as usual when the reply ends.
+    pub fn record_reply_start(&mut self, call: &Call, first_key: Option<&[u8]>) {
+        if call.at >= self.due {
+            self.tick(call.at);
+        }
+        self.live.record_reply_start(call, first_key);
     }
 
     /// Notes a size that keyweir asked Redis for, so that the key can rank among the big keys.

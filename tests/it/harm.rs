@@ -52,6 +52,23 @@ fn a_scan_stops_when_its_client_leaves_and_the_write_behind_it_runs_at_once() {
 }
 
 #[test]
+fn a_deep_pipeline_that_is_abandoned_during_a_pause_never_runs() {
+    let redis = Redis::start();
+    let proxy = Keyweir::before(&redis.address()).start();
+    let (mut admin, mut client) = (redis.client(), proxy.client());
+    client.run("CLIENT SETNAME leaver");
+    (0..20).for_each(|_| _ = client.run("PING"));
+    admin.run("CLIENT PAUSE 600000 WRITE");
+    client.write(&request("INCR n").repeat(100_000));
+    drop(client);
+    eventually("Redis to see the client leave", || {
+        !admin.run("CLIENT LIST").text().contains("name=leaver")
+    });
+    admin.run("CLIENT UNPAUSE");
+    assert_eq!(admin.run("EXISTS n").integer(), 0);
+}
+
+#[test]
 fn pages_grow_when_redis_is_far_away() {
     let redis = Redis::start();
     redis.fill_keys("user", 20_000);

@@ -170,6 +170,9 @@ impl Conversation {
         while let Some(deadline) = self.session.next_deadline().filter(|deadline| *deadline <= end)
         {
             self.world.now.set(deadline.max(self.world.now()));
+            if !self.session.is_waiting() {
+                self.world.batch(|ctx| self.session.resume(ctx));
+            }
             self.resume();
             assert_ne!(self.session.next_deadline(), Some(deadline), "the driver would spin");
         }

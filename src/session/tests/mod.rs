@@ -11,5 +11,6 @@ mod ordering;
 mod pacing;
 mod scans;
 mod sizes;
+mod timing;
 mod ttl;
 mod unlink;

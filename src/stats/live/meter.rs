@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 
 use super::callers::CallerId;
 use super::groups::Groups;
+use super::labels::KeyRef;
+use super::long_replies::{LongReplies, ReplyId};
 use super::slow::TimedCall;
 use crate::client::Client;
 use crate::clock::Moment;
@@ -24,12 +26,22 @@ const CAPACITY: usize = 32;
 /// What adding an element to a collection typically takes, on top of its nominal time.
 const ADDED_ELEMENT_NANOS: u64 = 300;
 
+/// What is charged with a suspect's time.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each call")]
+pub(super) enum Charged {
+    Call(TimedCall),
+    /// The call that has this ticket in [`LongReplies`].
+    LongReply(u64),
+}
+
 #[derive(Debug)]
 pub(super) struct Meter {
-    pub timing: Timing<TimedCall>,
+    pub timing: Timing<Charged>,
     /// The call that is being recorded, if it can be slow.
     pub current: TimedCall,
     spare: Vec<TimedCall>,
+    long_replies: LongReplies<TimedCall>,
     /// The transaction whose replies are being recorded, each with the time of its reply.
     queued: Vec<(Moment, Suspect<TimedCall>)>,
     queued_by: Weak<Client>,
@@ -42,6 +54,7 @@ impl Meter {
             timing: Timing::new(timeline),
             current: TimedCall::default(),
             spare: Vec::new(),
+            long_replies: LongReplies::default(),
             queued: Vec::new(),
             queued_by: Weak::new(),
             unexplained: Vec::new(),
@@ -62,46 +75,51 @@ impl Meter {
         (current.caller, current.db, current.nominal_nanos) = (caller, call.db, nanos);
         current.script.clear();
         current.script_hash = 0;
-        if profile.kind == Kind::Script && !call.subject.is_empty() {
-            current.script.extend_from_slice(call.subject);
-            current.script_hash = hash::of(call.subject);
+        if let Some(name) = script_name(call, profile) {
+            current.script.extend_from_slice(name);
+            current.script_hash = hash::of(name);
+        }
+    }
+
+    /// Times a call whose reply has only begun. `key` is its first.
+    pub fn record_reply_start(
+        &mut self,
+        call: &Call,
+        profile: &Profile,
+        key: Option<KeyRef>,
+        groups: &Groups,
+    ) {
+        if let Some((waited, id)) = self.timing.measurable_wait(call).zip(ReplyId::of(call))
+            && self.timing.has_space()
+        {
+            let nanos = self.timing.nominal_nanos(call, profile);
+            let cost = expected_cost(call, profile, key, nanos, groups);
+            let payload = Charged::LongReply(self.long_replies.begin(id));
+            self.timing.add_suspect(call.node, waited, Suspect { payload, cost });
         }
     }
 
     /// Hands `current` to the estimator, and starts the next.
     pub fn record(&mut self, call: &Call, profile: &Profile, groups: &Groups) {
         let is_queued = call.reply.is_some_and(|reply| reply.latency.is_none());
-        let cost = self.expected_cost(call, profile, groups);
+        let key = self.current.first_key().map(|key| key.view());
+        let cost = expected_cost(call, profile, key, self.current.nominal_nanos, groups);
         if profile.kind == Kind::Exec {
             self.record_exec(call);
         } else if is_queued {
             self.queue(call, cost);
+        } else if let Some(place) = ReplyId::of(call).and_then(|id| self.long_replies.end(id)) {
+            *place =
+                Some(std::mem::replace(&mut self.current, self.spare.pop().unwrap_or_default()));
         } else if let Some(waited) = self.timing.measurable_wait(call) {
             if self.timing.has_space() {
-                let payload = self.take_current();
+                let payload = Charged::Call(self.take_current());
                 self.timing.add_suspect(call.node, waited, Suspect { payload, cost });
             }
         } else {
             self.timing.record_quick(call, cost);
         }
         self.current.key_count = 0;
-    }
-
-    fn expected_cost(&self, call: &Call, profile: &Profile, groups: &Groups) -> ExpectedCost {
-        if profile.cost < Cost::Varies {
-            let adding = u64::from(call.intent.elements) * ADDED_ELEMENT_NANOS;
-            return ExpectedCost::BySize((self.current.nominal_nanos + adding) / 1000);
-        }
-        let (key, script) = (self.current.first_key(), self.current.script_hash);
-        let is_script = script != 0;
-        // The workers compare signatures, and each has its own numbers for the groups.
-        let group = key.filter(|_| !is_script).map(|key| groups.raw_name(key.view().group));
-        let command = (!is_script).then(|| call.command.index());
-        // LRANGE 0 9 and LRANGE 0 -1 of one key differ only in the size of their replies.
-        let size = timing::elements(call).max(1).ilog2() / 3;
-        let family = hash::of((script, command, group, size));
-        let exact = hash::of((family, key.map(|key| key.hash)));
-        ExpectedCost::Learned(Signature { exact, family, is_script })
     }
 
     fn take_current(&mut self) -> TimedCall {
@@ -129,7 +147,8 @@ impl Meter {
             match wait {
                 _ if at < sent => {}
                 Some(waited) if self.timing.has_space() => {
-                    self.timing.add_suspect(exec.node, waited, suspect);
+                    let (payload, cost) = (Charged::Call(suspect.payload), suspect.cost);
+                    self.timing.add_suspect(exec.node, waited, Suspect { payload, cost });
                     continue;
                 }
                 Some(_) => {}
@@ -145,12 +164,16 @@ impl Meter {
 
     /// Calls `charge` with each call whose time is now known. See [`Timing::settle`].
     pub fn settle(&mut self, now: Moment, finish: bool, mut charge: impl FnMut(&TimedCall, Work)) {
+        let mut finish_call = |mut call: TimedCall, work| {
+            charge(&call, work);
+            call.key_count = 0;
+            self.spare.push(call);
+        };
         for outcome in self.timing.settle(now, finish) {
             match outcome {
-                Outcome::Worked(mut call, work) => {
-                    charge(&call, work);
-                    call.key_count = 0;
-                    self.spare.push(call);
+                Outcome::Worked(Charged::Call(call), work) => finish_call(call, work),
+                Outcome::Worked(Charged::LongReply(ticket), work) => {
+                    self.long_replies.set_work(ticket, work);
                 }
                 Outcome::Unexplained(stall) => {
                     self.unexplained.push(stall);
@@ -159,6 +182,7 @@ impl Meter {
                 }
             }
         }
+        self.long_replies.take_complete().for_each(|(call, work)| finish_call(call, work));
     }
 
     pub fn unexplained(&self) -> &[Stall] {
@@ -169,4 +193,32 @@ impl Meter {
         self.drop_queued();
         self.unexplained.clear();
     }
+}
+
+/// `key` is the call's first, and `nanos` its nominal time.
+fn expected_cost(
+    call: &Call,
+    profile: &Profile,
+    key: Option<KeyRef>,
+    nanos: u64,
+    groups: &Groups,
+) -> ExpectedCost {
+    if profile.cost < Cost::Varies {
+        let adding = u64::from(call.intent.elements) * ADDED_ELEMENT_NANOS;
+        return ExpectedCost::BySize((nanos + adding) / 1000);
+    }
+    let script = script_name(call, profile);
+    let is_script = script.is_some();
+    // The workers compare signatures, and each has its own numbers for the groups.
+    let group = key.filter(|_| !is_script).map(|key| groups.raw_name(key.group));
+    let command = (!is_script).then(|| call.command.index());
+    // LRANGE 0 9 and LRANGE 0 -1 of one key differ only in the size of their replies.
+    let size = timing::elements(call).max(1).ilog2() / 3;
+    let family = hash::of((script, command, group, size));
+    let exact = hash::of((family, key.map(|key| key.hash)));
+    ExpectedCost::Learned(Signature { exact, family, is_script })
+}
+
+fn script_name<'a>(call: &Call<'a>, profile: &Profile) -> Option<&'a [u8]> {
+    Some(call.subject).filter(|name| profile.kind == Kind::Script && !name.is_empty())
 }

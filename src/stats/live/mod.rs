@@ -15,6 +15,7 @@ mod heavy;
 mod hot;
 mod labels;
 mod lengths;
+mod long_replies;
 mod meter;
 mod rebuilds;
 mod scripts;
@@ -66,8 +67,8 @@ pub(super) struct Live {
     commands: Commands,
     groups: Groups,
     hot: Sketch<KeyCounts>,
-    /// The hash of the key that [`Live::expect_key`] was last told of.
-    last_expected: u64,
+    /// The hash of the key that [`Live::prefetch_sent_key`] was last told of.
+    last_sent_key: u64,
     big: BigKeys,
     lengths: Lengths,
     heavy: HeavyOperations,
@@ -94,7 +95,7 @@ impl Live {
             commands: Commands::default(),
             groups: Groups::new(naming),
             hot: Sketch::default(),
-            last_expected: 0,
+            last_sent_key: 0,
             big: BigKeys::default(),
             lengths: Lengths::default(),
             heavy: HeavyOperations::new(thresholds),
@@ -114,14 +115,14 @@ impl Live {
         hashes.for_each(|hash| self.hot.prefetch_entry(hash));
     }
 
-    /// An entry is found through its cell. To avoid waiting for that cell, each call prefetches the
-    /// entry of the call before it.
+    /// An entry is found through its cell, and this key's cell has not been loaded yet. So this
+    /// prefetches the entry of the key that was sent before it.
     #[inline]
-    pub fn expect_key(&mut self, db: u32, name_hash: u64) {
+    pub fn prefetch_sent_key(&mut self, db: u32, name_hash: u64) {
         let hash = key_hash(db, name_hash);
         self.hot.prefetch_cell(hash);
         self.rebuilds.prefetch(hash);
-        self.hot.prefetch_entry(std::mem::replace(&mut self.last_expected, hash));
+        self.hot.prefetch_entry(std::mem::replace(&mut self.last_sent_key, hash));
     }
 
     /// The fast path, for what most traffic is: cheap, small and successful requests on one key each.
@@ -285,6 +286,21 @@ impl Live {
         self.lengths.record_probed(&access, elements);
         let size = Size { elements, ..Size::default() };
         self.big.record(&access, command, self.profiles[command].value_type, size);
+    }
+
+    pub fn record_reply_start(&mut self, call: &Call, first_key: Option<&[u8]>) {
+        let profile = &self.profiles[call.command];
+        if !can_be_slow(call, profile) {
+            return;
+        }
+        if self.meter.timing.is_new_read(call) {
+            self.start_read(call, profile, true);
+        }
+        let key = first_key.map(|name| {
+            let hash = key_hash(call.db, hash::of_bytes(name));
+            KeyRef { hash, name, db: call.db, group: self.groups.of(name), node: call.node }
+        });
+        self.meter.record_reply_start(call, profile, key, &self.groups);
     }
 
     #[inline(never)]
