@@ -219,8 +219,8 @@ fn missing_ttl(group: &Group, expiry: &Expiry, interval: Interval) -> Option<Can
     let rule = default_ttl(group, expiry);
     let cure = match rule {
         Some(_) => {
-            " A ttl rule gives such writes the longest TTL that the group uses, so add it only if \
-             none of these keys must stay for ever. For the keys that are already there, run \
+            " A ttl rule gives such writes the longest TTL that the group uses. Add it only if \
+             all of these keys may expire. For the keys that are already there, run \
              `keyweir purge` with --without-ttl and --expire."
         }
         None => "",

@@ -5,6 +5,7 @@
 
 use std::slice;
 
+use super::Severity;
 use super::candidate::{Candidate, Outcome};
 use super::interval::percent;
 use super::known_rule::KnownRule;
@@ -39,28 +40,40 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
     let ends_search = |rule: &&KnownRule| !matches!(&*rule.action, "delay" | "ttl");
     let is_offered = candidate.rule.is_some() && !is_covered;
     let decider = matched().filter(ends_search).find(|rule| is_offered && rule.is_enforced());
+    // A GET cannot be both leased and cached. Only a key that does harm is worth losing the lease.
+    let keeps_lease = decider.is_some_and(|rule| rule.action == "lease")
+        && candidate.finding.severity != Severity::Critical;
     let sentences = [
         expired.map(|KnownRule { name, .. }| {
             format!("The rule '{name}' was written for this, but it has expired.")
         }),
         in_force.map(|rule| describe_in_force(rule, delay.is_some())),
         dry_run.map(describe_dry_run),
-        decider.map(|KnownRule { name, action, .. }| {
-            let verb = if action == "allow" { "allows" } else { "already handles" };
-            format!(
-                "The rule '{name}' {verb} these requests. The rule below works only if you put it \
-                 first, and '{name}' then no longer applies to them."
-            )
-        }),
+        decider.map(|rule| describe_decider(rule, keeps_lease)),
     ];
     let sentences = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
     candidate.finding.handling = Some(sentences).filter(|text| !text.is_empty());
     let acting =
         in_force.filter(|rule| delay.is_some() || matches!(&*rule.action, "lease" | "ttl"));
     candidate.finding.handled_by = acting.map(|rule| rule.name.clone());
-    if is_covered {
+    if is_covered || keeps_lease {
         candidate.rule = None;
     }
+}
+
+/// Says how a rule that already decides the requests bears on the offered one.
+fn describe_decider(KnownRule { name, action, .. }: &KnownRule, keeps_lease: bool) -> String {
+    if keeps_lease {
+        return format!(
+            "Keep the rule '{name}', which prevents a stampede. No other rule is offered, because \
+             it would replace that one."
+        );
+    }
+    let verb = if action == "allow" { "allows" } else { "matches" };
+    format!(
+        "The rule '{name}' {verb} these requests. The rule below works only if you put it before \
+         '{name}', which it then replaces for these requests."
+    )
 }
 
 /// Says why there is a finding although the policy has a rule for it.

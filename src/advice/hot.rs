@@ -199,7 +199,7 @@ fn judge(mut candidate: Candidate, key: &HotKey, interval: Interval) -> Candidat
     match &harm {
         Some(harm) => *evidence += &format!(" {harm}"),
         None if is_relieved => {}
-        None => *evidence += " That does no harm yet.",
+        None => *evidence += " That does no harm yet, so there is no hurry.",
     }
     if let Some(node) = &key.key.node {
         *evidence += &format!(" It is on node {node}.");

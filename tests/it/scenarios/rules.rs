@@ -24,6 +24,19 @@ fn a_pasted_rule_is_named_and_not_offered_again() {
 }
 
 #[test]
+fn a_leased_key_that_does_no_harm_is_offered_no_rule_in_place_of_its_lease() {
+    let shop = Shop::open();
+    shop.redis.run("SET rates v");
+    shop.install("[[rule]]\nname = 'once'\nkeys = 'rates'\naction = 'lease'");
+    let mut client = shop.client("checkout");
+    let read = || (0..30).for_each(|_| _ = client.run("GET rates"));
+    let finding = shop
+        .wait_for_finding("hot-key-reads", "rates", read, |found| found["severity"] == "warning");
+    assert!(text(&finding, "handling").starts_with("Keep the rule 'once'"), "{finding:#}");
+    assert_eq!(text(&finding, "rule"), "");
+}
+
+#[test]
 fn a_scan_that_falls_back_says_why() {
     let shop = Shop::open();
     shop.redis.fill_hash("report", 6_000);
