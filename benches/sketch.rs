@@ -106,6 +106,7 @@ impl Worker {
                 shape: self.shape,
                 latency,
                 held: Duration::ZERO,
+                waited_for_client: false,
                 error_code: None,
             }),
         };

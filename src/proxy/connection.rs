@@ -314,6 +314,8 @@ impl Connection {
         let written = self.client.as_mut().map(|client| client.send(cx, unread, more));
         if !matches!(written, Some(Ok(()))) {
             *unread = Outbox::default();
+        } else if !unread.is_empty() {
+            self.session.on_client_congested();
         }
         if self.overflow > 0 {
             self.count_overflow();

@@ -89,6 +89,7 @@ mod tests {
             shape: Shape::default(),
             latency: None,
             held: Duration::ZERO,
+            waited_for_client: false,
             error_code: None,
         };
         assert!(!handshake.takes(&call("get"), CommandEffect::Plain));

@@ -47,6 +47,10 @@ pub(super) struct Recorder {
     items: Vec<Shape>,
     /// When a blocking command last got its reply.
     unblocked_at: Moment,
+    /// Whether the client's socket has been full since the last read from Redis.
+    is_congested: bool,
+    /// When Redis was last read after such a pause.
+    congested_until: Moment,
     handshake: Handshake,
 }
 
@@ -141,6 +145,18 @@ impl Recorder {
     /// Notes one item of the reply to an MGET.
     pub fn on_item(&mut self, shape: Shape) {
         self.items.push(shape);
+    }
+
+    pub fn on_congestion(&mut self) {
+        self.is_congested = true;
+    }
+
+    /// Call this before recording the replies of a read from Redis.
+    #[inline]
+    pub fn on_read(&mut self, now: Moment) {
+        if std::mem::take(&mut self.is_congested) {
+            self.congested_until = now;
+        }
     }
 
     /// The reply to the call at the front has begun, and the rest of it will come in later reads.
@@ -286,7 +302,8 @@ impl Recorder {
     fn reply(&self, call: &Call, sent_at: Moment, shape: Shape, now: Moment) -> Reply<'static> {
         let arrived = Moment(sent_at.0.saturating_sub(call.waited_micros.into()));
         let latency = (arrived > self.unblocked_at).then(|| now.since(arrived));
-        Reply { shape, latency, held: sent_at.since(arrived), error_code: None }
+        let waited_for_client = sent_at < self.congested_until;
+        Reply { shape, latency, held: sent_at.since(arrived), waited_for_client, error_code: None }
     }
 
     #[inline(always)]

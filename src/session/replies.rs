@@ -62,6 +62,12 @@ impl Session {
         (input.used(), input.passed())
     }
 
+    /// The client's socket has not taken all of [`Session::to_client`]. Redis is not read meanwhile,
+    /// so the replies that are due will say nothing of how long Redis took.
+    pub fn on_client_congested(&mut self) {
+        self.recorder.on_congestion();
+    }
+
     #[inline]
     fn take_replies<'i>(
         &mut self,
@@ -70,6 +76,8 @@ impl Session {
         ctx: &mut BatchContext,
     ) -> Splice<'i> {
         let (mut input, was_opaque) = (Splice::new(input), self.is_opaque());
+        let unfinished = self.unfinished_reply();
+        self.recorder.on_read(ctx.now);
         while !self.is_opaque() {
             self.pass_plain_replies(&mut input, last, ctx);
             if let Some(reply) = self.tracker.take_local() {
@@ -84,6 +92,9 @@ impl Session {
                 self.tracker.go_opaque(reason);
                 self.replies.release(&mut input, &mut self.to_client);
             }
+        }
+        if self.unfinished_reply().is_some_and(|number| Some(number) != unfinished) {
+            self.record_reply_start(ctx);
         }
         if self.tracker.in_flight() == 0 && self.is_between_replies() {
             self.tracker.end_batch();
@@ -154,8 +165,7 @@ impl Session {
         input: &mut Splice,
         ctx: &mut BatchContext,
     ) -> Result<(), OpaqueReason> {
-        let is_start = self.replies.is_between_replies();
-        if is_start {
+        if self.replies.is_between_replies() {
             let mode = self.choose_mode(input.rest()[0], ctx)?;
             self.replies.begin(mode);
             if !matches!(mode, ReadMode::Capture(_))
@@ -179,19 +189,25 @@ impl Session {
             let replacement = self.on_frame(&frame, ctx);
             self.replies.finish(frame, replacement.as_deref(), &mut self.to_client);
             self.record_settled(ctx);
-        } else if is_start {
-            self.record_reply_start(ctx);
         }
         Ok(())
     }
 
+    /// The number of the reply that has begun and not ended, if there is one.
+    #[inline]
+    fn unfinished_reply(&self) -> Option<u64> {
+        (!self.is_between_replies()).then(|| self.tracker.received())
+    }
+
     /// Redis's work on a request ends with the first byte of its reply, however long the rest takes.
     fn record_reply_start(&mut self, ctx: &mut BatchContext) {
-        let shape = self.replies.shape_so_far();
-        if let Some((sent_at, Some(call))) = self.tracker.oldest_request()
-            && matches!(self.replies.mode(), ReadMode::Pass | ReadMode::Hold(_))
-            && !(shape.kind == b'>' || self.tracker.is_inside_array())
-        {
+        let Some((sent_at, Some(call))) = self.tracker.oldest_request() else { return };
+        // Inside the reply to MGET or EXEC, the reader knows only of the current item.
+        let shape = match self.tracker.is_inside_array() {
+            true => Shape { kind: b'*', number: call.keys.into(), bytes: 0 },
+            false => self.replies.shape_so_far(),
+        };
+        if shape.kind != b'>' {
             let (state, rates) = (self.tracker.state(), self.planner.rates());
             self.recorder.on_reply_start(call, sent_at, shape, Recording { state, rates, ctx });
         }

@@ -90,6 +90,8 @@ pub struct Reply<'a> {
     pub latency: Option<Duration>,
     /// The part of `latency` that the request spent in keyweir before it was sent, as behind a scan.
     pub held: Duration,
+    /// The reply may have waited for its client to read, so its latency says nothing of Redis.
+    pub waited_for_client: bool,
     /// The first word of an error, such as `WRONGTYPE`. A script can make it anything.
     pub error_code: Option<&'a [u8]>,
 }

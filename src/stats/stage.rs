@@ -141,6 +141,7 @@ impl Stage {
                 shape,
                 latency: Some(self.latency).filter(|_| self.has_latency),
                 held: self.held,
+                waited_for_client: false,
                 error_code,
             }),
         };

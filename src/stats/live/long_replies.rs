@@ -10,19 +10,20 @@ use crate::clock::Moment;
 use crate::stats::Call;
 use crate::stats::timing::{self, Work};
 
-/// A reply whose client has left never ends. Beyond this many, the oldest is forgotten.
+/// Beyond this many, the oldest is forgotten, and its call gets only its nominal time.
 const CAPACITY: usize = 64;
 
-/// A connection receives one reply at a time, so its client and the time of the request identify it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A connection receives one reply at a time, so its client is enough to identify that reply.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct ReplyId {
     client: usize,
-    sent: Moment,
+    /// When the request was sent, if that is known. A later client may get the same address in memory.
+    sent: Option<Moment>,
 }
 
 impl ReplyId {
-    pub fn of(call: &Call) -> Option<Self> {
-        Some(Self { client: Arc::as_ptr(call.client).addr(), sent: timing::sent(call)? })
+    pub fn of(call: &Call) -> Self {
+        Self { client: Arc::as_ptr(call.client).addr(), sent: timing::sent(call) }
     }
 }
 
@@ -31,10 +32,19 @@ struct Entry<C> {
     ticket: u64,
     id: ReplyId,
     work: Option<Work>,
-    call: Option<C>,
+    /// `None` until the reply ends. The reply to EXEC stands for several calls.
+    calls: Option<Vec<C>>,
 }
 
-/// `C` is what the caller needs to charge the time.
+impl<C> Entry<C> {
+    fn awaits(&self, id: ReplyId) -> bool {
+        self.calls.is_none()
+            && self.id.client == id.client
+            && (id.sent.is_none() || id.sent == self.id.sent)
+    }
+}
+
+/// `C` is what the caller needs to charge the time to one call.
 #[derive(Debug, Default)]
 pub(super) struct LongReplies<C> {
     entries: Vec<Entry<C>>,
@@ -48,15 +58,20 @@ impl<C> LongReplies<C> {
             self.entries.remove(0);
         }
         self.last_ticket += 1;
-        self.entries.push(Entry { ticket: self.last_ticket, id, work: None, call: None });
+        self.entries.push(Entry { ticket: self.last_ticket, id, work: None, calls: None });
         self.last_ticket
     }
 
-    /// The place for the call whose reply has ended, if that reply was timed when it began.
+    /// Whether this reply has begun and not ended.
     #[inline]
-    pub fn end(&mut self, id: ReplyId) -> Option<&mut Option<C>> {
-        let entry = self.entries.iter_mut().rfind(|entry| entry.id == id && entry.call.is_none());
-        entry.map(|entry| &mut entry.call)
+    pub fn is_open(&self, id: ReplyId) -> bool {
+        self.entries.iter().any(|entry| entry.awaits(id))
+    }
+
+    pub fn end(&mut self, id: ReplyId, calls: Vec<C>) {
+        if let Some(entry) = self.entries.iter_mut().rfind(|entry| entry.awaits(id)) {
+            entry.calls = Some(calls);
+        }
     }
 
     pub fn set_work(&mut self, ticket: u64, work: Work) {
@@ -65,11 +80,11 @@ impl<C> LongReplies<C> {
         }
     }
 
-    /// Takes the calls whose reply has ended and whose time is known.
-    pub fn take_complete(&mut self) -> impl Iterator<Item = (C, Work)> + use<'_, C> {
+    /// Takes the replies that have ended and whose time is known.
+    pub fn take_complete(&mut self) -> impl Iterator<Item = (Vec<C>, Work)> + use<'_, C> {
         let complete =
-            self.entries.extract_if(.., |entry| entry.call.is_some() && entry.work.is_some());
-        complete.filter_map(|entry| entry.call.zip(entry.work))
+            self.entries.extract_if(.., |entry| entry.calls.is_some() && entry.work.is_some());
+        complete.filter_map(|entry| entry.calls.zip(entry.work))
     }
 }
 
@@ -78,27 +93,27 @@ mod tests {
     use super::*;
     use crate::stats::Span;
 
-    const ID: ReplyId = ReplyId { client: 1, sent: Moment(5) };
+    const ID: ReplyId = ReplyId { client: 1, sent: Some(Moment(5)) };
 
     fn work(end: u64) -> Work {
         Work { span: Span::at(Moment(end)), is_guess: false }
     }
 
     fn complete(replies: &mut LongReplies<&'static str>) -> Vec<(&'static str, u64)> {
-        replies.take_complete().map(|(call, work)| (call, work.span.last.0)).collect()
+        replies.take_complete().map(|(calls, work)| (calls[0], work.span.last.0)).collect()
     }
 
     #[test]
     fn the_calls_of_one_pipeline_get_their_own_times_in_either_order() {
         let mut replies = LongReplies::default();
         let first = replies.begin(ID);
-        *replies.end(ID).unwrap() = Some("first");
-        assert!(replies.end(ID).is_none());
+        replies.end(ID, vec!["first"]);
+        assert!(!replies.is_open(ID));
         let second = replies.begin(ID);
         replies.set_work(second, work(2));
         assert_eq!(complete(&mut replies), []);
         replies.set_work(first, work(1));
-        *replies.end(ID).unwrap() = Some("second");
+        replies.end(ID, vec!["second"]);
         assert_eq!(complete(&mut replies), [("first", 1), ("second", 2)]);
     }
 

@@ -19,7 +19,7 @@ use crate::stats::profile::{Cost, Kind, Profile};
 use crate::stats::timing::{
     self, ExpectedCost, Outcome, Signature, Suspect, Timeline, Timing, Work,
 };
-use crate::stats::{Call, Stall};
+use crate::stats::{Call, Span, Stall};
 
 /// Of a transaction's commands that can be slow, and of the unexplained stalls of a slice.
 const CAPACITY: usize = 32;
@@ -89,14 +89,20 @@ impl Meter {
         key: Option<KeyRef>,
         groups: &Groups,
     ) {
-        if let Some((waited, id)) = self.timing.measurable_wait(call).zip(ReplyId::of(call))
+        if let Some(waited) = self.timing.measurable_wait(call)
             && self.timing.has_space()
         {
             let nanos = self.timing.nominal_nanos(call, profile);
             let cost = expected_cost(call, profile, key, nanos, groups);
-            let payload = Charged::LongReply(self.long_replies.begin(id));
+            let payload = Charged::LongReply(self.long_replies.begin(ReplyId::of(call)));
             self.timing.add_suspect(call.node, waited, Suspect { payload, cost });
         }
+    }
+
+    /// Whether the call was timed when its reply began, and keyweir will not see that reply's end.
+    #[inline]
+    pub fn is_abandoned(&self, call: &Call) -> bool {
+        call.reply.is_none() && self.long_replies.is_open(ReplyId::of(call))
     }
 
     /// Hands `current` to the estimator, and starts the next.
@@ -108,9 +114,9 @@ impl Meter {
             self.record_exec(call);
         } else if is_queued {
             self.queue(call, cost);
-        } else if let Some(place) = ReplyId::of(call).and_then(|id| self.long_replies.end(id)) {
-            *place =
-                Some(std::mem::replace(&mut self.current, self.spare.pop().unwrap_or_default()));
+        } else if self.long_replies.is_open(ReplyId::of(call)) {
+            let ended = vec![self.take_current()];
+            self.long_replies.end(ReplyId::of(call), ended);
         } else if let Some(waited) = self.timing.measurable_wait(call) {
             if self.timing.has_space() {
                 let payload = Charged::Call(self.take_current());
@@ -140,7 +146,13 @@ impl Meter {
     }
 
     fn record_exec(&mut self, exec: &Call) {
-        let is_ours = self.queued_by.as_ptr() == Arc::as_ptr(exec.client);
+        let (is_ours, id) =
+            (self.queued_by.as_ptr() == Arc::as_ptr(exec.client), ReplyId::of(exec));
+        if self.long_replies.is_open(id) {
+            let sent = timing::sent(exec).unwrap_or_default();
+            let queued = self.queued.extract_if(.., |(at, _)| is_ours && *at >= sent);
+            return self.long_replies.end(id, queued.map(|(_, it)| it.payload).collect());
+        }
         let Some(sent) = timing::sent(exec).filter(|_| is_ours) else { return };
         let wait = self.timing.measurable_wait(exec);
         for (at, suspect) in self.queued.drain(..) {
@@ -182,7 +194,9 @@ impl Meter {
                 }
             }
         }
-        self.long_replies.take_complete().for_each(|(call, work)| finish_call(call, work));
+        for (calls, work) in self.long_replies.take_complete() {
+            divide(calls, work).for_each(|(call, work)| finish_call(call, work));
+        }
     }
 
     pub fn unexplained(&self) -> &[Stall] {
@@ -217,6 +231,18 @@ fn expected_cost(
     let family = hash::of((script, command, group, size));
     let exact = hash::of((family, key.map(|key| key.hash)));
     ExpectedCost::Learned(Signature { exact, family, is_script })
+}
+
+/// Divides the time of one reply among its calls by their nominal times. For several, that is a guess.
+fn divide(calls: Vec<TimedCall>, work: Work) -> impl Iterator<Item = (TimedCall, Work)> {
+    let weight = |call: &TimedCall| call.nominal_nanos.max(1) as f64;
+    let (total, is_guess) =
+        (calls.iter().map(weight).sum::<f64>(), work.is_guess || calls.len() > 1);
+    calls.into_iter().map(move |call| {
+        let Span { first, last } = work.span;
+        let micros = ((last.0 - first.0) as f64 * (weight(&call) / total)) as u64;
+        (call, Work { span: Span { first: Moment(last.0 - micros), last }, is_guess })
+    })
 }
 
 fn script_name<'a>(call: &Call<'a>, profile: &Profile) -> Option<&'a [u8]> {

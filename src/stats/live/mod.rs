@@ -244,7 +244,7 @@ impl Live {
         let access = self.count_key(call, used, (hash::of_bytes(used.name), 1), |key| {
             KeyAccess::new(call, profile, used, key, caller, nanos)
         });
-        if can_be_slow(call, profile) {
+        if can_be_slow(call, profile) || self.meter.is_abandoned(call) {
             self.meter.current.add_key(&access);
         }
 
@@ -313,7 +313,7 @@ impl Live {
             self.commands.record_size(call.command, reply.shape.bytes, 1);
             self.commands.record_latency(call, 1);
         }
-        let can_be_slow = can_be_slow(call, profile);
+        let can_be_slow = can_be_slow(call, profile) || self.meter.is_abandoned(call);
         if self.meter.timing.is_new_read(call) {
             self.start_read(call, profile, can_be_slow);
         }

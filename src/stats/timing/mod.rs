@@ -184,7 +184,7 @@ impl<P> Timing<P> {
 
     #[inline]
     pub fn start_read(&mut self, call: &Call, is_cheap: bool) {
-        let Some(sent) = sent(call) else { return };
+        let Some(sent) = sent_if_prompt(call) else { return };
         self.last_read = call.at;
         let index = usize::from(call.node);
         if index >= self.nodes.len() {
@@ -222,13 +222,13 @@ impl<P> Timing<P> {
     /// When the call waited for Redis, if that was long enough to measure.
     pub fn measurable_wait(&self, call: &Call) -> Option<Waited> {
         let node = self.nodes.get(usize::from(call.node))?;
-        let waited = node.wait(sent(call)?, call.at);
+        let waited = node.wait(sent_if_prompt(call)?, call.at);
         (waited.micros() > node.round_trip.jitter()).then_some(waited)
     }
 
     /// Learns from a call that could have been slow, and had no measurable wait.
     pub fn record_quick(&mut self, call: &Call, cost: ExpectedCost) {
-        if let (ExpectedCost::Learned(signature), Some(_)) = (cost, sent(call)) {
+        if let (ExpectedCost::Learned(signature), Some(_)) = (cost, sent_if_prompt(call)) {
             self.usual.record_quick(signature);
         }
     }
@@ -314,6 +314,12 @@ pub(super) fn sent(call: &Call) -> Option<Moment> {
     let latency = reply.latency.filter(|_| is_plain)?;
     let micros = |time: Duration| time.as_secs() * 1_000_000 + u64::from(time.subsec_micros());
     Some(Moment(call.at.0.saturating_sub(micros(latency).saturating_sub(micros(reply.held)))))
+}
+
+/// The same, if keyweir also read the reply as soon as Redis had sent it.
+#[inline]
+fn sent_if_prompt(call: &Call) -> Option<Moment> {
+    sent(call).filter(|_| call.reply.is_some_and(|reply| !reply.waited_for_client))
 }
 
 #[cfg(test)]
