@@ -90,26 +90,20 @@ impl Stats {
         items: impl Iterator<Item = RunItem<'a>>,
     ) -> usize {
         debug_assert!(run.reply.is_some() && !self.is_log);
-        if run.at >= self.due {
-            self.tick(run.at);
-        }
+        self.tick_if_due(run.at);
         self.live.record_run(run, items)
     }
 
     #[inline]
     pub fn record_key(&mut self, call: &Call, key: &KeyUse) {
-        if call.at >= self.due {
-            self.tick(call.at);
-        }
+        self.tick_if_due(call.at);
         self.live.record_key(call, key);
     }
 
     /// Counts a call. [`Stats::record_key`] has been called for each of its keys just before.
     #[inline]
     pub fn record_call(&mut self, call: &Call) {
-        if call.at >= self.due {
-            self.tick(call.at);
-        }
+        self.tick_if_due(call.at);
         if self.is_log {
             self.running = self.running.with(Span::at(call.at));
         }
@@ -119,23 +113,26 @@ impl Stats {
     /// Times a call whose reply has begun but not ended, and so has only its header's shape. The call
     /// is still counted as usual when the reply ends.
     pub fn record_reply_start(&mut self, call: &Call, first_key: Option<&[u8]>) {
-        if call.at >= self.due {
-            self.tick(call.at);
-        }
+        self.tick_if_due(call.at);
         self.live.record_reply_start(call, first_key);
     }
 
     /// Notes a size that keyweir asked Redis for, so that the key can rank among the big keys.
     pub fn record_size(&mut self, size: &ProbedSize) {
-        if size.at >= self.due {
-            self.tick(size.at);
-        }
+        self.tick_if_due(size.at);
         self.live.record_probed_size(size);
     }
 
     /// Adds the time of the latest slow calls, which is otherwise added when later calls come.
     pub fn settle(&mut self, now: Moment) {
         self.live.settle(now, true);
+    }
+
+    #[inline(always)]
+    fn tick_if_due(&mut self, now: Moment) {
+        if now >= self.due {
+            self.tick(now);
+        }
     }
 
     /// Archiving waits for the middle of a slice, so that no one request pays for both it and the

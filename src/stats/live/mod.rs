@@ -274,11 +274,16 @@ impl Live {
         elements.flatten()
     }
 
+    /// Finds a key's hash and group without counting a request for it.
+    fn key_ref<'a>(&mut self, name: &'a [u8], db: u32, node: u16) -> KeyRef<'a> {
+        let hash = key_hash(db, hash::of_bytes(name));
+        KeyRef { hash, name, db, group: self.groups.of(name), node }
+    }
+
     pub fn record_probed_size(&mut self, probed: &ProbedSize) {
         let Some(command) = Command::named(probed.collection.length_command()) else { return };
         let ProbedSize { key: name, db, node, elements, .. } = *probed;
-        let hash = key_hash(db, hash::of_bytes(name));
-        let key = KeyRef { hash, name, db, group: self.groups.of(name), node };
+        let key = self.key_ref(name, db, node);
         let used = &KeyUse::of_name(name);
         let caller = self.clients.caller(probed.client, command);
         let access = KeyAccess { times: 0, ..KeyAccess::read(probed.at, used, key, caller) };
@@ -296,10 +301,7 @@ impl Live {
         if self.meter.timing.is_new_read(call) {
             self.start_read(call, profile, true);
         }
-        let key = first_key.map(|name| {
-            let hash = key_hash(call.db, hash::of_bytes(name));
-            KeyRef { hash, name, db: call.db, group: self.groups.of(name), node: call.node }
-        });
+        let key = first_key.map(|name| self.key_ref(name, call.db, call.node));
         self.meter.record_reply_start(call, profile, key, &self.groups);
     }
 
