@@ -107,6 +107,7 @@ impl Worker {
                 latency,
                 held: Duration::ZERO,
                 waited_for_client: false,
+                scan_micros: 0,
                 error_code: None,
             }),
         };

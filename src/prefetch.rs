@@ -8,8 +8,17 @@ const NEAREST_CACHE: i32 = 0;
 
 #[inline(always)]
 pub fn prefetch<T>(value: &T) {
-    let start = std::ptr::from_ref(value).cast::<u8>();
-    for offset in (0..size_of::<T>()).step_by(CACHE_LINE) {
-        branches::prefetch_read_data::<_, NEAREST_CACHE>(start.wrapping_add(offset));
-    }
+    prefetch_at(value);
+}
+
+/// The same for a place that may hold no value yet. A prefetch never faults, so any address will do.
+#[inline(always)]
+pub fn prefetch_at<T>(address: *const T) {
+    // A value that starts inside a line can end in one more line than its size alone would take.
+    let last = size_of::<T>().saturating_sub(align_of::<T>());
+    let load = |offset| {
+        branches::prefetch_read_data::<u8, NEAREST_CACHE>(address.cast::<u8>().wrapping_add(offset))
+    };
+    (0..last).step_by(CACHE_LINE).for_each(load);
+    load(last);
 }

@@ -98,6 +98,7 @@ impl Conditions {
     }
 
     /// The first that fails among the conditions that no SELECT, AUTH or CLIENT SETNAME can change.
+    #[inline(always)]
     pub fn failed_request_condition(&self, context: &RequestContext) -> Option<Condition> {
         let Conditions { commands, value_over, client_addresses, .. } = self;
         let RequestContext { command, request, .. } = context;
@@ -152,14 +153,17 @@ impl Conditions {
         self.action.exempts() || self.action.shares_replies()
     }
 
+    #[inline(always)]
     fn keys_hold(&self, context: &RequestContext) -> bool {
+        self.keys.is_empty()
+            || match context.command.sole_key(&context.request) {
+                Some(key) => any_matches(&self.keys, key.name),
+                None => self.several_keys_hold(context),
+            }
+    }
+
+    fn several_keys_hold(&self, context: &RequestContext) -> bool {
         let globs = &self.keys;
-        if globs.is_empty() {
-            return true;
-        }
-        if let Some(key) = context.command.sole_key(&context.request) {
-            return any_matches(globs, key.name);
-        }
         let sees_all =
             || context.stage == Stage::Whole || context.command.sees_all_keys(&context.request);
         if self.needs_every_key() {

@@ -61,8 +61,25 @@ impl TtlSettings {
     }
 
     /// Returns `None` if the request must stay as it is. It may be only the start of a request.
-    #[inline]
+    #[inline(always)]
     pub fn edit(&self, command: Command, request: &Request) -> Option<TtlEdit> {
+        // Most writes are a SET without options.
+        if request.count() == 3 && command.name() == "set" {
+            return self.edit_set_without_ttl();
+        }
+        self.edit_any(command, request)
+    }
+
+    #[inline(always)]
+    fn edit_set_without_ttl(&self) -> Option<TtlEdit> {
+        if self.keep {
+            Some(TtlEdit::AppendKeepTtl)
+        } else {
+            self.default_ttl().map(TtlEdit::AppendPx)
+        }
+    }
+
+    fn edit_any(&self, command: Command, request: &Request) -> Option<TtlEdit> {
         let count = request.count();
         let written = match command.name() {
             "mset" => {
@@ -83,8 +100,7 @@ impl TtlSettings {
         };
         match written {
             WrittenTtl::None if command.name() != "set" => None,
-            WrittenTtl::None if self.keep => Some(TtlEdit::AppendKeepTtl),
-            WrittenTtl::None => self.default_ttl().map(TtlEdit::AppendPx),
+            WrittenTtl::None => self.edit_set_without_ttl(),
             WrittenTtl::Relative { index, unit } => {
                 let ttl = self.jittered(u64::try_from(request.integer(index)?).ok()?, unit)?;
                 Some(TtlEdit::Replace { index, ttl })
@@ -93,11 +109,13 @@ impl TtlSettings {
     }
 
     /// The TTL for one key that has none, in milliseconds and with its jitter.
+    #[inline]
     pub fn default_ttl(&self) -> Option<u64> {
         self.default_millis.map(|millis| self.jittered(millis, 1).unwrap_or(millis))
     }
 
     /// `ttl` less a random part of it, or `None` if jitter does not apply to it.
+    #[inline]
     fn jittered(&self, ttl: u64, unit: u64) -> Option<u64> {
         let is_in_range = (MIN_JITTERED_MILLIS..=MAX_TTL_MILLIS).contains(&ttl.checked_mul(unit)?);
         (is_in_range && self.jitter > 0.0)

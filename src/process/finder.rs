@@ -8,12 +8,14 @@
 //! every request costs a fixed amount, and some of its connections stay without a process.
 
 use std::collections::{HashMap, VecDeque};
+use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use procfs::process::{FDTarget, Process as ProcEntry, all_processes};
+use procfs::process::{FDTarget, Process as ProcEntry};
+use rustix::fs::{Dir, readlinkat};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::net::TcpStream;
 
@@ -33,6 +35,9 @@ const PAUSE_WITHOUT_BUDGET: Duration = Duration::from_millis(50);
 /// After a search, the thread pauses this many times as long. When an app opens its pool, a few
 /// searches then serve all of its connections, and its first requests do not wait for a CPU.
 const PAUSE_FACTOR: u32 = 20;
+/// The thread offers its CPU to others after this many sockets, files or processes. Without that, a
+/// worker that wakes up on the same CPU can wait for milliseconds, and all of its clients with it.
+const STEPS_BETWEEN_YIELDS: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Peer {
@@ -119,11 +124,9 @@ impl Finder {
     fn answer(&mut self, requests: Vec<Request>) {
         let mut sockets = SocketTable::open().ok();
         let mut by_inode = HashMap::new();
-        for request in requests {
+        for request in yielding(requests) {
             match request.peer {
-                Peer::Pid(pid) => {
-                    request.lookup.finish(ProcEntry::new(pid).ok().as_ref().and_then(describe));
-                }
+                Peer::Pid(pid) => request.lookup.finish(describe(pid)),
                 Peer::Tcp { client, server } => {
                     let inode = sockets.as_mut().and_then(|table| table.inode(client, server));
                     by_inode.extend(inode.map(|inode| (inode, request)));
@@ -137,7 +140,7 @@ impl Finder {
         let recent = self.recent.clone();
         // All processes are listed only if the recent ones do not explain every connection.
         let others = std::iter::once_with(other_pids).flatten().filter(|pid| !recent.contains(pid));
-        let mut pids = recent.iter().copied().chain(others);
+        let mut pids = yielding(recent.iter().copied().chain(others));
         while !wanted.is_empty()
             && let Some(pid) = pids.next()
         {
@@ -152,7 +155,8 @@ impl Finder {
 
 /// Every pid but keyweir's own, the highest first: a new client is often a new process.
 fn other_pids() -> Vec<i32> {
-    let pids = all_processes().into_iter().flatten().flatten().map(|process| process.pid);
+    let entries = yielding(std::fs::read_dir("/proc").into_iter().flatten().flatten());
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
     let mut pids = Vec::from_iter(pids.filter(|pid| pid.cast_unsigned() != std::process::id()));
     pids.reverse();
     pids
@@ -160,11 +164,11 @@ fn other_pids() -> Vec<i32> {
 
 /// Answers the requests whose sockets `pid` holds, and tells whether there were any.
 fn answer_from(pid: i32, wanted: &mut HashMap<u64, Request>) -> bool {
-    let Ok(entry) = ProcEntry::new(pid) else { return false };
+    let Ok(files) = File::open(format!("/proc/{pid}/fd")) else { return false };
     let mut process = None;
-    for inode in socket_inodes(pid) {
+    for inode in socket_inodes(&files) {
         if let Some(request) = wanted.remove(&inode) {
-            request.lookup.finish(process.get_or_insert_with(|| describe(&entry)).clone());
+            request.lookup.finish(process.get_or_insert_with(|| describe(pid)).clone());
             if wanted.is_empty() {
                 break;
             }
@@ -173,20 +177,32 @@ fn answer_from(pid: i32, wanted: &mut HashMap<u64, Request>) -> bool {
     process.is_some()
 }
 
-/// This takes one system call for each open file, where `ProcEntry::fd` takes four.
-fn socket_inodes(pid: i32) -> impl Iterator<Item = u64> {
-    let files = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
-    files.map_while(Result::ok).filter_map(|file| {
-        match std::fs::read_link(file.path()).ok()?.to_str()?.parse() {
+/// `files` is a process's `fd` directory. This takes one system call for each open file, where
+/// `ProcEntry::fd` takes four.
+fn socket_inodes(files: &File) -> impl Iterator<Item = u64> {
+    let entries = Dir::read_from(files).into_iter().flatten().map_while(Result::ok);
+    yielding(entries).filter_map(move |entry| {
+        match readlinkat(files, entry.file_name(), []).ok()?.to_str().ok()?.parse() {
             Ok(FDTarget::Socket(inode)) => Some(inode),
             _ => None,
         }
     })
 }
 
-fn describe(entry: &ProcEntry) -> Option<Process> {
+/// See [`STEPS_BETWEEN_YIELDS`].
+fn yielding<T>(steps: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    steps.into_iter().zip(1..).map(|(step, number): (T, usize)| {
+        if number.is_multiple_of(STEPS_BETWEEN_YIELDS) {
+            std::thread::yield_now();
+        }
+        step
+    })
+}
+
+fn describe(pid: i32) -> Option<Process> {
+    let entry = ProcEntry::new(pid).ok()?;
     let program = program::name(&entry.exe().ok()?, &entry.cmdline().unwrap_or_default())?;
-    Some(Process { pid: entry.pid.cast_unsigned(), program })
+    Some(Process { pid: pid.cast_unsigned(), program })
 }
 
 /// Limits the CPU time of the thread that owns it, as a token bucket does (GCRA).

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use super::change::StateChange;
 use super::effect::CommandEffect;
 use crate::clock::Moment;
+use crate::prefetch::prefetch_at;
 
 /// Beyond this many entries, only the number of plain requests is kept. Pausing instead would deadlock
 /// a client that writes everything before it reads.
@@ -208,6 +209,12 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
         self.entries.capacity() * size_of::<Entry<C, P>>() + self.heap_bytes
     }
 
+    /// Starts to load the entry at the front, or the place of the next one if the queue is empty.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_at(self.entries.as_slices().0.as_ptr());
+    }
+
     #[inline]
     pub fn front(&self) -> Option<&Entry<C, P>> {
         self.entries.front()
@@ -338,8 +345,12 @@ impl<C: Repeatable, P> InFlightQueue<C, P> {
     /// Gives back the memory of a burst that is over.
     #[inline]
     pub fn shrink(&mut self) {
-        if self.entries.capacity() > KEPT_ENTRIES && self.entries.is_empty() {
-            self.entries = VecDeque::new();
+        if self.entries.is_empty() {
+            // This moves the next entry to the start of the buffer, which is the part that is prefetched.
+            self.entries.clear();
+            if self.entries.capacity() > KEPT_ENTRIES {
+                self.entries = VecDeque::new();
+            }
         }
     }
 }

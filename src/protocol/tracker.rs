@@ -126,6 +126,11 @@ impl<C: Repeatable, P> Tracker<C, P> {
         &self.state
     }
 
+    #[inline]
+    pub fn prefetch_queue(&self) {
+        self.queue.prefetch();
+    }
+
     /// How many replies have been expected since the start.
     pub fn sent(&self) -> u64 {
         self.queue.sent()

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tokio::task::spawn_local;
 
+use super::bulk_turns::BULK_REQUESTS;
 use super::load::UpstreamLoad;
 use super::node::Node;
 use super::shared_connection::{Member, SharingClient};
@@ -40,6 +41,8 @@ const ADMISSION_INTERVAL: Duration = Duration::from_secs(1);
 /// What the connection's task must do next.
 pub(super) enum Event {
     Yield,
+    /// Call [`Connection::poll`] again with a turn from [`super::bulk_turns::BulkTurns`].
+    NeedsTurn,
     Connect,
     Closed,
 }
@@ -144,10 +147,14 @@ impl Connection {
         self.wake();
     }
 
-    pub fn poll(&mut self, cx: &mut Context) -> Poll<Event> {
+    pub fn poll(&mut self, cx: &mut Context, has_turn: bool) -> Poll<Event> {
         if self.is_abandoned {
             return Poll::Ready(Event::Closed);
         }
+        if !has_turn && self.session.sent() - self.session.received() >= BULK_REQUESTS {
+            return Poll::Ready(Event::NeedsTurn);
+        }
+        self.session.prefetch();
         let worker = Rc::clone(&self.worker);
         let buffer = &mut worker.buffer.borrow_mut()[..];
         // A socket that had nothing has our waker, so it need not be asked again.

@@ -5,6 +5,7 @@
 //! `Connection` drives one session. With `--multiplex`, connections also send their requests over
 //! a `SharedConnection` from the worker's `SharedPool`.
 
+mod bulk_turns;
 mod connection;
 mod lifecycle;
 mod load;

@@ -6,12 +6,13 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use ahash::HashMap;
 use tokio::task::yield_now;
 
+use super::bulk_turns::BulkTurns;
 use super::connection::{Connection, Event};
 use super::load::UpstreamLoad;
 use super::node::Node;
@@ -21,6 +22,7 @@ use super::worker_context::WorkerContext;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::net::Stream;
+use crate::prefetch::prefetch;
 use crate::session::Session;
 
 /// A client that has closed its side is given up once Redis has been silent for this long, because a
@@ -34,6 +36,7 @@ const MANY_CLOSED: u64 = 3;
 pub(super) struct Worker {
     context: Rc<WorkerContext>,
     pool: Rc<SharedPool<Connection>>,
+    bulk_turns: BulkTurns,
     multiplex: bool,
     is_shutting_down: Cell<bool>,
     has_many_closed: Cell<bool>,
@@ -48,6 +51,7 @@ impl Worker {
         Self {
             context,
             pool,
+            bulk_turns: BulkTurns::default(),
             multiplex,
             is_shutting_down: Cell::new(false),
             has_many_closed: Cell::new(false),
@@ -61,32 +65,51 @@ impl Worker {
     /// fail over on that, but would take an error reply as final.
     pub async fn serve(&self, stream: Stream, address: Option<IpAddr>, node: Arc<Node>) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let client = Client { process: crate::process::look_up(&stream), ..Client::new(address) };
-        let mut session = Session::new(client, self.multiplex);
-        session.set_waker(waker.clone());
-        let connection =
-            Connection::new(session, stream, &node, (&self.context, &self.pool), waker);
-        if self.is_shutting_down.get() {
-            connection.borrow_mut().shut_down();
-        }
+        let connection = self.new_connection(stream, address, &node, waker);
         let id = Rc::as_ptr(&connection).addr();
         self.connections.borrow_mut().insert(id, Rc::clone(&connection));
         // Even with `--multiplex` it connects at once, so that Redis can close a client that is silent.
         let mut event = Event::Connect;
         loop {
+            let mut has_turn = matches!(event, Event::NeedsTurn);
             match event {
                 // Unlike waking itself, this lets the runtime look for other ready sockets first.
                 Event::Yield => yield_now().await,
+                Event::NeedsTurn => self.bulk_turns.wait().await,
                 Event::Connect => self.connect(&connection, &node).await,
                 Event::Closed => break,
             }
-            event = poll_fn(|cx| connection.borrow_mut().poll(cx)).await;
+            let connection = &*connection;
+            let next_event = poll_fn(move |cx| {
+                // With many clients, the other connections have pushed this one out of the cache.
+                prefetch(connection);
+                connection.borrow_mut().poll(cx, std::mem::take(&mut has_turn))
+            });
+            event = next_event.await;
         }
         let mut connections = self.connections.borrow_mut();
         connections.remove(&id);
         if connections.capacity() > 1024.max(4 * connections.len()) {
             connections.shrink_to_fit();
         }
+    }
+
+    /// This is no part of [`Worker::serve`], whose future would keep room for a second `Session`.
+    fn new_connection(
+        &self,
+        stream: Stream,
+        address: Option<IpAddr>,
+        node: &Arc<Node>,
+        waker: Waker,
+    ) -> Rc<RefCell<Connection>> {
+        let client = Client { process: crate::process::look_up(&stream), ..Client::new(address) };
+        let mut session = Session::new(client, self.multiplex);
+        session.set_waker(waker.clone());
+        let connection = Connection::new(session, stream, node, (&self.context, &self.pool), waker);
+        if self.is_shutting_down.get() {
+            connection.borrow_mut().shut_down();
+        }
+        connection
     }
 
     /// Gives the connection an upstream connection of its own, unless it is given up meanwhile.

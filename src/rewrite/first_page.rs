@@ -127,7 +127,7 @@ impl FirstPage {
 
     fn native(&self, reply: ReservedBuffer, shape: Shape) -> Option<(BuiltReply, u64)> {
         let items_each = self.source.header(1, self.resp3).1 as u64;
-        Some((BuiltReply { chunks: vec![reply.freeze()], shape }, shape.items()? / items_each))
+        Some((BuiltReply::new(vec![reply.freeze()], shape), shape.items()? / items_each))
     }
 
     /// Turns a last page into the reply, by writing the reply's header over the end of the page's.
@@ -143,6 +143,6 @@ impl FirstPage {
         let mut reply = buffer.freeze();
         reply.advance(start);
         let shape = Shape { kind, number: length as i64, bytes: reply.len() as u64 };
-        Some((BuiltReply { chunks: vec![reply], shape }, elements as u64))
+        Some((BuiltReply::new(vec![reply], shape), elements as u64))
     }
 }

@@ -143,6 +143,6 @@ impl Gathering {
         let body = self.reply.chunks.into_iter().map(leased);
         let chunks = Vec::from_iter([Bytes::from(header)].into_iter().chain(body));
         let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
-        BuiltReply { chunks, shape: Shape { kind, number: length as i64, bytes } }
+        BuiltReply::new(chunks, Shape { kind, number: length as i64, bytes })
     }
 }

@@ -40,9 +40,15 @@ pub const ABORT_TRANSACTION: [&str; 2] = ["EXEC", "keyweir-refused"];
 pub struct BuiltReply {
     pub chunks: Vec<Bytes>,
     pub shape: Shape,
+    /// The time that Redis spent on the pages of a [`Scan`]. Otherwise 0.
+    pub scan_micros: u32,
 }
 
 impl BuiltReply {
+    fn new(chunks: Vec<Bytes>, shape: Shape) -> Self {
+        Self { chunks, shape, scan_micros: 0 }
+    }
+
     /// Leaves out the first byte, which the client has had already.
     pub fn skip_first_byte(&mut self, byte: u8) {
         debug_assert_eq!(byte, self.shape.kind);

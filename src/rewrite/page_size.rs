@@ -18,21 +18,29 @@ pub(super) struct PageSize {
     count: u64,
     configured: u64,
     round_trip: Duration,
+    work: Duration,
 }
 
 impl PageSize {
     /// `round_trip` is how long Redis took to answer a command that costs it nothing.
     pub fn new(configured: u64, round_trip: Duration) -> Self {
-        Self { count: configured, configured, round_trip }
+        Self { count: configured, configured, round_trip, work: Duration::ZERO }
     }
 
     pub fn count(&self) -> u64 {
         self.count
     }
 
+    /// About how long Redis has worked on the pages so far.
+    pub fn work(&self) -> Duration {
+        self.work
+    }
+
     /// Takes the time from asking for a page to having all of its `bytes`.
     pub fn adjust(&mut self, elapsed: Duration, bytes: usize) {
         self.round_trip = self.round_trip.min(elapsed);
+        // A page that took longer than it was sized for has probably waited for another command.
+        self.work += (elapsed - self.round_trip).min(MAX_WORK);
         let wanted = (self.round_trip * ROUND_TRIPS_OF_WORK).min(MAX_WORK);
         let by_time = wanted.as_secs_f64() / (elapsed - self.round_trip).as_secs_f64().max(1e-6);
         let factor = by_time.min(MAX_BYTES as f64 / bytes.max(1) as f64).clamp(0.5, 2.0);

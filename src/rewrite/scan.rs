@@ -230,7 +230,8 @@ impl Scan {
 
     fn end(&mut self) -> Result<BuiltReply, Fallback> {
         let progress = std::mem::replace(&mut self.progress, Err(Fallback::UpstreamError))?;
-        Ok(progress.gathering.into_reply(self.resp3))
+        let scan_micros = self.page_size.work().as_micros().try_into().unwrap_or(u32::MAX);
+        Ok(BuiltReply { scan_micros, ..progress.gathering.into_reply(self.resp3) })
     }
 }
 

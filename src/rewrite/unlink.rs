@@ -103,7 +103,7 @@ impl Unlink {
         let count =
             reply.strip_prefix(b":").and_then(|count| parse_integer(count.trim_ascii_end()));
         let shape = count.map(|number| Shape { kind: b':', number, bytes: reply.len() as u64 });
-        Some(shape.map(|shape| BuiltReply { chunks: vec![Bytes::from(reply)], shape }))
+        Some(shape.map(|shape| BuiltReply::new(vec![Bytes::from(reply)], shape)))
     }
 }
 

@@ -90,6 +90,7 @@ mod tests {
             latency: None,
             held: Duration::ZERO,
             waited_for_client: false,
+            scan_micros: 0,
             error_code: None,
         };
         assert!(!handshake.takes(&call("get"), CommandEffect::Plain));

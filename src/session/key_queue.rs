@@ -12,6 +12,7 @@ use crate::command::{Command, Share};
 use crate::hash;
 use crate::key::{MAX_NAME, shorten};
 use crate::policy::Rule;
+use crate::prefetch::prefetch_at;
 use crate::resp::{Request, Shape};
 
 /// Beyond these limits, requests are counted when they are sent, without their replies.
@@ -53,6 +54,13 @@ impl KeyQueue {
     #[inline]
     pub fn allocated(&self) -> usize {
         self.notes.capacity() * (size_of::<KeyNote>() + size_of::<Shape>()) + self.names.capacity()
+    }
+
+    /// Starts to load the memory of the first key, which is also where an empty queue puts the next.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_at(self.notes.as_ptr().wrapping_add(self.notes_from));
+        prefetch_at(self.names.as_ptr().wrapping_add(self.names_from));
     }
 
     /// Adds a script's name or the pattern of KEYS, before the keys of the same request.

@@ -78,7 +78,7 @@ const MEMORY_ALLOWANCE: usize = 64 << 10;
 /// While an exchange runs, Redis is read until this much waits for the client, which can only be pushes.
 const MAX_UNREAD_PUSHES: usize = 256 << 10;
 /// A deep pipeline is read in pieces of this size, so that other clients get their turn in between.
-const FAIR_READ: usize = 16 << 10;
+const FAIR_READ: usize = 32 << 10;
 const DEEP_PIPELINE: u64 = 256;
 /// The first read of a pipeline is larger, so that a transaction in it is seen whole.
 const FIRST_READ: usize = 64 << 10;
@@ -185,6 +185,13 @@ impl Session {
     /// to a read that both share. [`Session::resume`] must then be called.
     pub fn set_waker(&mut self, waker: Waker) {
         self.waits.set_waker(waker);
+    }
+
+    /// Starts to load what the next request or reply needs, so that this overlaps with the read.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.tracker.prefetch_queue();
+        self.recorder.prefetch_queue();
     }
 
     /// Says which address the requests go to. Only clients of one server share replies.

@@ -119,6 +119,11 @@ impl Recorder {
         self.queues[place as usize].iter().skip(call.has_subject.into()).take(count)
     }
 
+    #[inline]
+    pub fn prefetch_queue(&self) {
+        self.queues[Place::InFlight as usize].prefetch();
+    }
+
     /// Prepares the statistics for the next [`PREFETCHED_KEYS`] keys.
     #[inline]
     pub fn prefetch(&self, db: u32, stats: &Stats) {
@@ -242,11 +247,17 @@ impl Recorder {
     }
 
     /// Records a request that was described in [`Place::Scratch`], with a reply that keyweir made.
-    /// The client has sent it this many `times` in a row.
+    /// The client has sent it this many `times` in a row. See [`Reply::scan_micros`].
     #[inline]
-    pub fn record_local(&mut self, call: &Call, shape: Shape, times: usize, mut to: Recording) {
+    pub fn record_local(
+        &mut self,
+        call: &Call,
+        (shape, scan_micros): (Shape, u32),
+        times: usize,
+        mut to: Recording,
+    ) {
         self.end_handshake(&mut to);
-        let reply = self.reply(call, to.ctx.now, shape, to.ctx.now);
+        let reply = Reply { scan_micros, ..self.reply(call, to.ctx.now, shape, to.ctx.now) };
         let key = self.queues[Place::Scratch as usize].iter().next();
         match key.filter(|_| can_be_run(call, to.ctx)) {
             Some(key) => {
@@ -303,7 +314,8 @@ impl Recorder {
         let arrived = Moment(sent_at.0.saturating_sub(call.waited_micros.into()));
         let latency = (arrived > self.unblocked_at).then(|| now.since(arrived));
         let waited_for_client = sent_at < self.congested_until;
-        Reply { shape, latency, held: sent_at.since(arrived), waited_for_client, error_code: None }
+        let held = sent_at.since(arrived);
+        Reply { shape, latency, held, waited_for_client, scan_micros: 0, error_code: None }
     }
 
     #[inline(always)]

@@ -40,8 +40,6 @@ pub struct Entry<P> {
     /// Its weight in earlier rounds, fading. A key that comes in bursts thus keeps its place.
     past_weight: Weight,
     is_tracked: bool,
-    /// The place of the next tracked key that picks the same cell.
-    next: Option<u16>,
 }
 
 impl<P> Entry<P> {
@@ -65,8 +63,7 @@ struct Cell {
     bytes: u64,
     /// A key is admitted before this can overflow.
     requests: u32,
-    /// A Bloom filter of the keys in the list. It spares most other keys a walk through the entries,
-    /// which are too large to stay in the CPU's cache.
+    /// A Bloom filter of the keys in the list. It spares most other keys a walk through the list.
     filter: u16,
     /// The place of the first key in the list. The list is empty if `filter` is zero.
     first: u16,
@@ -91,9 +88,21 @@ impl Cell {
     }
 }
 
+/// A tracked key's node in its cell's list. The nodes have a table of their own, because the entries
+/// are too large to stay in the CPU's cache.
+#[derive(Clone, Copy, Debug, Default)]
+struct Node {
+    /// The low half of the key's hash.
+    tag: u32,
+    /// The place of the next tracked key that picks the same cell.
+    next: Option<u16>,
+}
+
 #[derive(Debug)]
 pub struct Sketch<P> {
     entries: Vec<Entry<P>>,
+    /// Each entry's node is at the same place.
+    nodes: Box<[Node; CAPACITY]>,
     /// The places in `entries` that hold no tracked key.
     free: Vec<u16>,
     cells: Box<[Cell; CELLS]>,
@@ -106,6 +115,7 @@ impl<P> Default for Sketch<P> {
     fn default() -> Self {
         Self {
             entries: Vec::with_capacity(CAPACITY),
+            nodes: Box::new([Node::default(); CAPACITY]),
             free: Vec::new(),
             cells: Box::new([Cell::default(); CELLS]),
             threshold: Weight::default(),
@@ -149,7 +159,7 @@ impl<P: Default> Sketch<P> {
     /// The same for the key's entry. This reads the cell, so prefetch that a while before.
     #[inline(always)]
     pub fn prefetch_entry(&self, hash: u64) {
-        if let Some(place) = self.cells[cell_of(hash)].list_for(hash) {
+        if let Some(place) = self.likely_places(hash).next() {
             prefetch(&self.entries[usize::from(place)]);
         }
     }
@@ -162,9 +172,15 @@ impl<P: Default> Sketch<P> {
 
     #[inline(always)]
     fn place_of(&self, hash: u64) -> Option<u16> {
-        let entry = |place: &u16| &self.entries[usize::from(*place)];
-        successors(self.cells[cell_of(hash)].list_for(hash), |place| entry(place).next)
-            .find(|place| entry(place).hash == hash)
+        self.likely_places(hash).find(|&place| self.entries[usize::from(place)].hash == hash)
+    }
+
+    /// The places in the key's list that have its tag. This reads no entry.
+    #[inline(always)]
+    fn likely_places(&self, hash: u64) -> impl Iterator<Item = u16> {
+        let node = |place: &u16| self.nodes[usize::from(*place)];
+        successors(self.cells[cell_of(hash)].list_for(hash), move |place| node(place).next)
+            .filter(move |place| node(place).tag == hash as u32)
     }
 
     fn tracked_count(&self) -> usize {
@@ -204,10 +220,11 @@ impl<P: Default> Sketch<P> {
     }
 
     fn track(&mut self, place: u16) {
-        let entry = &mut self.entries[usize::from(place)];
-        let cell = &mut self.cells[cell_of(entry.hash)];
-        entry.next = (cell.filter != 0).then_some(cell.first);
-        (cell.first, cell.filter) = (place, cell.filter | filter_bits(entry.hash));
+        let hash = self.entries[usize::from(place)].hash;
+        let cell = &mut self.cells[cell_of(hash)];
+        let next = (cell.filter != 0).then_some(cell.first);
+        self.nodes[usize::from(place)] = Node { tag: hash as u32, next };
+        (cell.first, cell.filter) = (place, cell.filter | filter_bits(hash));
     }
 
     fn evict(&mut self) {

@@ -92,6 +92,8 @@ pub struct Reply<'a> {
     pub held: Duration,
     /// The reply may have waited for its client to read, so its latency says nothing of Redis.
     pub waited_for_client: bool,
+    /// The time that Redis spent on the pages of a [`Handling::Scanned`] reply. Otherwise 0.
+    pub scan_micros: u32,
     /// The first word of an error, such as `WRONGTYPE`. A script can make it anything.
     pub error_code: Option<&'a [u8]>,
 }

@@ -142,6 +142,7 @@ impl Stage {
                 latency: Some(self.latency).filter(|_| self.has_latency),
                 held: self.held,
                 waited_for_client: false,
+                scan_micros: 0,
                 error_code,
             }),
         };

@@ -47,6 +47,20 @@ fn a_long_reply_is_timed_by_its_first_byte() {
 }
 
 #[test]
+fn a_scanned_read_is_charged_with_its_pages_but_not_with_their_round_trips() {
+    let world =
+        World::new(&["commands = 'HGETALL'; action = 'scan'; allow_changes = true"], usize::MAX);
+    let mut talk = world.established();
+    talk.client("HGETALL h; PING").expect_sent("HLEN h").redis(":11");
+    talk.wait(2).redis("+OK").wait(2).redis("+QUEUED|+OK");
+    // The last page has waited for a slow command, and counts as the longest that a page should take.
+    for (cursor, millis) in [(5, 2 + 3), (6, 2 + 4), (0, 500)] {
+        talk.wait(millis).redis(&format!("*2|$1|{cursor}|*2|$1|{cursor}|$1|v"));
+    }
+    assert_eq!(longest_millis(&world), 3 + 4 + 10);
+}
+
+#[test]
 fn a_client_that_leaves_during_its_reply_is_still_charged() {
     for request in LARGE_READS {
         let (world, mut reader, _) = connect();

@@ -108,22 +108,24 @@ impl Meter {
     /// Hands `current` to the estimator, and starts the next.
     pub fn record(&mut self, call: &Call, profile: &Profile, groups: &Groups) {
         let is_queued = call.reply.is_some_and(|reply| reply.latency.is_none());
-        let key = self.current.first_key().map(|key| key.view());
-        let cost = expected_cost(call, profile, key, self.current.nominal_nanos, groups);
+        let cost = |current: &TimedCall| {
+            let key = current.first_key().map(|key| key.view());
+            expected_cost(call, profile, key, current.nominal_nanos, groups)
+        };
         if profile.kind == Kind::Exec {
             self.record_exec(call);
         } else if is_queued {
-            self.queue(call, cost);
+            self.queue(call, cost(&self.current));
         } else if self.long_replies.is_open(ReplyId::of(call)) {
             let ended = vec![self.take_current()];
             self.long_replies.end(ReplyId::of(call), ended);
         } else if let Some(waited) = self.timing.measurable_wait(call) {
             if self.timing.has_space() {
-                let payload = Charged::Call(self.take_current());
+                let (cost, payload) = (cost(&self.current), Charged::Call(self.take_current()));
                 self.timing.add_suspect(call.node, waited, Suspect { payload, cost });
             }
         } else {
-            self.timing.record_quick(call, cost);
+            self.timing.record_quick(call, cost(&self.current));
         }
         self.current.key_count = 0;
     }

@@ -111,7 +111,7 @@ impl Live {
     #[inline(always)]
     pub fn prefetch(&self, db: u32, name_hashes: impl Iterator<Item = u64> + Clone) {
         let hashes = name_hashes.map(move |name_hash| key_hash(db, name_hash));
-        hashes.clone().for_each(|hash| self.hot.prefetch_cell(hash));
+        hashes.clone().for_each(|hash| self.prefetch_slots(hash));
         hashes.for_each(|hash| self.hot.prefetch_entry(hash));
     }
 
@@ -120,9 +120,15 @@ impl Live {
     #[inline]
     pub fn prefetch_sent_key(&mut self, db: u32, name_hash: u64) {
         let hash = key_hash(db, name_hash);
+        self.prefetch_slots(hash);
+        self.hot.prefetch_entry(std::mem::replace(&mut self.last_sent_key, hash));
+    }
+
+    /// Prefetches what a key's hash alone locates.
+    #[inline(always)]
+    fn prefetch_slots(&self, hash: u64) {
         self.hot.prefetch_cell(hash);
         self.rebuilds.prefetch(hash);
-        self.hot.prefetch_entry(std::mem::replace(&mut self.last_sent_key, hash));
     }
 
     /// The fast path, for what most traffic is: cheap, small and successful requests on one key each.

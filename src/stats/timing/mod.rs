@@ -160,6 +160,7 @@ impl<P> Timing<P> {
     #[inline]
     pub fn nominal_nanos(&self, call: &Call, profile: &Profile) -> u64 {
         match &call.reply {
+            Some(reply) if reply.scan_micros > 0 => u64::from(reply.scan_micros) * 1000,
             Some(reply) if call.handling.reaches_redis() => {
                 self.scalar_nanos(call.at, profile, call.bytes_in + reply.shape.bytes)
                     + elements(call) * ELEMENT_NANOS
