@@ -19,8 +19,8 @@ use crate::units::Count;
 
 pub const FOR_AVALANCHE: &str = "Vary each TTL at random by about a tenth (jitter), so that the keys \
                                  are not all rebuilt at once.";
-pub const FOR_MISSING_TTL: &str = "A plain SET removes a key's TTL, so these keys will never expire. \
-                                   Add EX or KEEPTTL to the write.";
+pub const FOR_MISSING_TTL: &str = "A key without a TTL never expires. A plain SET gives a new key no \
+    TTL, and removes the TTL of an existing key. Add EX or KEEPTTL to the write.";
 
 /// It takes this many writes with a TTL to show that a group normally has one.
 const USUAL: u64 = 20;
@@ -108,7 +108,7 @@ pub(super) fn stampedes(interval: Interval) -> Vec<Candidate> {
                   refresh it before it expires.";
     let candidates = interval.counts.stampedes.iter().map(|stampede| {
         let evidence = format!(
-            "{} reads missed it at once, and then {} writes set it. That happened {} {}.",
+            "{} reads missed this key at the same time, and then {} writes set it. That happened {} {}.",
             Count(stampede.misses),
             Count(stampede.writes),
             times(stampede.count),
@@ -208,10 +208,10 @@ fn missing_ttl(group: &Group, expiry: &Expiry, interval: Interval) -> Option<Can
         return None;
     }
     let mut evidence = format!(
-        "{} writes {} had no TTL, while {} had one.",
+        "This group had {} writes without a TTL, and {} with one, {}.",
         Count(without_ttl),
-        interval.label(),
         Count(expiry.with_ttl),
+        interval.label(),
     );
     if removed > 0 {
         evidence += &format!(" {} of them removed the TTL of an existing key.", Count(removed));

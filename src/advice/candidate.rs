@@ -15,6 +15,9 @@ const MOST_CLIENTS: usize = 4;
 /// about another command.
 const NEGLIGIBLE: u64 = 100;
 
+const FOR_LEASED_KEY: &str = "This needs no action. The key needs a lease rule against its stampede, and \
+    a key cannot have both a lease rule and a cache rule.";
+
 pub(super) struct Candidate {
     pub finding: Finding,
     /// The key that the finding is about, if it is about one.
@@ -79,6 +82,12 @@ impl Candidate {
         let finding =
             Finding { db: Some(key.db), ..Finding::new(kind, &key.name, evidence, advice) };
         Self { key: Some(key.clone()), ..finding.into() }
+    }
+
+    /// Takes back the offer of a rule for a key that needs a lease, because a GET gets only one of them.
+    pub fn give_way_to_lease(&mut self) {
+        self.rule = None;
+        FOR_LEASED_KEY.clone_into(&mut self.finding.advice);
     }
 
     pub fn into_finding(self) -> Finding {

@@ -56,7 +56,9 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
     let acting =
         in_force.filter(|rule| delay.is_some() || matches!(&*rule.action, "lease" | "ttl"));
     candidate.finding.handled_by = acting.map(|rule| rule.name.clone());
-    if is_covered || keeps_lease {
+    if keeps_lease {
+        candidate.give_way_to_lease();
+    } else if is_covered {
         candidate.rule = None;
     }
 }
@@ -64,10 +66,7 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
 /// Says how a rule that already decides the requests bears on the offered one.
 fn describe_decider(KnownRule { name, action, .. }: &KnownRule, keeps_lease: bool) -> String {
     if keeps_lease {
-        return format!(
-            "Keep the rule '{name}', which prevents a stampede. No other rule is offered, because \
-             it would replace that one."
-        );
+        return format!("Keep the rule '{name}', which prevents a stampede on this key.");
     }
     let verb = if action == "allow" { "allows" } else { "matches" };
     format!(
@@ -107,11 +106,19 @@ fn describe_dry_run(KnownRule { name, action, reads, hits, .. }: &KnownRule) -> 
     text
 }
 
+/// A plain "99%" would not agree with the few requests that are said to be left.
+fn share(part: u64, requests: u64) -> String {
+    match percent(part, requests).max(1) {
+        99 if percent(requests.saturating_sub(part), requests) == 0 => "over 99%".to_owned(),
+        share => format!("{share}%"),
+    }
+}
+
 fn what_reaches_redis(requests: u64, seen: Span) -> String {
     match seen.per_second(requests).round() as u64 {
         _ if requests == 0 => "None of them reaches Redis.".to_owned(),
-        0 | 1 => "About 1 a second still reaches Redis.".to_owned(),
-        rate => format!("About {} a second still reach Redis.", Count(rate)),
+        0 | 1 => "About 1 request a second still reaches Redis.".to_owned(),
+        rate => format!("About {} requests a second still reach Redis.", Count(rate)),
     }
 }
 
@@ -139,8 +146,8 @@ fn enforcement<'a>(
             let rule = (matched("block").or_else(|| matched("delay")))
                 .or_else(|| acting("block").or_else(|| acting("delay")));
             let rest = what_reaches_redis(requests.saturating_sub(refused), seen);
-            let share = percent(refused, requests).max(1);
-            Some((rule, format!("{} refused {share}% of these requests. {rest}", subject(rule))))
+            let share = share(refused, requests);
+            Some((rule, format!("{} refused {share} of these requests. {rest}", subject(rule))))
         }
         Outcome::Cached { cached, requests, seen } => {
             // If the rule has been removed since, the key needs its offer again.
@@ -148,8 +155,8 @@ fn enforcement<'a>(
             let rule = (matched("cache").or_else(|| matched("coalesce")))
                 .or_else(|| acting("cache").or_else(|| acting("coalesce")));
             let rest = what_reaches_redis(requests.saturating_sub(cached), seen);
-            let share = percent(cached, requests).max(1);
-            Some((rule, format!("{} answered {share}% of these requests. {rest}", subject(rule))))
+            let share = share(cached, requests);
+            Some((rule, format!("{} answered {share} of these requests. {rest}", subject(rule))))
         }
         Outcome::Scannable { scanned, forwarded } => {
             let rule = if scanned > 0 { acting("scan") } else { matched("scan") };
@@ -159,17 +166,19 @@ fn enforcement<'a>(
             }
             let mut text = subject(rule);
             text += &match forwarded {
-                0 => " answered every run by scanning, so other clients did not wait.".to_owned(),
+                0 => {
+                    " read the data in pages every time, so other clients did not wait.".to_owned()
+                }
                 _ => format!(
-                    " answered {} of {} runs by scanning. The rest reached Redis unchanged.",
+                    " read the data in pages for {} of {} requests. The rest reached Redis unchanged.",
                     Count(scanned),
                     Count(scanned.saturating_add(forwarded)),
                 ),
             };
             if let Some((_, cause)) = fallback {
-                text += &format!(" When its scans fell back, that was mostly because {cause}.");
+                text += &format!(" The most frequent reason for a failed scan was that {cause}.");
             } else if forwarded > 0 {
-                text += " No scan has failed: those came before the rule, or did not match it.";
+                text += " They came before the rule, or did not match it. No scan has failed.";
             }
             Some((rule, text))
         }

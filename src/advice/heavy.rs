@@ -149,7 +149,7 @@ impl Operation<'_> {
 
         let mut effects = Vec::new();
         if !cost.longest.is_zero() {
-            effects.push(format!("took {}", duration(cost.longest)));
+            effects.push(format!("kept Redis busy for {}", duration(cost.longest)));
         }
         effects.extend(worst.elements.map(|elements| match (self.kind, Count(elements)) {
             (Kind::KeysCommand, Count(1)) => "returned 1 key".to_owned(),
@@ -173,16 +173,16 @@ impl Operation<'_> {
     fn advice(&self) -> &'static str {
         match (self.kind, ValueType::of(self.runs[0].command)) {
             (Kind::KeysCommand, _) if is_in_script(self.runs[0]) => {
-                "KEYS walks the whole database while every other client waits. No rule can change \
+                "KEYS checks every key in the database while all other clients wait. No rule can change \
                  a command inside a script, and a SCAN loop there blocks Redis just as long. Keep \
                  the names in a set, or run SCAN from the app."
             }
             (Kind::KeysCommand, _) => {
-                "KEYS walks the whole database while every other client waits. Change the app to \
-                 use SCAN, or keep the names in a set. A scan rule spares the other clients, but \
-                 its caller waits several times longer, and the reply is no snapshot: it can miss \
-                 a key that is renamed meanwhile. That price is usually worth paying in a database \
-                 of over 1,000,000 keys, or if the other clients time out."
+                "KEYS checks every key in the database while all other clients wait. Change the app \
+                 to use SCAN, or keep the names in a set. With a scan rule, the other clients do not \
+                 wait, but the caller waits several times longer. The reply is also not a snapshot: \
+                 it can miss a key that is renamed during the scan. Use the rule if other clients \
+                 time out, or if the database has over 1,000,000 keys."
             }
             (Kind::BigDelete, _) => {
                 "DEL frees every element while other clients wait. Use UNLINK, or set \

@@ -18,9 +18,9 @@ const LEAST_REQUESTS: u64 = 10;
 /// By default, a larger reply is neither cached nor coalesced.
 const LARGEST_CACHED: Size = Size(1 << 20);
 
-const FOR_CACHE: &str = "A cache rule answers the reads from keyweir's memory until the key changes. A \
-    write that does not pass this keyweir is seen a moment late. If the value must never be stale, \
-    use a coalesce rule instead.";
+const FOR_CACHE: &str = "A cache rule answers the reads from keyweir's memory until the key changes. If \
+    the key is written through another proxy or directly on Redis, reads can return the old value \
+    for a moment. If that is not acceptable, use a coalesce rule instead.";
 const FOR_COALESCE: &str = "It changes often, or it looks like a lock, a counter or a deny list, so it \
     should not be cached. A coalesce rule lets reads that arrive together share one request to \
     Redis, and is never stale.";
@@ -142,7 +142,7 @@ fn by_requests(key: &HotKey, ranking: &Ranking, interval: Interval) -> Candidate
     );
     if let Some(used) = main {
         let share = percent(used.requests, tally.requests);
-        evidence += &format!(" {share}% of them were {}.", used.command);
+        evidence += &format!(" {share}% of its requests were {}.", used.command);
     }
     let kind = if is_read { Kind::HotReads } else { Kind::HotWrites };
     judge(Candidate::about(kind, &key.key, evidence, advice), key, interval)
@@ -199,7 +199,7 @@ fn judge(mut candidate: Candidate, key: &HotKey, interval: Interval) -> Candidat
     match &harm {
         Some(harm) => *evidence += &format!(" {harm}"),
         None if is_relieved => {}
-        None => *evidence += " That does no harm yet, so there is no hurry.",
+        None => *evidence += " This rate does no harm yet, so there is no hurry.",
     }
     if let Some(node) = &key.key.node {
         *evidence += &format!(" It is on node {node}.");

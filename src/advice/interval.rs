@@ -43,7 +43,7 @@ impl<'a> Interval<'a> {
     /// Names the interval in a sentence: "within 60 s". That also fits a report on the past.
     pub fn label(self) -> String {
         match self.snapshot.recent {
-            Some(_) => format!("within {}", seconds(self.counts.span)),
+            Some(_) => format!("in a window of {}", seconds(self.counts.span)),
             None => "in the log".to_owned(),
         }
     }
@@ -91,7 +91,7 @@ impl<'a> Interval<'a> {
         let (requests, bytes) =
             (seen.per_second(traffic.reached_redis()), seen.per_second(traffic.bytes()) * uncached);
         if is_load(requests, *hot_requests_per_second) {
-            return Some("That is a heavy load for one Redis.".to_owned());
+            return Some("This rate is a heavy load for one Redis.".to_owned());
         }
         if bytes >= hot_bytes_per_second.0 as f64 * BYTE_LOAD {
             return Some(format!("{} a second is a real load on the network.", Size(bytes as u64)));

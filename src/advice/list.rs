@@ -4,7 +4,7 @@ use ahash::{HashMap, HashSet};
 
 use super::candidate::{Candidate, Outcome};
 use super::known_rule::KnownRule;
-use super::{Context, Finding, Kind};
+use super::{Context, Finding, Kind, Severity};
 use crate::policy::Action;
 use crate::stats::Group;
 
@@ -19,6 +19,7 @@ pub(super) fn select(mut candidates: Vec<Candidate>, context: &Context) -> Vec<C
         !context.mutes(finding.kind, &finding.subject)
             && !key.as_ref().is_some_and(|key| context.mutes_key(finding.kind, key))
     });
+    prefer_leases(&mut candidates);
     // The sort is stable, so each kind keeps the order that its detector gave it.
     candidates.sort_by_key(|candidate| (candidate.finding.severity, candidate.finding.kind));
 
@@ -66,6 +67,24 @@ fn drop_repeats(candidates: &mut Vec<Candidate>) {
         };
         !causes.iter().any(|&cause| seen.contains(&id(cause, candidate)))
     });
+}
+
+/// A key with a stampede is often hot too. Unless that does harm, only the lease is offered.
+fn prefer_leases(candidates: &mut [Candidate]) {
+    let offers = |candidate: &Candidate, actions: &[Action]| {
+        candidate.rule.as_ref().is_some_and(|rule| actions.contains(&rule.action))
+    };
+    let id = |Candidate { finding, .. }: &Candidate| (finding.db, finding.subject.clone());
+    let leased =
+        HashSet::from_iter(candidates.iter().filter(|it| offers(it, &[Action::Lease])).map(id));
+    for candidate in candidates {
+        if offers(candidate, &[Action::Cache, Action::Coalesce])
+            && candidate.finding.severity != Severity::Critical
+            && leased.contains(&id(candidate))
+        {
+            candidate.give_way_to_lease();
+        }
+    }
 }
 
 /// Replaces findings that differ only in the key of one group by a finding about the group.

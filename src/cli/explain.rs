@@ -89,7 +89,7 @@ fn effect(rule: &Definition, case: &Case) -> String {
     match rule.action {
         Action::Allow => "the command is forwarded".into(),
         Action::Block => "the client gets an error, and Redis never runs the command".into(),
-        Action::Scan => "keyweir reads a large reply in pages".into(),
+        Action::Scan => "keyweir reads the data in pages, unless it fits in one page".into(),
         Action::Unlink => "Redis frees the memory in the background".into(),
         Action::Coalesce => "identical reads that wait together share one request to Redis".into(),
         Action::Cache => {

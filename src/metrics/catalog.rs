@@ -31,7 +31,7 @@ macro_rules! catalog {
 catalog! {
     Commands COUNTER "commands_total" [command] "Requests.";
     CommandErrors COUNTER "command_errors_total" [command] "Error replies of every class.";
-    Errors COUNTER "errors_total" [class] "Error replies. Only the class failed means trouble.";
+    Errors COUNTER "errors_total" [class] "Error replies. The class named failed counts the errors that need attention.";
     CommandDuration HISTOGRAM "command_duration_seconds" [command]
         "From a request's arrival to its reply's end, without commands that block on purpose.";
     WorstLatency GAUGE "command_duration_max_seconds" [command]

@@ -139,6 +139,6 @@ pub fn no_findings(overview: &Overview) -> &'static str {
     } else if is_idle && !overview.proxies.is_empty() {
         "None, and no traffic: do the clients connect to keyweir's --listen address?"
     } else {
-        "None: nothing here passes a threshold."
+        "None. Nothing is above its threshold."
     }
 }

@@ -12,6 +12,10 @@ use crate::units::{Count, Size};
 
 /// A group is meant to expire if its keys with a TTL outnumber the others by this much.
 const USUALLY: u64 = 4;
+/// Keys without a TTL pile up while the others expire, so an old fault leaves few keys with a TTL. A
+/// group gets a notice if it has this many of them, and if they are one key in [`SOMETIMES`] or more.
+const LEAST_WITH_TTL: u64 = 20;
+const SOMETIMES: u64 = 20;
 const FOR_OTHER_TYPES: &str = "Split it into several smaller keys, and delete it with UNLINK.";
 
 /// The findings that `context` does not mute.
@@ -30,13 +34,15 @@ pub fn findings(tally: &Tally, context: &Context) -> Vec<Finding> {
             by_group().filter_map(|(id, counts)| big_key(tally, id, &counts.big_strings)),
         ),
     ];
-    findings.into_iter().flatten().collect()
+    let mut findings = Vec::from_iter(findings.into_iter().flatten());
+    findings.sort_by_key(|finding| finding.severity);
+    findings
 }
 
 /// The largest findings that are not muted.
 fn largest(context: &Context, sized: impl Iterator<Item = (u64, Finding)>) -> Vec<Finding> {
     let mut sized = Vec::from_iter(sized.filter(|(_, it)| !context.mutes(it.kind, &it.subject)));
-    sized.sort_by_key(|&(size, _)| Reverse(size));
+    sized.sort_by_key(|(size, finding)| (finding.severity, Reverse(*size)));
     sized.into_iter().take(MOST_OF_A_KIND).map(|(_, finding)| finding).collect()
 }
 
@@ -56,11 +62,19 @@ fn missing_ttl(tally: &Tally, id: GroupId, counts: &GroupTally) -> Option<(u64, 
     let GroupTally { with_ttl, without_ttl, .. } = *counts;
     let is_real_group = id != GroupId::OTHER && tally.grouper.name(id) != b"*";
     let enough = without_ttl >= tally.thresholds.writes_without_ttl.max(1);
-    (enough && with_ttl >= without_ttl * USUALLY && is_real_group).then(|| {
+    let severity = if with_ttl >= without_ttl * USUALLY {
+        Severity::Warning
+    } else if with_ttl >= LEAST_WITH_TTL.max((with_ttl + without_ttl) / SOMETIMES) {
+        Severity::Notice
+    } else {
+        return None;
+    };
+    (enough && is_real_group).then(|| {
         let (lasting, others) = (counted(without_ttl, "key"), Count(with_ttl));
-        let evidence = format!("{lasting} will never expire, while {others} of the group will.");
+        let evidence = format!("This group has {lasting} without a TTL, and {others} with one.");
         let group = escape(tally.grouper.name(id));
-        (without_ttl, Finding::new(Kind::MissingTtl, &group, evidence, advice::FOR_MISSING_TTL))
+        let found = Finding::new(Kind::MissingTtl, &group, evidence, advice::FOR_MISSING_TTL);
+        (without_ttl, Finding { severity, ..found })
     })
 }
 

@@ -130,6 +130,12 @@ fn expiry_findings_need_a_burst_or_a_forgotten_ttl() {
     let findings = &survey(&redis.address(), &["--json"]).json()["findings"];
     assert_eq!(column(findings, "kind"), ["expiry-avalanche", "missing-ttl"]);
     assert_eq!(column(findings, "subject"), ["page:*", "jittered:*"]);
+
+    // Keys without a TTL pile up, until they are most of their group.
+    client.pipeline((1_500..6_000).map(|n| format!("SET jittered:{n} for-ever")));
+    let findings = &survey(&redis.address(), &["--json"]).json()["findings"];
+    assert_eq!(column(findings, "subject"), ["page:*", "jittered:*"]);
+    assert_eq!(column(findings, "severity"), ["warning", "notice"]);
 }
 
 #[test]

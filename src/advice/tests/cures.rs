@@ -35,7 +35,7 @@ fn a_hot_key_is_offered_a_cache_that_is_enforced_at_once() {
         "[[rule]]\nname = \"cache-product-42\"\nkeys = [\"product:42\"]\naction = \"cache\"\n\
          max_age = \"1s\"\n"
     );
-    assert!(finding.advice.contains("never be stale, use a coalesce rule"));
+    assert!(finding.advice.contains("not acceptable, use a coalesce rule"));
     let large = |bytes| staged(6, 30, |stage, _| _ = stage.run("GET blob", bulk(bytes)));
     assert!(offered(&large(500_000), Kind::HotBytes).contains("action = \"cache\""));
     assert_eq!(offered(&large(1_500_000), Kind::HotBytes), "", "it would not fit");
@@ -103,7 +103,7 @@ fn a_key_that_a_cache_has_cooled_is_a_notice_that_names_the_rule() {
         let finding = findings.into_iter().find(|found| found.kind == kind).unwrap();
         assert_eq!((finding.handled_by.as_deref(), finding.rule), (Some("cache-k"), None));
         let handling = finding.handling.unwrap();
-        assert!(handling.starts_with("The rule 'cache-k' answered 99% of"), "{handling}");
+        assert!(handling.starts_with("The rule 'cache-k' answered over 99% of"), "{handling}");
         assert!(handling.ends_with(" a second still reach Redis."), "{handling}");
         assert_eq!(found(&stage)[0].rule, Some(policy), "without the rule, it is offered again");
     }
@@ -171,6 +171,18 @@ fn a_stampede_is_offered_a_lease_that_outlasts_the_rebuild() {
     assert!(quick.ends_with("action = \"lease\"\nmax_wait = \"500ms\"\n"), "{quick}");
     assert!(lease("GET page", "SET page v", 900).ends_with("max_wait = \"2s\"\n"));
     assert_eq!(lease("MGET page", "SET page v", 20), "", "a lease holds only GET");
+}
+
+#[test]
+fn a_key_with_a_stampede_is_offered_a_cache_only_if_its_reads_do_harm() {
+    for (reads, is_offered) in [(1_200, false), (120_000, true)] {
+        let mut stage = staged(6, reads, |stage, _| _ = stage.run("GET page", bulk(1)));
+        stage.over(0, 30, |stage, _| _ = stage.run("GET page", NULL));
+        stage.wait(20).over(0, 30, |stage, _| _ = stage.run("SET page v", OK));
+        assert!(offered(&stage, Kind::Stampede).contains("lease"));
+        let hot = found(&stage).into_iter().find(|found| found.kind == Kind::HotReads).unwrap();
+        assert_eq!((hot.rule.is_some(), hot.advice.contains("lease")), (is_offered, !is_offered));
+    }
 }
 
 #[test]

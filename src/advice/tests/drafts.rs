@@ -103,6 +103,11 @@ fn of_two_rules_that_decide_the_same_requests_one_is_left_out() {
     let mut stage = Stage::default();
     [7, 0].into_iter().for_each(|incident| stage_incident(&mut stage, incident, b"page"));
     let (text, file) = checked_draft(&stage.snapshot(), &Context::default());
+    assert!(file.rules().len() == 1 && text.contains("This needs no action"), "{text}");
+
+    // A key that does harm is offered both rules.
+    stage.over(1, 60_000, |stage, _| _ = stage.run("GET page", bulk(1)));
+    let (text, file) = checked_draft(&stage.snapshot(), &Context::default());
     assert!(file.rules().len() == 1 && text.contains("'cache-page'"), "{text}");
 }
 

@@ -46,10 +46,10 @@ fn a_cron_job_runs_keys_and_reads_a_huge_hash() {
     let keys = first(&stage, Kind::KeysCommand, "KEYS", "cron");
     assert_eq!(
         keys.evidence,
-        "KEYS ran 3 times within 54 s, with the pattern order:*. At worst it took 300 ms and \
-         returned 9 keys. Meanwhile 2 other requests waited up to 290 ms."
+        "KEYS ran 3 times in a window of 54 s, with the pattern order:*. At worst it kept Redis \
+         busy for 300 ms and returned 9 keys. Meanwhile 2 other requests waited up to 290 ms."
     );
-    assert!(keys.advice.contains("no snapshot") && keys.advice.contains("1,000,000 keys"));
+    assert!(keys.advice.contains("not a snapshot") && keys.advice.contains("1,000,000 keys"));
     assert!(keys.rule.unwrap().contains("elements_over = 1000000\naction = \"scan\""));
     let all = Vec::from_iter(found(&stage).iter().map(|found| (found.kind, found.severity)));
     let critical = [Kind::KeysCommand, Kind::WholeRead].map(|kind| (kind, Severity::Critical));

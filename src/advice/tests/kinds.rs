@@ -107,7 +107,7 @@ fn keys_is_a_finding_unless_it_was_refused() {
     assert_eq!(small.severity, Severity::Notice);
     assert_eq!(
         small.evidence,
-        "KEYS ran once within 1 s, with the pattern user:*. It returned 1 key."
+        "KEYS ran once in a window of 1 s, with the pattern user:*. It returned 1 key."
     );
 }
 
@@ -147,7 +147,11 @@ fn a_stampede_has_many_misses_and_many_writes() {
         stage
     };
     let finding = first(&herd(30, 30, OK), Kind::Stampede, "page", "web");
-    assert!(finding.evidence.starts_with("30 reads missed it at once, and then 30 writes set it."));
+    assert!(
+        finding
+            .evidence
+            .starts_with("30 reads missed this key at the same time, and then 30 writes set it.")
+    );
     for stage in [herd(30, 1, OK), herd(1, 30, OK), herd(30, 30, NULL)] {
         assert_eq!(found(&stage), []);
     }

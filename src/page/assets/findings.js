@@ -71,7 +71,7 @@ function noFindings(traffic, proxy) {
     return empty("No findings", "Only the requests that Redis has answered are counted.");
   }
   return traffic.requests
-    ? empty("No findings", "Nothing in this window passes a threshold.")
+    ? empty("No findings", "Nothing in this window is above its threshold.")
     : empty("No traffic in this window", `Point a client at keyweir on ${proxy?.listen}.`);
 }
 

@@ -47,7 +47,7 @@ fn a_scan_that_falls_back_says_why() {
         let holds = |found: &_| text(found, "handling").contains(wanted);
         shop.wait_for_finding("whole-collection-read", "report", traffic, holds)
     };
-    let scanned = finding(&["HGETALL report"], "'gently' answered every run by scanning");
+    let scanned = finding(&["HGETALL report"], "'gently' read the data in pages every time");
     assert_eq!(text(&scanned, "severity"), "notice");
     let fell_back = finding(&["MULTI", "HGETALL report", "EXEC"], "because it is inside MULTI");
     assert_eq!((text(&fell_back, "handled_by"), text(&fell_back, "rule")), ("gently", ""));
