@@ -35,9 +35,6 @@ const PAUSE_WITHOUT_BUDGET: Duration = Duration::from_millis(50);
 /// After a search, the thread pauses this many times as long. When an app opens its pool, a few
 /// searches then serve all of its connections, and its first requests do not wait for a CPU.
 const PAUSE_FACTOR: u32 = 20;
-/// The thread offers its CPU to others after this many sockets, files or processes. Without that, a
-/// worker that wakes up on the same CPU can wait for milliseconds, and all of its clients with it.
-const STEPS_BETWEEN_YIELDS: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Peer {
@@ -124,7 +121,7 @@ impl Finder {
     fn answer(&mut self, requests: Vec<Request>) {
         let mut sockets = SocketTable::open().ok();
         let mut by_inode = HashMap::new();
-        for request in yielding(requests) {
+        for request in requests {
             match request.peer {
                 Peer::Pid(pid) => request.lookup.finish(describe(pid)),
                 Peer::Tcp { client, server } => {
@@ -140,7 +137,7 @@ impl Finder {
         let recent = self.recent.clone();
         // All processes are listed only if the recent ones do not explain every connection.
         let others = std::iter::once_with(other_pids).flatten().filter(|pid| !recent.contains(pid));
-        let mut pids = yielding(recent.iter().copied().chain(others));
+        let mut pids = recent.iter().copied().chain(others);
         while !wanted.is_empty()
             && let Some(pid) = pids.next()
         {
@@ -155,7 +152,7 @@ impl Finder {
 
 /// Every pid but keyweir's own, the highest first: a new client is often a new process.
 fn other_pids() -> Vec<i32> {
-    let entries = yielding(std::fs::read_dir("/proc").into_iter().flatten().flatten());
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
     let mut pids = Vec::from_iter(pids.filter(|pid| pid.cast_unsigned() != std::process::id()));
     pids.reverse();
@@ -181,21 +178,11 @@ fn answer_from(pid: i32, wanted: &mut HashMap<u64, Request>) -> bool {
 /// `ProcEntry::fd` takes four.
 fn socket_inodes(files: &File) -> impl Iterator<Item = u64> {
     let entries = Dir::read_from(files).into_iter().flatten().map_while(Result::ok);
-    yielding(entries).filter_map(move |entry| {
+    entries.filter_map(move |entry| {
         match readlinkat(files, entry.file_name(), []).ok()?.to_str().ok()?.parse() {
             Ok(FDTarget::Socket(inode)) => Some(inode),
             _ => None,
         }
-    })
-}
-
-/// See [`STEPS_BETWEEN_YIELDS`].
-fn yielding<T>(steps: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
-    steps.into_iter().zip(1..).map(|(step, number): (T, usize)| {
-        if number.is_multiple_of(STEPS_BETWEEN_YIELDS) {
-            std::thread::yield_now();
-        }
-        step
     })
 }
 

@@ -151,7 +151,9 @@ impl Connection {
         if self.is_abandoned {
             return Poll::Ready(Event::Closed);
         }
-        if !has_turn && self.session.sent() - self.session.received() >= BULK_REQUESTS {
+        if self.session.sent() - self.session.received() < BULK_REQUESTS {
+            self.worker.bulk_turns.count_light_poll();
+        } else if !has_turn {
             return Poll::Ready(Event::NeedsTurn);
         }
         self.session.prefetch();

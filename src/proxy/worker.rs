@@ -12,7 +12,6 @@ use std::time::Duration;
 use ahash::HashMap;
 use tokio::task::yield_now;
 
-use super::bulk_turns::BulkTurns;
 use super::connection::{Connection, Event};
 use super::load::UpstreamLoad;
 use super::node::Node;
@@ -36,7 +35,6 @@ const MANY_CLOSED: u64 = 3;
 pub(super) struct Worker {
     context: Rc<WorkerContext>,
     pool: Rc<SharedPool<Connection>>,
-    bulk_turns: BulkTurns,
     multiplex: bool,
     is_shutting_down: Cell<bool>,
     has_many_closed: Cell<bool>,
@@ -51,7 +49,6 @@ impl Worker {
         Self {
             context,
             pool,
-            bulk_turns: BulkTurns::default(),
             multiplex,
             is_shutting_down: Cell::new(false),
             has_many_closed: Cell::new(false),
@@ -75,7 +72,7 @@ impl Worker {
             match event {
                 // Unlike waking itself, this lets the runtime look for other ready sockets first.
                 Event::Yield => yield_now().await,
-                Event::NeedsTurn => self.bulk_turns.wait().await,
+                Event::NeedsTurn => self.context.bulk_turns.wait().await,
                 Event::Connect => self.connect(&connection, &node).await,
                 Event::Closed => break,
             }
@@ -94,7 +91,7 @@ impl Worker {
         }
     }
 
-    /// This is no part of [`Worker::serve`], whose future would keep room for a second `Session`.
+    /// Kept out of [`Worker::serve`], so that its future does not reserve room for a second `Session`.
     fn new_connection(
         &self,
         stream: Stream,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::bulk_turns::BulkTurns;
 use crate::cache::ReadCache;
 use crate::clock::Moment;
 use crate::session::{BatchContext, Shared};
@@ -23,13 +24,15 @@ pub(super) struct WorkerContext {
     pub overflow: Cell<usize>,
     /// When the worker last slept to let requests for a shared connection gather.
     pub slept_at: Cell<Moment>,
+    pub bulk_turns: BulkTurns,
 }
 
 impl WorkerContext {
     pub fn new(shared: Arc<Shared>, stats: Arc<Mutex<Stats>>) -> Self {
         let buffer = RefCell::new(vec![0; BUFFER_BYTES].into());
         let reads = RefCell::new(ReadCache::new(Arc::clone(&shared.cache)));
-        Self { shared, stats, reads, buffer, overflow: Cell::default(), slept_at: Cell::default() }
+        let (overflow, slept_at, bulk_turns) = Default::default();
+        Self { shared, stats, reads, buffer, overflow, slept_at, bulk_turns }
     }
 
     /// Lends a session what it needs for one batch of bytes. The lock is not reentrant, so `act`

@@ -71,14 +71,14 @@ impl<'i> Forwarder<'_, 'i, '_> {
             Action::Forward(edit) => self.forward(edit, incoming, multibulk),
             Action::Refuse(why) => self.refuse(why, incoming),
             Action::SharedReply { reply, handling, repeats } => {
-                self.record_local(incoming, handling, (reply.shape, 0), repeats);
+                self.record_local(incoming, handling, reply.shape, 0, repeats);
                 self.share(&reply, 1 + repeats);
             }
             Action::Local(reply, handling) => {
                 debug_assert_eq!(self.tracker.in_flight(), 0);
                 let view = View { tracker: self.tracker, ctx: self.ctx };
                 self.planner.note_exchanged(incoming.command, &incoming.request, view);
-                self.record_local(incoming, handling, (reply.shape, reply.scan_micros), 0);
+                self.record_local(incoming, handling, reply.shape, reply.scan_micros, 0);
                 reply.chunks.into_iter().for_each(|chunk| self.to_client.push_uncopied(chunk));
             }
             // Only a read that a `scan` rule matched is dropped, so it counts as scanned.
@@ -287,13 +287,14 @@ impl<'i> Forwarder<'_, 'i, '_> {
         &mut self,
         incoming: &Incoming,
         handling: Handling,
-        shape_and_scan_micros: (Shape, u32),
+        shape: Shape,
+        scan_micros: u32,
         repeats: usize,
     ) {
         let call = self.describe(incoming, &Description::of(handling), Place::Scratch);
         let to =
             Recording { state: self.tracker.state(), rates: self.planner.rates(), ctx: self.ctx };
-        self.recorder.record_local(&call, shape_and_scan_micros, 1 + repeats, to);
+        self.recorder.record_local(&call, shape, scan_micros, 1 + repeats, to);
         self.input.cut(incoming.len + repeats * incoming.request.wire_len(), self.to_upstream);
     }
 

@@ -252,7 +252,8 @@ impl Recorder {
     pub fn record_local(
         &mut self,
         call: &Call,
-        (shape, scan_micros): (Shape, u32),
+        shape: Shape,
+        scan_micros: u32,
         times: usize,
         mut to: Recording,
     ) {

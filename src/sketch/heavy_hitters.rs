@@ -88,10 +88,10 @@ impl Cell {
     }
 }
 
-/// A tracked key's node in its cell's list. The nodes have a table of their own, because the entries
+/// A tracked key's link in its cell's list. The links have a table of their own, because the entries
 /// are too large to stay in the CPU's cache.
 #[derive(Clone, Copy, Debug, Default)]
-struct Node {
+struct Link {
     /// The low half of the key's hash.
     tag: u32,
     /// The place of the next tracked key that picks the same cell.
@@ -101,8 +101,8 @@ struct Node {
 #[derive(Debug)]
 pub struct Sketch<P> {
     entries: Vec<Entry<P>>,
-    /// Each entry's node is at the same place.
-    nodes: Box<[Node; CAPACITY]>,
+    /// Each entry's link is at the same place.
+    links: Box<[Link; CAPACITY]>,
     /// The places in `entries` that hold no tracked key.
     free: Vec<u16>,
     cells: Box<[Cell; CELLS]>,
@@ -115,7 +115,7 @@ impl<P> Default for Sketch<P> {
     fn default() -> Self {
         Self {
             entries: Vec::with_capacity(CAPACITY),
-            nodes: Box::new([Node::default(); CAPACITY]),
+            links: Box::new([Link::default(); CAPACITY]),
             free: Vec::new(),
             cells: Box::new([Cell::default(); CELLS]),
             threshold: Weight::default(),
@@ -178,9 +178,9 @@ impl<P: Default> Sketch<P> {
     /// The places in the key's list that have its tag. This reads no entry.
     #[inline(always)]
     fn likely_places(&self, hash: u64) -> impl Iterator<Item = u16> {
-        let node = |place: &u16| self.nodes[usize::from(*place)];
-        successors(self.cells[cell_of(hash)].list_for(hash), move |place| node(place).next)
-            .filter(move |place| node(place).tag == hash as u32)
+        let link = |place: &u16| self.links[usize::from(*place)];
+        successors(self.cells[cell_of(hash)].list_for(hash), move |place| link(place).next)
+            .filter(move |place| link(place).tag == hash as u32)
     }
 
     fn tracked_count(&self) -> usize {
@@ -223,7 +223,7 @@ impl<P: Default> Sketch<P> {
         let hash = self.entries[usize::from(place)].hash;
         let cell = &mut self.cells[cell_of(hash)];
         let next = (cell.filter != 0).then_some(cell.first);
-        self.nodes[usize::from(place)] = Node { tag: hash as u32, next };
+        self.links[usize::from(place)] = Link { tag: hash as u32, next };
         (cell.first, cell.filter) = (place, cell.filter | filter_bits(hash));
     }
 
