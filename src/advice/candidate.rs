@@ -29,6 +29,8 @@ pub(super) struct Candidate {
     pub command: Option<Command>,
     pub rule: Option<Rule>,
     pub outcome: Outcome,
+    /// The finding is about a hot key that has done no harm in the window.
+    pub is_harmless: bool,
 }
 
 /// What keyweir did with the requests behind a finding.
@@ -67,8 +69,8 @@ impl Outcome {
 
 impl From<Finding> for Candidate {
     fn from(finding: Finding) -> Self {
-        let outcome = Outcome::default();
-        Self { finding, key: None, group: None, script: None, command: None, rule: None, outcome }
+        let (key, group, script, command, rule, outcome) = Default::default();
+        Self { finding, key, group, script, command, rule, outcome, is_harmless: false }
     }
 }
 
@@ -84,10 +86,16 @@ impl Candidate {
         Self { key: Some(key.clone()), ..finding.into() }
     }
 
-    /// Takes back the offer of a rule for a key that needs a lease, because a GET gets only one of them.
-    pub fn give_way_to_lease(&mut self) {
-        self.rule = None;
-        FOR_LEASED_KEY.clone_into(&mut self.finding.advice);
+    /// For a key that needs a lease, because a GET cannot be both leased and cached. Withdraws the rule
+    /// of a harmless hot key, and returns whether it did.
+    pub fn give_way_to_lease(&mut self) -> bool {
+        let gives_way =
+            self.finding.kind == Kind::HotReads && self.is_harmless && self.rule.is_some();
+        if gives_way {
+            self.rule = None;
+            FOR_LEASED_KEY.clone_into(&mut self.finding.advice);
+        }
+        gives_way
     }
 
     pub fn into_finding(self) -> Finding {

@@ -5,7 +5,7 @@
 
 use std::slice;
 
-use super::Severity;
+use super::Kind;
 use super::candidate::{Candidate, Outcome};
 use super::interval::percent;
 use super::known_rule::KnownRule;
@@ -34,15 +34,17 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
     let matched = || rules.iter().filter(|rule| !rule.expired && has_matched(rule, candidate));
     let dry_run = live.into_iter().chain(matched()).find(|rule| rule.dry_run);
     let delay = matched().find(|rule| rule.is_enforced() && rule.action == "delay");
-    let in_force = delay.or(live.filter(|rule| rule.is_enforced()));
-    let is_covered =
-        same.is_some() || delay.is_some() && candidate.rule.as_ref().is_some_and(Rule::can_refuse);
+    // A lease for a whole group is not the offered rule, but it is the same cure.
+    let is_stampede = candidate.finding.kind == Kind::Stampede;
+    let lease = matched().find(|rule| is_stampede && rule.is_enforced() && rule.action == "lease");
+    let in_force = delay.or(live.filter(|rule| rule.is_enforced())).or(lease);
+    let is_covered = same.or(lease).is_some()
+        || delay.is_some() && candidate.rule.as_ref().is_some_and(Rule::can_refuse);
     let ends_search = |rule: &&KnownRule| !matches!(&*rule.action, "delay" | "ttl");
     let is_offered = candidate.rule.is_some() && !is_covered;
     let decider = matched().filter(ends_search).find(|rule| is_offered && rule.is_enforced());
-    // A GET cannot be both leased and cached. Only a key that does harm is worth losing the lease.
-    let keeps_lease = decider.is_some_and(|rule| rule.action == "lease")
-        && candidate.finding.severity != Severity::Critical;
+    let keeps_lease =
+        decider.is_some_and(|rule| rule.action == "lease") && candidate.give_way_to_lease();
     let sentences = [
         expired.map(|KnownRule { name, .. }| {
             format!("The rule '{name}' was written for this, but it has expired.")
@@ -56,9 +58,7 @@ pub(super) fn describe(candidate: &mut Candidate, rules: &[KnownRule]) {
     let acting =
         in_force.filter(|rule| delay.is_some() || matches!(&*rule.action, "lease" | "ttl"));
     candidate.finding.handled_by = acting.map(|rule| rule.name.clone());
-    if keeps_lease {
-        candidate.give_way_to_lease();
-    } else if is_covered {
+    if is_covered {
         candidate.rule = None;
     }
 }

@@ -221,7 +221,7 @@ fn judge(mut candidate: Candidate, key: &HotKey, interval: Interval) -> Candidat
         Kind::HotWrites => Outcome::of(tally, key.seen),
         _ => Outcome::of_reads(tally, key.seen),
     };
-    Candidate { rule, command, outcome, ..candidate }
+    Candidate { rule, command, outcome, is_harmless: harm.is_none(), ..candidate }
         .rated(severity, key.since)
         .with_clients(&key.callers, &key.breakdown())
 }

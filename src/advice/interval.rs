@@ -40,7 +40,7 @@ impl<'a> Interval<'a> {
         if is_past { Severity::Warning } else { Severity::Critical }
     }
 
-    /// Names the interval in a sentence: "within 60 s". That also fits a report on the past.
+    /// Names the interval in a sentence: "in a window of 60 s". That also fits the past.
     pub fn label(self) -> String {
         match self.snapshot.recent {
             Some(_) => format!("in a window of {}", seconds(self.counts.span)),

@@ -4,7 +4,7 @@ use ahash::{HashMap, HashSet};
 
 use super::candidate::{Candidate, Outcome};
 use super::known_rule::KnownRule;
-use super::{Context, Finding, Kind, Severity};
+use super::{Context, Finding, Kind};
 use crate::policy::Action;
 use crate::stats::Group;
 
@@ -19,7 +19,6 @@ pub(super) fn select(mut candidates: Vec<Candidate>, context: &Context) -> Vec<C
         !context.mutes(finding.kind, &finding.subject)
             && !key.as_ref().is_some_and(|key| context.mutes_key(finding.kind, key))
     });
-    prefer_leases(&mut candidates);
     // The sort is stable, so each kind keeps the order that its detector gave it.
     candidates.sort_by_key(|candidate| (candidate.finding.severity, candidate.finding.kind));
 
@@ -31,6 +30,7 @@ pub(super) fn select(mut candidates: Vec<Candidate>, context: &Context) -> Vec<C
             listed.push(Candidate { rule, ..candidate });
         }
     }
+    prefer_leases(&mut listed);
     listed
 }
 
@@ -70,20 +70,13 @@ fn drop_repeats(candidates: &mut Vec<Candidate>) {
 }
 
 /// A key with a stampede is often hot too. Unless that does harm, only the lease is offered.
-fn prefer_leases(candidates: &mut [Candidate]) {
-    let offers = |candidate: &Candidate, actions: &[Action]| {
-        candidate.rule.as_ref().is_some_and(|rule| actions.contains(&rule.action))
-    };
+fn prefer_leases(listed: &mut [Candidate]) {
     let id = |Candidate { finding, .. }: &Candidate| (finding.db, finding.subject.clone());
-    let leased =
-        HashSet::from_iter(candidates.iter().filter(|it| offers(it, &[Action::Lease])).map(id));
-    for candidate in candidates {
-        if offers(candidate, &[Action::Cache, Action::Coalesce])
-            && candidate.finding.severity != Severity::Critical
-            && leased.contains(&id(candidate))
-        {
-            candidate.give_way_to_lease();
-        }
+    let offers_lease =
+        |it: &&Candidate| it.rule.as_ref().is_some_and(|rule| rule.action == Action::Lease);
+    let leased = HashSet::from_iter(listed.iter().filter(offers_lease).map(id));
+    for candidate in listed.iter_mut().filter(|candidate| leased.contains(&id(candidate))) {
+        candidate.give_way_to_lease();
     }
 }
 

@@ -13,9 +13,9 @@ use crate::units::{Count, Size};
 /// A group is meant to expire if its keys with a TTL outnumber the others by this much.
 const USUALLY: u64 = 4;
 /// Keys without a TTL pile up while the others expire, so an old fault leaves few keys with a TTL. A
-/// group gets a notice if it has this many of them, and if they are one key in [`SOMETIMES`] or more.
+/// group still gets a notice if its keys with a TTL reach both this number and this percentage.
 const LEAST_WITH_TTL: u64 = 20;
-const SOMETIMES: u64 = 20;
+const LEAST_PERCENT_WITH_TTL: u64 = 5;
 const FOR_OTHER_TYPES: &str = "Split it into several smaller keys, and delete it with UNLINK.";
 
 /// The findings that `context` does not mute.
@@ -64,7 +64,9 @@ fn missing_ttl(tally: &Tally, id: GroupId, counts: &GroupTally) -> Option<(u64, 
     let enough = without_ttl >= tally.thresholds.writes_without_ttl.max(1);
     let severity = if with_ttl >= without_ttl * USUALLY {
         Severity::Warning
-    } else if with_ttl >= LEAST_WITH_TTL.max((with_ttl + without_ttl) / SOMETIMES) {
+    } else if with_ttl
+        >= LEAST_WITH_TTL.max((with_ttl + without_ttl) * LEAST_PERCENT_WITH_TTL / 100)
+    {
         Severity::Notice
     } else {
         return None;

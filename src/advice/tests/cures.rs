@@ -186,6 +186,17 @@ fn a_key_with_a_stampede_is_offered_a_cache_only_if_its_reads_do_harm() {
 }
 
 #[test]
+fn one_stampede_does_not_take_the_cache_rule_from_its_whole_group() {
+    let mut stage = staged(6, 1_200, |stage, _| {
+        stage.run("GET page:1", bulk(1)).run("GET page:2", bulk(1)).run("GET page:3", bulk(1));
+    });
+    stage.over(0, 30, |stage, _| _ = stage.run("GET page:1", NULL));
+    stage.wait(20).over(0, 30, |stage, _| _ = stage.run("SET page:1 v", OK));
+    assert!(offered(&stage, Kind::Stampede).contains("keys = [\"page:1\"]"));
+    assert!(offered(&stage, Kind::HotReads).contains("keys = [\"page:*\"]"));
+}
+
+#[test]
 fn an_avalanche_is_offered_jitter_if_a_rule_can_and_may_add_it() {
     let jitter = |line: &str| {
         let write =

@@ -108,7 +108,7 @@ fn of_two_rules_that_decide_the_same_requests_one_is_left_out() {
     // A key that does harm is offered both rules.
     stage.over(1, 60_000, |stage, _| _ = stage.run("GET page", bulk(1)));
     let (text, file) = checked_draft(&stage.snapshot(), &Context::default());
-    assert!(file.rules().len() == 1 && text.contains("'cache-page'"), "{text}");
+    assert!(file.rules().len() == 1 && text.contains("'lease-page'"), "{text}");
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn a_scan_that_falls_back_says_why() {
     };
     let scanned = finding(&["HGETALL report"], "'gently' read the data in pages every time");
     assert_eq!(text(&scanned, "severity"), "notice");
-    let fell_back = finding(&["MULTI", "HGETALL report", "EXEC"], "because it is inside MULTI");
+    let fell_back = finding(&["MULTI", "HGETALL report", "EXEC"], "was that it is inside MULTI");
     assert_eq!((text(&fell_back, "handled_by"), text(&fell_back, "rule")), ("gently", ""));
 }
 
