@@ -151,7 +151,7 @@ impl Connection {
         if self.is_abandoned {
             return Poll::Ready(Event::Closed);
         }
-        if self.session.sent() - self.session.received() < BULK_REQUESTS {
+        if self.session.in_flight() < BULK_REQUESTS {
             self.worker.bulk_turns.count_light_poll();
         } else if !has_turn {
             return Poll::Ready(Event::NeedsTurn);
@@ -203,7 +203,7 @@ impl Connection {
             let unchanged = self.unsent_since.filter(|(_, written)| *written == unsent.written());
             unchanged.unwrap_or((now, unsent.written()))
         });
-        let in_flight = self.session.sent() - self.session.received();
+        let in_flight = self.session.in_flight();
         // Redis is not read while the client has replies to read, so its silence then says nothing.
         let heard_at = match &self.route {
             _ if !self.session.to_client.is_empty() => now,

@@ -39,10 +39,11 @@ impl PageSize {
     /// Takes the time from asking for a page to having all of its `bytes`.
     pub fn adjust(&mut self, elapsed: Duration, bytes: usize) {
         self.round_trip = self.round_trip.min(elapsed);
+        let work = elapsed - self.round_trip;
         // A page that took longer than it was sized for has probably waited for another command.
-        self.work += (elapsed - self.round_trip).min(MAX_WORK);
+        self.work += work.min(MAX_WORK);
         let wanted = (self.round_trip * ROUND_TRIPS_OF_WORK).min(MAX_WORK);
-        let by_time = wanted.as_secs_f64() / (elapsed - self.round_trip).as_secs_f64().max(1e-6);
+        let by_time = wanted.as_secs_f64() / work.as_secs_f64().max(1e-6);
         let factor = by_time.min(MAX_BYTES as f64 / bytes.max(1) as f64).clamp(0.5, 2.0);
         let largest = self.configured.saturating_mul(MAX_GROWTH).min(i32::MAX as u64);
         self.count = ((self.count as f64 * factor) as u64).min(largest).max(self.configured);

@@ -332,6 +332,12 @@ impl Session {
         self.tracker.received()
     }
 
+    /// How many are still to come.
+    #[inline]
+    pub fn in_flight(&self) -> u64 {
+        self.tracker.in_flight()
+    }
+
     /// How many bytes from Redis were replies to the proxy's own requests.
     pub fn own_reply_bytes(&self) -> u64 {
         self.replies.captured()
